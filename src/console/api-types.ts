@@ -1,4 +1,7 @@
-/** What the page asks of the command that serves it. Both sides are checked against this. */
+/**
+ * Defines the API between the console's page and the command that serves it. Both sides are type-checked
+ * against it.
+ */
 
 export interface State {
   status: "True" | "False" | "Unknown";
@@ -15,7 +18,7 @@ export interface Row {
 export interface BudgetView {
   name: string;
   used: string;
-  /** Both are absent where there is no limit. */
+  /** `limit` and `share` (the used fraction of the limit) are absent if there is no limit. */
   limit?: string;
   share?: number;
 }
@@ -35,7 +38,7 @@ export interface TenantsPage {
   notes: string[];
 }
 
-/** Counts that only grow, unless a component restarts. */
+/** The counters of one function. They only increase, unless a component restarts. */
 export interface Counts {
   name: string;
   calls: number;
@@ -46,7 +49,7 @@ export interface Counts {
 
 export interface Sample {
   at: number;
-  /** Of `latency`, in seconds. */
+  /** The upper bounds of the `latency` buckets, in seconds. */
   bounds: number[];
   functions: Counts[];
 }
@@ -74,7 +77,7 @@ export interface Link {
 }
 
 export interface LinksPage {
-  /** The one namespace that the user may see. */
+  /** Set if the user may see only this namespace. */
   only?: string;
   links: Link[];
 }

@@ -1,4 +1,5 @@
-/** Turns running counts into what the charts show. */
+/** Converts samples of counters into the points of the charts. */
+
 import type { Counts, Sample } from "./api-types.ts";
 
 export interface Point {
@@ -6,11 +7,13 @@ export interface Point {
   callsPerSecond: number;
   errorsPerSecond: number;
   coldStarts: number;
-  /** Absent where there was no call. */
+  /** Absent if there were no calls in the interval. */
   p95Ms?: number;
 }
 
-/** One for each sample after the first: of one function, or without a name of all. */
+/**
+ * Returns a point for each sample after the first. It covers the named function, or all functions by default.
+ */
 export function pointsOf(samples: Sample[], name?: string): Point[] {
   const totals = samples.map(({ at, bounds, functions }) => {
     const chosen = functions.filter((each) => name === undefined || each.name === name);
@@ -27,7 +30,7 @@ export function pointsOf(samples: Sample[], name?: string): Point[] {
   return totals.flatMap((now, i) => {
     const before = totals[i - 1];
     if (!before || now.at <= before.at) return [];
-    // A count falls when a component restarts, or when a pod has not answered.
+    // A counter decreases when a component restarts, or when a pod did not respond.
     const growth = (a: number, b = 0) => Math.max(a - b, 0);
     const seconds = (now.at - before.at) / 1000;
     const latency = now.latency.map((calls, bucket) => growth(calls, before.latency[bucket]));
@@ -41,7 +44,9 @@ export function pointsOf(samples: Sample[], name?: string): Point[] {
   });
 }
 
-/** Calls are taken to be spread evenly within a bucket. */
+/**
+ * Estimates a latency quantile from a histogram, assuming that calls are spread evenly within each bucket.
+ */
 function quantileMs(share: number, buckets: number[], bounds: number[]): number | undefined {
   let rank = share * buckets.reduce((sum, calls) => sum + calls, 0);
   for (const [i, calls] of buckets.entries()) {

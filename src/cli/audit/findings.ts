@@ -1,14 +1,18 @@
-/** What an audit concludes. */
+/** Defines the findings of an audit, and helpers that word their messages and fixes. */
+
 import type { Ref } from "../../kube/objects.ts";
 import { shellQuote } from "../../base/shell.ts";
 
 export interface Finding {
-  /** A `notice` is for an auditor to judge. `unchecked` is what the audit could not find out. */
+  /**
+   * A `breach` fails the audit. A `notice` needs an auditor's review. `unchecked` marks a check that could
+   * not run.
+   */
   level: "breach" | "notice" | "unchecked";
-  /** The same in every release, for programs. */
+  /** The id of the check. Scripts rely on it, so it is the same in every release. */
   check: string;
   message: string;
-  /** Every breach has one. */
+  /** How to fix the problem. Every breach has a fix. */
   fix?: string;
 }
 
@@ -28,12 +32,15 @@ export function chartFix(values: string): string {
   return `Upgrade the chart with ${values}.`;
 }
 
-/** A command to paste. The name may be a tenant's choice, so it is quoted, and cannot be taken for a flag. */
+/**
+ * Returns a kubectl command for the user to paste. A tenant may have chosen the object's name, so the name is
+ * quoted and cannot be parsed as a flag.
+ */
 export function kubectl(verb: string, kind: string, { namespace, name }: Ref): string {
   return `kubectl ${verb} ${shellQuote(`${kind.toLowerCase()}/${name}`)}${namespace && ` -n ${namespace}`}`;
 }
 
-/** The first few, and how many more there are. */
+/** Joins the first `max` names, and says how many more there are. */
 export function someOf(names: string[], most = 3): string {
   const more = names.length > most ? ` and ${names.length - most} more` : "";
   return names.slice(0, most).join(", ") + more;

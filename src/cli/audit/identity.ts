@@ -1,4 +1,5 @@
-/** Whether a tenant is kept apart from earlier and later tenants of its name. No I/O. */
+/** Checks that a tenant is isolated from earlier and later tenants of the same name. It does no I/O. */
+
 import { Identity } from "../../api/identities.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { breach, notice, unchecked, type Finding } from "./findings.ts";

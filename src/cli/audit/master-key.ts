@@ -1,4 +1,5 @@
-/** Whether a tenant has the master key, from which every tenant's keys are derived. No I/O. */
+/** Checks whether a tenant has the master key, from which every tenant's keys are derived. It does no I/O. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { AUTH_SECRET } from "../../api/names.ts";
 import { masterKeyId } from "../../auth/key-id.ts";
@@ -16,12 +17,16 @@ function mastersIn(secret: Secret | undefined): string[] {
   });
 }
 
-/** `holds` is `null` where it is not known. */
+/**
+ * Looks for the master key in a tenant's namespaces. `holds` is `null` if the user may not read their
+ * Secrets.
+ */
 export function masterKeyIn(
   { name, namespaces }: AuditedTenant,
   { keys, master, windows }: Snapshot,
 ): { holds: boolean | null; findings: Finding[] } {
-  // Without the right to compare, a key under the master's entry is taken for it.
+  // If the user may not read the real master key, any key stored under the master key's entry counts as a
+  // match.
   const isAccepted = (key: string) => !master || mastersIn(master).includes(key);
   const holding = namespaces.filter((each) => keys(each)?.flatMap(mastersIn).some(isAccepted));
   if (holding.length > 0) {
@@ -40,7 +45,10 @@ export function masterKeyIn(
   };
 }
 
-/** Taking the master out of a namespace does not undo a copy that was made before. */
+/**
+ * Reports a master key that tenants could read during a takeover. A tenant may have copied it before it was
+ * removed.
+ */
 export function earlierExposure({ controlPlane, master, windows }: Snapshot): Finding[] {
   if (!windows || (windows.size > 0 && !master)) {
     const message = `You may not read the ledger and the master key in ${controlPlane}, so a tenant may have had that key earlier.`;

@@ -1,4 +1,8 @@
-/** What the NetworkPolicies leave open to tenants. Policies add up, so each one that selects our pods counts. No I/O. */
+/**
+ * Finds the connections that NetworkPolicies leave open to tenants. Policies are additive, so every policy
+ * that selects Cladding's pods is checked. It does no I/O.
+ */
+
 import type { PodTemplateSpec } from "kubernetes-types/core/v1.js";
 import type { LabelSelector } from "kubernetes-types/meta/v1.js";
 import type { NetworkPolicy, NetworkPolicyPeer } from "kubernetes-types/networking/v1.js";
@@ -15,7 +19,10 @@ import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 type Policy = Stored<NetworkPolicy>;
 
-/** Labels of function and builder pods whose values we cannot know while no such pod runs. */
+/**
+ * Labels of function and builder pods whose values differ from pod to pod, and so are unknown until a pod
+ * runs.
+ */
 const VARYING_LABELS: string[] = [
   Label.environmentName,
   Label.environmentNamespace,
@@ -36,7 +43,10 @@ const [DNS_PORT, METADATA_PORT] = [53, 80];
 
 export const ENABLE_POLICIES = chartFix("networkPolicy.enabled=true");
 
-/** The ports of a component that no tenant's pod needs. The API server's proxy needs the tenant controller's. */
+/**
+ * Returns the ports of a component that must be closed to tenants' pods. The tenant controller has none,
+ * because the API server's proxy must reach it.
+ */
 export function closedPortsOf(component: Component): number[] {
   if (component === "tenantcontroller") return [];
   return component === "executor" ? [Port.executor, Port.health] : [Port.health];
@@ -104,7 +114,10 @@ function componentNetwork(
   );
 }
 
-/** A tenant's namespace may have the Prometheus that scrapes us, which still needs the metrics token. */
+/**
+ * Returns whether a peer could match function or builder pods. Other pods in a tenant's namespace are
+ * accepted on the metrics port: Prometheus may run there, and it still needs the metrics token.
+ */
 function mayBeFunction({ podSelector }: NetworkPolicyPeer): boolean {
   return couldSelectWorkloads(podSelector);
 }
@@ -174,7 +187,10 @@ function egressFindings(
   return [breach("metadata-service", `${nameOf(policy)} lets function pods reach ${someOf(open)}.`, fix)];
 }
 
-/** Whether it selects a pod that runs now, or could select one that we start later. */
+/**
+ * Returns whether the policy selects a running function or builder pod, or could select one that starts
+ * later.
+ */
 function maySelectFunctions(policy: Policy, { pods }: Snapshot): boolean {
   const selector = policy.spec?.podSelector;
   return (
@@ -188,7 +204,10 @@ function couldSelectWorkloads(selector: LabelSelector | undefined): boolean {
   return WORKLOAD_TYPES.some((type) => certain.every((each) => meets(each, { [Label.executorType]: type })));
 }
 
-/** Describes the tenants besides `own` that these rules let in, if there are any. */
+/**
+ * Describes the tenants other than `own` that these ingress rules admit. Returns `undefined` if there are
+ * none.
+ */
 function tenantsAdmitted(
   rules: { from?: NetworkPolicyPeer[] }[],
   snapshot: Snapshot,
@@ -204,7 +223,8 @@ function tenantsAdmitted(
       : ipBlock?.cidr.endsWith("/0") && !ipBlock.except?.length;
   if (rules.some(({ from }) => !from?.length) || peers.some(isAnywhere)) return "every tenant";
 
-  // Most peers name one namespace, which saves trying each of them on every tenant.
+  // Most peers select only the control plane's namespace. Dropping those saves testing them against every
+  // tenant.
   const wider = peers.filter(
     ({ namespaceSelector }) => namespaceSelector?.matchLabels?.[NAME_LABEL] !== snapshot.controlPlane,
   );
@@ -216,7 +236,10 @@ function tenantsAdmitted(
   return names.length > 0 ? `${names.length > 1 ? "tenants" : "tenant"} ${someOf(names)}` : undefined;
 }
 
-/** A peer's pod selector keeps no tenant out, since a tenant can give its pods any label. */
+/**
+ * Returns whether a peer admits pods of this namespace. Its pod selector is ignored, because a tenant can
+ * give its pods any label.
+ */
 function admits(
   { namespaceSelector, ipBlock }: NetworkPolicyPeer,
   namespace: string,

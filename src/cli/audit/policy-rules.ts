@@ -1,4 +1,5 @@
-/** What the parts of a NetworkPolicy match. No I/O. */
+/** Matches the selectors, ports and IP blocks of a NetworkPolicy. It does no I/O. */
+
 import type { LabelSelector, LabelSelectorRequirement } from "kubernetes-types/meta/v1.js";
 import type { IPBlock, NetworkPolicy, NetworkPolicyPort } from "kubernetes-types/networking/v1.js";
 import { rangeContains } from "../../base/addresses.ts";
@@ -24,12 +25,15 @@ export function selects(selector: LabelSelector | undefined, labels: Labels): bo
   return requirementsOf(selector).every((each) => meets(each, labels));
 }
 
-/** Rules of a direction that is not among the policy's types have no effect. */
+/**
+ * Returns whether the policy applies to this direction. Rules for a direction that is not in `policyTypes`
+ * have no effect.
+ */
 export function governs({ spec }: NetworkPolicy, direction: "Ingress" | "Egress"): boolean {
   return spec?.policyTypes?.includes(direction) ?? false;
 }
 
-/** For a TCP port. A rule with no ports has them all. */
+/** Returns whether a rule's ports include this TCP port. A rule with no ports includes all of them. */
 export function coversPort(ports: NetworkPolicyPort[] | undefined, number: number, name?: string): boolean {
   if (!ports?.length) return true;
   return ports.some(({ protocol = "TCP", port, endPort }) => {
@@ -39,7 +43,9 @@ export function coversPort(ports: NetworkPolicyPort[] | undefined, number: numbe
   });
 }
 
-/** Whether the block has any address of a range, or a single address. */
+/**
+ * Returns whether the IP block includes any address of `range`, which is a CIDR range or a single address.
+ */
 export function blockHas({ cidr, except = [] }: IPBlock, range: string): boolean {
   const shared = rangeContains(cidr, range) ? range : rangeContains(range, cidr) ? cidr : undefined;
   return shared !== undefined && !except.some((each) => rangeContains(each, shared));

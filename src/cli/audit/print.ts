@@ -1,4 +1,5 @@
-/** An audit's report as text. */
+/** Formats an audit report as text. */
+
 import { table } from "../output/printers.ts";
 import { someOf } from "./findings.ts";
 import type { Reader } from "./readers.ts";
@@ -7,10 +8,10 @@ import type { Flow } from "./secret-flows.ts";
 
 const NOT_CHECKED = "not checked";
 
-/** Of a tenant's routes and links, unless `-o wide` asks for all. */
+/** How many of a tenant's routes and Secret links are listed without `-o wide`. */
 const SHOWN = 10;
 
-/** Findings come last, where they stay on the screen. */
+/** Returns the report as text. The findings come last, so that they stay on the screen. */
 export function reportAsText(report: Report, wide: boolean): string {
   const { controlPlane, mode, readersOfEveryTenant, tenants, probe, findings } = report;
   const isPartial = (tenant?: string) =>
@@ -75,7 +76,7 @@ function readerLines(readers: Reader[], isPartial: boolean, wide: boolean): stri
 }
 
 function probeSection({ from, connections }: NonNullable<Report["probe"]>, wide: boolean): string {
-  // Those that are not as expected come first, so that none of them is cut off.
+  // Unexpected outcomes come first, so that they are not cut off.
   const isOdd = ({ expected, outcome }: (typeof connections)[number]) => Number(expected !== outcome);
   const shown = connections.toSorted((a, b) => isOdd(b) - isOdd(a)).slice(0, wide ? Infinity : 3 * SHOWN);
   const rows = shown.map(({ pod, port, expected, outcome }) => [pod, String(port), expected, outcome]);
@@ -93,7 +94,7 @@ function section(title: string, fields: Record<string, string[]>): string {
   return [title, ...lines].join("\n");
 }
 
-/** A subject's name can hold line breaks, and must not be able to add lines to the report. */
+/** Collapses whitespace. A subject's name can contain line breaks, which must not add lines to the report. */
 function oneLine(text: string): string {
   return text.replace(/\s+/g, " ");
 }

@@ -1,4 +1,5 @@
-/** Starts a probe's pod, waits for its answer, and deletes it. */
+/** Creates the probe pod, waits for its result, and deletes the pod. */
+
 import { randomBytes } from "node:crypto";
 import type { Pod, PodSpec } from "kubernetes-types/core/v1.js";
 import { accountName, Label } from "../../api/names.ts";
@@ -20,7 +21,10 @@ const DEADLINE_MS = 3 * MINUTE;
 
 export class InterruptedError extends UserError {}
 
-/** `executor` are the executor's variables, which say how function pods get our image, and where they may run. */
+/**
+ * Returns the probe pod's manifest. `executor` is the executor's environment, which gives Cladding's image
+ * and the nodes where function pods may run. A running function pod (`sibling`) overrides the placement.
+ */
 export function probePod(
   ref: Ref,
   order: ProbeOrder,
@@ -42,8 +46,9 @@ export function probePod(
   return {
     metadata: {
       ...ref,
-      // The tenant's NetworkPolicy selects builders by the first label. Our components find them by another, which it lacks.
-      // A mesh's sidecar would accept every connection, so that closed ports looked open, and would never end.
+      // The tenant's NetworkPolicy selects builder pods by the first label. The components find builders by
+      // another label, so they ignore this pod. Service meshes are disabled because a sidecar accepts every
+      // connection, which makes closed ports look open, and never exits.
       labels: {
         [Label.executorType]: "builder",
         [PROBE_LABEL]: "true",
@@ -54,7 +59,7 @@ export function probePod(
     },
     spec: {
       containers: [container],
-      // For its pull secrets.
+      // This ServiceAccount provides the image pull secrets.
       serviceAccountName: accountName("fetcher"),
       automountServiceAccountToken: false,
       enableServiceLinks: false,
@@ -68,7 +73,10 @@ export function probePod(
   };
 }
 
-/** The name is ours to choose, so that a pod can be deleted even if the answer to its creation is lost. */
+/**
+ * Returns a name for a probe pod. The client picks it, so that it can delete the pod even if the create
+ * response is lost.
+ */
 export function probeRef(namespace: string): Ref {
   return { namespace, name: `cladding-probe-${randomBytes(4).toString("hex")}` };
 }

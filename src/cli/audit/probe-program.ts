@@ -1,4 +1,8 @@
-/** What the pod of `clad tenant audit --probe` runs. It connects to the pods that it is given, and to nothing else. */
+/**
+ * The program that runs in the pod of `clad tenant audit --probe`. It connects only to the pods in its
+ * request.
+ */
+
 import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
 import { httpClient, isListening, isSuccess, textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
@@ -7,7 +11,10 @@ import { createLimiter } from "../../base/limiter.ts";
 import { resolverFromEnvironment, type AddressResolver } from "../../kube/address-resolver.ts";
 import { PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder, type Target } from "./probe-request.ts";
 
-/** A plugin may drop packets and send no refusal. This is time for one lost packet to be sent again. */
+/**
+ * The connect timeout, long enough for one retransmission. A network plugin may drop packets without sending
+ * a reset.
+ */
 const CONNECT_MS = 2.5 * SECOND;
 
 const TENANT_LABEL = /[{,](tenant|namespace|function_namespace|function_name)="[^"]/;
@@ -15,7 +22,7 @@ const TENANT_LABEL = /[{,](tenant|namespace|function_namespace|function_name)="[
 export async function runProbe(): Promise<void> {
   const order = JSON.parse(process.env[PROBE_VARIABLE] ?? "") as ProbeOrder;
   const answer = await probe(order, resolverFromEnvironment());
-  // Idle connections would keep it running.
+  // Exit explicitly, because idle connections would keep the process running.
   process.stdout.write(`${JSON.stringify(answer)}\n`, () => process.exit());
 }
 
@@ -33,7 +40,8 @@ export async function probe(order: ProbeOrder, network: Pick<AddressResolver, "p
   if (!(await poll(hasNetwork, { timeoutMs: order.startMs, everyMs: 250 })))
     return { controls: order.controls.map(() => false), closed: [], metrics: [] };
 
-  // Until a plugin knows of a new pod it may refuse it too much or too little, so only a later try counts.
+  // A network plugin may allow too much or too little until it has seen the new pod, so only a later attempt
+  // counts.
   await sleepOrAbort(order.settleMs / 2);
   const first = await Promise.all(order.closed.map(connects));
   if (first.includes(true)) await sleepOrAbort(order.settleMs / 2);

@@ -1,32 +1,44 @@
-/** What the audit tells its probe's pod, and what that answers. A tenant can read both, so they name no tenant. */
+/**
+ * Defines the request that the audit gives its probe pod, and the result that the pod prints. A tenant can
+ * read both, so neither contains a tenant's name.
+ */
+
 import type { PodStatus } from "kubernetes-types/core/v1.js";
 
 export const PROBE_COMMAND = "probe-network";
 
-/** Holds a `ProbeOrder` in JSON. */
+/** The environment variable that holds the `ProbeRequest` as JSON. */
 export const PROBE_VARIABLE = "CLADDING_PROBE";
 
 export interface Target {
-  /** As much of a pod's status as gives its address. */
+  /** The parts of the pod's status that give its address. */
   status: PodStatus;
   port: number;
 }
 
 export interface ProbeOrder {
-  /** These must connect. One that does shows that the pod has a network. */
+  /**
+   * Ports that must accept a connection. One successful connection proves that the probe pod has a network.
+   */
   controls: Target[];
-  /** These must be refused. */
+  /** Ports that must refuse a connection. */
   closed: Target[];
-  /** Each is asked for its metrics and for tenants' usage, without credentials. */
+  /** Ports from which the probe requests the metrics and the tenant usage report, without credentials. */
   metrics: Target[];
-  /** How long a network plugin may take to let a new pod connect, and to apply policy to it. */
+  /**
+   * How long the network plugin may take to connect a new pod (`startMs`) and to apply policies to it
+   * (`settleMs`).
+   */
   startMs: number;
   settleMs: number;
 }
 
-/** Each list is in the order of the `ProbeOrder`'s. */
+/** The probe's result. Each list is in the order of the same list in the `ProbeRequest`. */
 export interface ProbeAnswer {
-  /** Whether each connected, after the others were tried. If none ever did, the others were not tried. */
+  /**
+   * Whether each control target accepted a connection at the end of the probe. If none ever did, the other
+   * lists are empty.
+   */
   controls: boolean[];
   closed: boolean[];
   metrics: ("names tenants" | "names no tenant" | "no answer")[];

@@ -1,4 +1,8 @@
-/** Tries the connections that NetworkPolicies should refuse, from a pod in a tenant's namespace to other pods of ours. */
+/**
+ * Tests that the NetworkPolicies are enforced. A pod in a tenant's namespace tries to connect to ports of
+ * Cladding's pods that must be closed to it.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { FUNCTION_POLICY } from "../../api/rbac-rules.ts";
 import { executorOf, isReady, portOf } from "../../api/function-pods.ts";
@@ -20,13 +24,15 @@ import { mapInTurns } from "./reading.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 export interface ProbeReport {
-  /** The namespace of the probe's pod. */
+  /** The namespace of the probe pod. */
   from: string;
   connections: {
     pod: string;
     port: number;
     expected: "connected" | "refused";
-    /** `unknown` if the pod has changed meanwhile, since a pod that has gone refuses too. */
+    /**
+     * `unknown` if the target pod changed during the probe, because a deleted pod also refuses connections.
+     */
     outcome: "connected" | "refused" | "unknown";
   }[];
   findings: Finding[];
@@ -39,7 +45,7 @@ interface Place {
 
 type Plan = Record<keyof ProbeAnswer, Place[]>;
 
-/** Their addresses must fit into one environment variable. */
+/** The most function pods to probe. Their addresses must fit into one environment variable. */
 const MOST_FUNCTION_PODS = 250;
 
 export async function probeNetwork(kube: KubeClient, snapshot: Snapshot): Promise<ProbeReport> {
@@ -79,13 +85,19 @@ export async function probeNetwork(kube: KubeClient, snapshot: Snapshot): Promis
   return { ...report, findings: [...report.findings, ...findings] };
 }
 
-/** The pod of an audit that was killed. One that has only just ended may be another audit's. */
+/**
+ * Returns whether a killed audit left this pod behind. A pod that ended recently may belong to an audit that
+ * still runs.
+ */
 function isAbandoned({ metadata, status }: Pod): boolean {
   const endedAt = Date.parse(status?.containerStatuses?.[0]?.state?.terminated?.finishedAt ?? "");
   return metadata?.labels?.[PROBE_LABEL] === "true" && Date.now() - endedAt > 600 * SECOND;
 }
 
-/** A pod on the host's network has the address of its node, which is not ours to dial. */
+/**
+ * Returns whether the probe may connect to this pod. A host-network pod has its node's address, which the
+ * probe must not contact.
+ */
 function isListeningPod(pod: Pod): boolean {
   return isReady(pod) && !isDeleting(pod) && !pod.spec?.hostNetwork && Boolean(pod.status?.podIP);
 }
@@ -114,10 +126,14 @@ function planOf(from: string, snapshot: Snapshot): { plan: Plan; findings: Findi
   return { plan, findings };
 }
 
-/** One pod on each node, since each node enforces policy for itself, and one of each tenant. */
+/**
+ * Picks one function pod of each tenant, and one on each node, because each node enforces policies
+ * separately.
+ */
 function functionPodsToTry(from: string, snapshot: Snapshot): { pods: Stored<Pod>[]; findings: Finding[] } {
   const tenants = snapshot.tenants ?? snapshot.chosen;
-  // A tenant may open its functions to its own pods, with a policy of its own.
+  // A tenant may add a NetworkPolicy that opens its functions to its own pods. Those functions are not
+  // probed.
   const isClosedToItself = (namespace: string) =>
     snapshot.networkPolicies(namespace)?.every(({ metadata }) => metadata.name === FUNCTION_POLICY);
   const namespaces = tenants.flatMap(({ namespaces: own }) =>
@@ -154,7 +170,7 @@ function orderOf({ controls, closed, metrics }: Plan): ProbeOrder {
   };
 }
 
-/** The pods that have gone or restarted since they were listed. */
+/** Returns the pods that were deleted or restarted since they were listed. */
 async function changedAmong(kube: KubeClient, places: Place[]): Promise<Set<Pod>> {
   const startOf = ({ metadata, status }: Pod) =>
     [
@@ -169,6 +185,7 @@ async function changedAmong(kube: KubeClient, places: Place[]): Promise<Set<Pod>
   return new Set(changed.flat());
 }
 
+/** Turns the probe pod's result into a report with findings. */
 export function judge(from: string, plan: Plan, answer: ProbeAnswer, changed: Set<Pod>): ProbeReport {
   const nameOf = ({ pod, port }: Place) => `${keyOf(refOf(pod))}:${port}`;
   const hasControl = answer.controls.includes(true);

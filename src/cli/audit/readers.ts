@@ -1,4 +1,8 @@
-/** Who outside a tenant reaches its Secrets, code or functions, and through which binding. No I/O. */
+/**
+ * Finds the RBAC subjects outside a tenant that can access its Secrets, code or functions, and the bindings
+ * that allow it. It does no I/O.
+ */
+
 import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
 import { accountName, COMPONENTS, SYSTEM_NAMESPACES } from "../../api/names.ts";
 import { getOrCreate } from "../../base/data.ts";
@@ -7,13 +11,20 @@ import { breach, kubectl, someOf, unchecked, type Finding } from "./findings.ts"
 import { accessOf, allowsEverything, type Access, type Place } from "./rights.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
+/** A subject with access to a tenant, as the report lists it. */
 export interface Reader extends Access {
   subject: string;
-  /** `tenant` and `everyone` are breaches. A `member` is a user or a group that is bound in the tenant itself. */
+  /**
+   * The types `tenant` and `everyone` are breaches. A `member` is a user or group that is bound in the
+   * tenant's own namespace.
+   */
   type: "tenant" | "everyone" | "member" | "administrator" | "component" | "kubernetes" | "other";
   binding: string;
   role: string;
-  /** Set if the rights are in another namespace, whose keys or ServiceAccounts reach the tenant. */
+  /**
+   * Set for indirect access: the rights are in this other namespace, whose keys or ServiceAccounts can access
+   * the tenant.
+   */
   through?: string;
 }
 
@@ -33,20 +44,24 @@ const ASSET_NAMES = { secrets: "read the Secrets", code: "read the code", calls:
 
 type Binding = Stored<Omit<RoleBinding, "kind">>;
 
-/** One search outward from a tenant, or from all of them. */
+/** The state of a search for the subjects that can access one tenant or, without `tenant`, every tenant. */
 interface Search extends Readers {
   tenant?: AuditedTenant;
-  /** The namespaces whose bindings count. It grows as ServiceAccounts are found. */
+  /**
+   * The namespaces whose RoleBindings are checked. The search adds the namespace of each ServiceAccount that
+   * it finds.
+   */
   namespaces: Set<string>;
 }
 
+/** Answers who can access a tenant. Access that applies to every tenant is computed once. */
 export class AccessIndex {
-  /** Those that reach every tenant. */
+  /** The subjects that can access every tenant. */
   readonly shared: Readers;
   readonly #snapshot: Snapshot;
   readonly #tenantIn: Map<string, string>;
   readonly #clusterRoles: Map<string, PolicyRule[]> | undefined;
-  /** A thousand tenants bind the same few ClusterRoles. */
+  /** Caches `accessOf` by rules and scopes, because a thousand tenants bind the same few ClusterRoles. */
   readonly #judged = new Map<PolicyRule[], Map<string, Access | null>>();
   readonly #sharedNamespaces: Set<string>;
 
@@ -73,7 +88,7 @@ export class AccessIndex {
     this.#sharedNamespaces = search.namespaces;
   }
 
-  /** Those that reach this tenant besides. */
+  /** Returns the subjects that can access this tenant, in addition to those in `shared`. */
   of(tenant: AuditedTenant): Readers {
     const search: Search = { tenant, readers: [], findings: [], namespaces: new Set(tenant.namespaces) };
     for (const namespace of search.namespaces) {
@@ -126,7 +141,10 @@ export class AccessIndex {
     }
   }
 
-  /** A binding to a role that does not exist grants nothing. */
+  /**
+   * Returns the rules of the bound role: none if the role does not exist, and `undefined` if the user may not
+   * read it.
+   */
   #rulesOf(binding: Binding): PolicyRule[] | undefined {
     const { kind, name } = binding.roleRef;
     if (kind === "ClusterRole") return this.#clusterRoles && (this.#clusterRoles.get(name) ?? []);
@@ -149,7 +167,10 @@ function typeByBinding(namespace: string, isDirect: boolean, rules: PolicyRule[]
   return rules.some(allowsEverything) ? "administrator" : "other";
 }
 
-/** The namespace of a ServiceAccount, in any of the three ways in which a binding can name one. */
+/**
+ * Returns the namespace of a ServiceAccount subject. A binding can name one as a ServiceAccount, a User or a
+ * Group.
+ */
 function toTenantRef({ kind, name, namespace }: Subject, bindingNamespace: string): string | undefined {
   if (kind === "ServiceAccount") return namespace || bindingNamespace;
   return (kind === "User" ? /^system:serviceaccount:([^:]+):/ : /^system:serviceaccounts:(.+)/).exec(

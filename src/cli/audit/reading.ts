@@ -1,23 +1,24 @@
-/** Lists that tell an empty namespace from one that the user may not read. */
+/** Lists objects in a way that distinguishes an empty namespace from one that the user may not read. */
+
 import { groupBy } from "../../base/data.ts";
 import { createLimiter } from "../../base/limiter.ts";
 import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts";
 import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 
-/** The objects of one kind in a namespace, or `undefined` if they were not read. */
+/** Returns the objects of one kind in a namespace, or `undefined` if they could not be read. */
 export type Reading<T extends KubeObject> = (namespace: string) => Stored<T>[] | undefined;
 
 export interface ReadOptions<T extends KubeObject> extends Scope {
   transform?: (object: Stored<T>) => Stored<T>;
 }
 
-/** A few at a time, since there may be a thousand. */
+/** Maps over items eight at a time, because there may be a thousand tenants. */
 export function mapInTurns<T, R>(items: T[], work: (item: T) => Promise<R>): Promise<R[]> {
   const limiter = createLimiter(8);
   return Promise.all(items.map((item) => limiter(() => work(item))));
 }
 
-/** `undefined` if the user may not. */
+/** Lists objects, or returns `undefined` if the user may not list them. */
 export async function listIfAllowed<T extends KubeObject>(
   kube: KubeClient,
   kind: Kind<T>,
@@ -33,7 +34,9 @@ export function readingOf<T extends KubeObject>(objects: Stored<T>[]): Reading<T
   return (namespace) => byNamespace.get(namespace) ?? [];
 }
 
-/** With `clusterWide`, one list of every namespace if the user may make it. Otherwise one list for each of these. */
+/**
+ * Lists a kind in the given namespaces. With `clusterWide`, it first tries a single list of all namespaces.
+ */
 export async function readIn<T extends KubeObject>(
   kube: KubeClient,
   kind: Kind<T>,

@@ -1,4 +1,5 @@
-/** Puts an audit's answers together, for the install and for each tenant. */
+/** Runs the checks on a snapshot, and builds the report for the installation and for each tenant. */
+
 import { methodsOf } from "../../api/defaults.ts";
 import { withoutGrants } from "../../api/grants.ts";
 import { grantsArchives } from "../../api/identities.ts";
@@ -28,20 +29,20 @@ import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 export interface RouteReport {
   name: string;
-  /** The host and path, with `*` after a prefix. */
+  /** The host and path. A prefix ends with `*`. */
   path: string;
   methods: string[];
-  /** Whether it is served without a token. */
+  /** Whether the route is served without a token. */
   public: boolean | null;
-  /** The hosts that an Ingress or a Gateway has for it. */
+  /** The hosts on which an Ingress or a Gateway exposes the route. */
   exposedOn: string[];
 }
 
-/** `null` stands throughout for what was not checked. A finding says why. */
+/** The report on one tenant. A field is `null` if it could not be checked, and a finding gives the reason. */
 export interface TenantReport {
   name: string;
   namespaces: string[];
-  /** Besides the report's `readersOfEveryTenant`. */
+  /** The subjects with access, in addition to the report's `readersOfEveryTenant`. */
   readers: Reader[];
   routes: RouteReport[] | null;
   secrets: { in: Flow[]; out: Flow[] } | null;
@@ -51,11 +52,11 @@ export interface TenantReport {
 }
 
 export interface Report {
-  /** `incomplete` means that no breach was found, and that something was not checked. */
+  /** `incomplete` means that no breach was found, but some checks could not run. */
   result: "breach" | "incomplete" | "clean";
   controlPlane: string;
   mode: string | null;
-  /** Those without a tenant concern the whole install. */
+  /** A finding without a `tenant` applies to the whole installation. */
   findings: (Finding & { tenant?: string })[];
   readersOfEveryTenant: Reader[];
   tenants: TenantReport[];
@@ -141,12 +142,13 @@ async function auditTenant(
   return { report, findings };
 }
 
-/** The spec as the components apply it. */
+/** Returns the tenant's spec as the components apply it, without the grants that they withhold. */
 function specOf({ name, object }: AuditedTenant, snapshot: Snapshot, mode?: string): Partial<TenantSpec> {
   const identity = identityOf(name, snapshot);
   const spec = object && withoutGrants(object.spec, identity.withheld);
   if (mode !== "static") return spec ?? {};
-  // Only the tenant controller reads FissionTenants then, and it makes the NetworkPolicy.
+  // In static mode only the tenant controller reads FissionTenants. It creates the NetworkPolicy, so
+  // `metadataService` still comes from the spec.
   const { allow, budget } =
     (identity.isPresent(undefined) ? snapshot.upgradeGrants?.get(name) : undefined) ?? {};
   const { metadataService: _, ...others } = allow ?? {};
@@ -166,7 +168,10 @@ function termsOf(tenant: AuditedTenant, snapshot: Snapshot, settings: Settings |
   };
 }
 
-/** A route is served before its status says so. */
+/**
+ * Returns whether the router may be serving the route. The router serves a route before it updates the
+ * status.
+ */
 function mayBeServed(trigger: HttpTrigger): boolean {
   return !currentCondition(trigger, "RouteAdmitted") || Boolean(trigger.status?.admittedPath);
 }
@@ -184,7 +189,7 @@ function routeOf(trigger: Stored<HttpTrigger>, settings: Settings | undefined): 
 }
 
 function catchAllFindings(tenant: string, served: HttpTrigger[], grants: TenantReport["grants"]): Finding[] {
-  // A status from before a change of the spec says nothing of the new path.
+  // A status from before the last spec change says nothing about the new path.
   const names = served
     .filter((trigger) => isCatchAll(trigger.spec) && currentCondition(trigger, "RouteAdmitted"))
     .map((trigger) => refOf(trigger).name);

@@ -1,21 +1,25 @@
-/** Which of a role's rules lead to a tenant's Secrets, code or functions, by RBAC's own way of matching. No I/O. */
+/**
+ * Finds the rules of a role that give access to a tenant's Secrets, code or functions. It matches rules as
+ * RBAC does, and does no I/O.
+ */
+
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
 import { AUTH_SECRET, GROUP } from "../../api/names.ts";
 import { someOf } from "./findings.ts";
 
-/** `calls` are calls of its functions that need no route. */
+/** What a subject can access. `calls` means invoking the tenant's functions without a route. */
 export const ASSETS = ["secrets", "code", "calls"] as const;
 export type Asset = (typeof ASSETS)[number];
 
 /**
- * Where the rules hold. `accounts` is a namespace with a ServiceAccount that reaches the tenant, and `cluster` stands
- * for resources that no namespace has.
+ * Where a role's rules apply. `accounts` is a namespace with a ServiceAccount that can access the tenant.
+ * `cluster` stands for cluster-scoped resources.
  */
 export type Place = "tenant" | "controlPlane" | "accounts" | "cluster";
 
 export interface Access {
   reaches: Asset[];
-  /** The rights that give it, such as `create pods`. */
+  /** The rights that give this access, such as `create pods`. */
   rights: string[];
 }
 
@@ -24,13 +28,13 @@ interface Right {
   resources: string[];
   verbs: string[];
   reaches: readonly Asset[];
-  /** The one object that matters. */
+  /** Set if only the object with this name gives the access. */
   name?: string;
 }
 
 const RBAC = "rbac.authorization.k8s.io";
 
-/** A patch is answered with the whole object. */
+/** The verbs that reveal an object. The response to a patch contains the whole object. */
 const READ = ["get", "list", "watch", "patch"];
 const WRITE = ["create", "update", "patch"];
 
@@ -41,7 +45,10 @@ const right = (
   reaches: readonly Asset[] = ASSETS,
 ): Right => ({ group, resources, verbs, reaches });
 
-/** Each lets its holder mount any Secret of a namespace, act as an account there, or take the right to. */
+/**
+ * Rights that give control of a namespace: mounting any Secret, acting as a ServiceAccount, or granting
+ * oneself those rights.
+ */
 const TAKE_NAMESPACE = [
   right("", ["pods", "replicationcontrollers"], WRITE),
   right("", ["pods/exec", "pods/attach"], ["create", "get"]),
@@ -57,7 +64,7 @@ function rightsAt(place: Place, masterName: string): Right[] {
   switch (place) {
     case "tenant":
       return [
-        // Its storage key downloads its archives, and calls its functions.
+        // This Secret holds the tenant's keys, which can download its archives and invoke its functions.
         { ...right("", ["secrets"], READ), name: AUTH_SECRET },
         right("", ["secrets"], READ, ["secrets"]),
         right(GROUP, ["packages"], READ, ["code"]),
@@ -76,12 +83,13 @@ function rightsAt(place: Place, masterName: string): Right[] {
         right("", ["users", "groups"], ["impersonate"]),
         right("", ["nodes/proxy"], ["create", "get"]),
         right("admissionregistration.k8s.io", ["mutatingwebhookconfigurations"], WRITE),
-        // For `archivesOf`.
+        // A FissionTenant's `spec.archivesOf` grants access to other tenants' archives.
         right(GROUP, ["fissiontenants"], WRITE, ["code"]),
       ];
   }
 }
 
+/** Returns the access that the rules give in these scopes, or `undefined` if they give none. */
 export function accessOf(rules: PolicyRule[], places: Place[], masterName: string): Access | undefined {
   if (rules.some(allowsEverything)) return { reaches: [...ASSETS], rights: ["everything"] };
   const held = places
@@ -109,7 +117,8 @@ function heldOf(rules: PolicyRule[], { group, verbs, reaches, name }: Right, res
   const broad = verbs.find((verb) => granting(verb).some(({ resourceNames }) => !resourceNames?.length));
   if (broad) return { reaches, text: `${broad} ${resource}` };
 
-  // A POST has no name when it is authorized, so no rule with names allows it.
+  // A create request has no name when it is authorized, so a rule with `resourceNames` allows it only on a
+  // subresource.
   const named = verbs.filter((verb) => verb !== "create" || subresource);
   const namesFor = (verb: string) => granting(verb).flatMap(({ resourceNames = [] }) => resourceNames);
   const verb = named.find((each) => namesFor(each).some((found) => found === (name ?? found)));

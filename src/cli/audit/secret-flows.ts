@@ -1,4 +1,5 @@
-/** The links between Secrets that cross a tenant's border. No Secret's data is read for them. */
+/** Lists the Secret links that enter or leave a tenant. It reads no Secret data. */
+
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import { judge } from "../../propagation/link-policy.ts";
@@ -7,7 +8,10 @@ import type { Survey } from "../commands/secret/link-inspector.ts";
 export interface Flow {
   source: string;
   target: string;
-  /** `Flowing` if both sides consent. Otherwise the reason that `clad secret explain` gives. */
+  /**
+   * `Flowing` if both Secrets consent to the link. Otherwise it is the reason that `clad secret explain`
+   * gives.
+   */
   state: string;
 }
 

@@ -1,4 +1,8 @@
-/** The install's settings, as its components have them, and the protections that they turn off. No I/O. */
+/**
+ * Reads the installation's settings from its components, and reports the protections that they turn off. It
+ * does no I/O.
+ */
+
 import { AUTH_VARIABLE, Label, type Component } from "../../api/names.ts";
 import { mayBeRunning } from "../../api/fission-compat.ts";
 import { budgetOf, type BudgetName, type TenantDefaults } from "../../api/tenants.ts";
@@ -14,13 +18,13 @@ import type { Snapshot } from "./snapshot.ts";
 
 export interface Settings {
   mode: string;
-  /** Whether a route's caller needs the router's token. */
+  /** Whether callers of a route need the router's token. */
   tokens: boolean;
   egress: EgressSettings;
   defaults: TenantDefaults;
 }
 
-/** The budgets without which one tenant can exhaust what all of them share. */
+/** The budgets that must have a limit, or one tenant can exhaust what all tenants share. */
 const NEEDED_BUDGETS: BudgetName[] = [
   "functionPods",
   "concurrentRequests",
@@ -44,9 +48,9 @@ export function settingsOf({ components }: Snapshot): Settings | undefined {
 
 interface Protection {
   check: string;
-  /** The components that have the setting. Absent for all of them. */
+  /** The components that have the setting. The default is all of them. */
   in?: Component[];
-  /** What is wrong with these variables, if anything. */
+  /** Returns a message if a component's environment turns the protection off. */
   flaw(env: NodeJS.ProcessEnv): string | false;
   fix: string;
 }
@@ -164,7 +168,7 @@ export function settingFindings(snapshot: Snapshot): Finding[] {
     const message = `You may not list Deployments and DaemonSets in ${controlPlane}, which hold the install's settings.`;
     return [unchecked("settings", message)];
   }
-  // Pods too, because one from before a change serves on for as long as its rollout is stuck.
+  // Running pods are checked too, because a pod with old settings keeps serving while a rollout is stuck.
   const running = (componentPods ?? []).filter(
     (pod) => mayBeRunning(pod) && pod.metadata.labels?.[Label.name] === "cladding",
   );

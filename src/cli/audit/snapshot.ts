@@ -1,4 +1,8 @@
-/** Reads what an audit judges. Each kind is listed once for all tenants, where the user may do that. */
+/**
+ * Reads the cluster state that an audit checks. Each kind is listed once for all tenants if the user's rights
+ * allow it.
+ */
+
 import type { Pod, PodTemplateSpec, Secret } from "kubernetes-types/core/v1.js";
 import type { ValidatingAdmissionPolicyBinding } from "kubernetes-types/admissionregistration/v1.js";
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
@@ -38,13 +42,13 @@ import { listIfAllowed, mapInTurns, readIn, type Reading } from "./reading.ts";
 
 export interface AuditedTenant {
   name: string;
-  /** Its own, and then the others that its pods run in. */
+  /** The tenant's namespace, followed by its workload namespaces. */
   namespaces: string[];
-  /** Absent if it cannot be read, or if static mode serves the namespace without one. */
+  /** Absent if the user may not read it, or if static mode serves the namespace without a FissionTenant. */
   object?: FissionTenant;
 }
 
-/** `undefined` stands throughout for what the user may not read. */
+/** The cluster state that an audit checks. A field is `undefined` if the user may not read it. */
 export interface Snapshot {
   controlPlane: string;
   /** The tenants to report on. */
@@ -59,20 +63,23 @@ export interface Snapshot {
   roles: Reading<Role>;
   roleBindings: Reading<RoleBinding>;
   networkPolicies: Reading<NetworkPolicy>;
-  /** Function and builder pods. They are read only for a probe, or to judge a NetworkPolicy that is not ours. */
+  /**
+   * Function and builder pods. They are read only for a probe, or to check a NetworkPolicy that Cladding did
+   * not create.
+   */
   pods: Reading<Pod>;
   routes: Reading<HttpTrigger>;
-  /** The Secrets that have the name of a tenant's keys. */
+  /** The Secret that holds a tenant's keys, in each namespace. */
   keys: Reading<Secret>;
   masterName: string;
   master: Secret | undefined;
   windows: Map<string, MigrationWindowRecord> | undefined;
   identities: Map<string, IdentityRecord> | undefined;
-  /** What an upgrade has granted to each tenant. Components read it in static mode. */
+  /** The grants that an upgrade gave each tenant. The components read them in static mode. */
   upgradeGrants: Map<string, TenantDefaults> | undefined;
-  /** Those whose policy exists. */
+  /** The bindings whose policy exists. */
   admissionBindings: Stored<ValidatingAdmissionPolicyBinding>[] | undefined;
-  /** What can be seen of the links of a tenant's Secrets. */
+  /** Returns the Secret links of a tenant, as far as the user may see them. */
   surveyOf(tenant: string): Survey | undefined;
 }
 

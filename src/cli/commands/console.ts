@@ -1,3 +1,5 @@
+/** Defines `clad console`. */
+
 import { terminationSignal, whenAborted } from "../../base/time.ts";
 import { action, port } from "../framework/flags.ts";
 import { note, print } from "../output/terminal.ts";
@@ -8,7 +10,7 @@ export const consoleCommand = action({
   flags: { port: port("the port to serve it on (default: a free one)") },
   async run(flags, session) {
     const connection = await session.connect();
-    // So that a wrong kubeconfig is an error here, and not on the page.
+    // Make one request now, so that a wrong kubeconfig fails here and not on the page.
     await connection.kube.json({ target: "/apis/fission.io/v1" });
     const { startConsole } = await import("../console/server.ts");
     const signal = terminationSignal();

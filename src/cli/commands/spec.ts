@@ -1,4 +1,8 @@
-/** The work is in ../spec, which is loaded only when it is needed: it brings the schemas along. */
+/**
+ * Defines the `clad spec` commands. Their code in ../spec is imported on demand, because it loads the
+ * schemas.
+ */
+
 import { action, text, toggle, type Group } from "../framework/flags.ts";
 import { SPECDIR } from "../resources/crud.ts";
 import { LISTING } from "../output/printers.ts";

@@ -1,3 +1,5 @@
+/** Authenticates the browsers that use the console. */
+
 import { randomBytes } from "node:crypto";
 import { sha256 } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
@@ -5,8 +7,9 @@ import { HttpError } from "../../base/http-server.ts";
 const newSecret = () => randomBytes(24).toString("base64url");
 
 /**
- * Other users and every web page can reach loopback. So a browser trades a one-time token for a key, and sends that in
- * a header: a cookie would go to every port of the host. Only digests are compared, so timing tells nothing.
+ * Exchanges a one-time token for a session key, and checks that key on each request. Other users and any web
+ * page can reach a loopback port. The browser sends the key in a header, because a cookie would go to every
+ * port of the host. Only hashes are compared, which prevents timing attacks.
  */
 export class Door {
   #token = newSecret();

@@ -1,4 +1,5 @@
-/** The pages about the whole install. */
+/** Builds the data for the console's pages about the whole installation: Secret links and the upgrade. */
+
 import type { LinksPage, UpgradePage } from "../../console/api-types.ts";
 import { SYNCED } from "../../propagation/link-controller.ts";
 import { mustSurvey, reports } from "../commands/secret/inspect.ts";
@@ -9,10 +10,10 @@ import type { Connection } from "../framework/context.ts";
 import { Survey } from "../commands/secret/link-inspector.ts";
 import { TakeoverState } from "../../takeover/state.ts";
 
-/** Each takes several requests. */
+/** The most tenants that the upgrade page shows. Each one takes several requests. */
 const TENANTS_SHOWN = 50;
 
-/** Every link for those who may see all, and otherwise those of the user's own namespace. */
+/** Returns all Secret links if the user may see them, and otherwise the links of the user's namespace. */
 export async function linksView({ kube, namespace }: Connection): Promise<LinksPage> {
   const whole = await Survey.of(kube, undefined);
   const survey = whole ?? (await mustSurvey(kube, namespace));

@@ -1,4 +1,5 @@
-/** Serves the console's page, and answers its questions with the user's own kubeconfig. */
+/** Serves the console's page, and the API that the page calls. The API uses the user's own kubeconfig. */
+
 import { readFile } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { isRecord, parseJson } from "../../base/data.ts";
@@ -19,7 +20,9 @@ import { TenantsView } from "./tenant-list-view.ts";
 export interface ConsoleOptions {
   port?: number;
   signal: AbortSignal;
-  /** Given the link that opens the console, at the start and whenever the last one has been used. */
+  /**
+   * Called with the link that opens the console: at the start, and each time that the previous link is used.
+   */
   onLink: (url: string) => void | Promise<void>;
 }
 

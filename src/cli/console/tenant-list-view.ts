@@ -1,3 +1,5 @@
+/** Builds the data for the console's list of tenants. */
+
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { BudgetUsage } from "../../api/protocol.ts";
 import { BUDGETS, activeTenantAmong } from "../../api/tenants.ts";
@@ -14,12 +16,15 @@ import { requireTenant } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
 import { amountOf, askUse } from "../client/usage.ts";
 
-/** Budget use takes a question to every component, so it is asked only for the tenants on show. */
+/**
+ * The number of tenants on a page. Budget usage takes a request to every component, so it is fetched for one
+ * page only.
+ */
 const PAGE_SIZE = 20;
 
 const ONLY_OWN = "You may not list tenants, so this is the one of your kubeconfig or of -n.";
 
-/** The tenants, from a watch that begins with the first question. Those that need someone come first. */
+/** Lists tenants from an informer that starts at the first request. Unhealthy tenants come first. */
 export class TenantsView {
   readonly #connection: Connection;
   readonly #tenants: Informer<FissionTenant>;
@@ -53,7 +58,7 @@ export class TenantsView {
     };
   }
 
-  /** Absent for one whom the user may not see among the tenants. */
+  /** Returns one tenant's row, or `undefined` if there is no such tenant or the user may not list tenants. */
   async one(name: string): Promise<TenantRow | undefined> {
     const row = (await this.#rows())?.find((each) => each.name === name);
     if (row) await this.#addUse([row]);
@@ -69,7 +74,7 @@ export class TenantsView {
     return [...claims.keys()].sort().map((name) => rowOf(name, activeTenantAmong(claims.get(name) ?? [])));
   }
 
-  /** Gives what there is to say about those whose use is unknown. */
+  /** Adds budget usage to the rows. Returns notes that explain any usage that could not be fetched. */
   async #addUse(rows: TenantRow[]): Promise<string[]> {
     const { kube } = this.#connection;
     const limiter = createLimiter(8);

@@ -1,4 +1,5 @@
-/** One tenant's page. What the user may not read is left out, with a note. */
+/** Builds the data for a tenant's page in the console. What the user may not read is replaced by a note. */
+
 import { stripVTControlCharacters } from "node:util";
 import { LATENCY_BOUNDS } from "../../api/usage-report.ts";
 import { executorTypeOf, hasContent } from "../../api/defaults.ts";
@@ -25,7 +26,7 @@ const SHOWN_ANSWER = 256 * KIB;
 
 export async function tenantView(connection: Connection, row: TenantRow | undefined): Promise<TenantPage> {
   const { kube, namespace } = connection;
-  // If this is forbidden, there is no page.
+  // The whole page fails if the user may not list Functions.
   const functions = await listObjects(connection, Functions);
   const notes: string[] = [];
   const orNote = <T>(what: string, read: Promise<T>) =>

@@ -1,4 +1,5 @@
-/** `spec validate` and `spec apply`. Everything that can be checked is, before the first write. */
+/** Implements `spec validate` and `spec apply`. An apply runs every possible check before its first write. */
+
 import { packageNameOf } from "../../api/defaults.ts";
 import {
   Functions,
@@ -53,7 +54,7 @@ async function load(flags: Checking, namespace: string, findings: Findings): Pro
   return specs;
 }
 
-/** Gives those of the specs' namespaces that are tenants, and reports the others. */
+/** Returns the namespaces of the specs that are tenants, and reports the others. */
 async function tenantsOf(kube: KubeClient, specs: Specs, report: Findings["warn"]): Promise<string[]> {
   const tenants = [];
   for (const namespace of namespacesOf(specs)) {
@@ -136,7 +137,10 @@ export async function apply(flags: Applying, session: Session, signal?: AbortSig
   if (flags.wait && !isRehearsal) await awaitAll(kube, applied, signal);
 }
 
-/** Each large archive once for each tenant that needs it. Until a Package names it, it changes nothing. */
+/**
+ * Uploads each large archive once for each tenant that needs it. An upload has no effect until a Package
+ * refers to it.
+ */
 async function uploadAll(kube: KubeClient, steps: Step[], packed: Map<string, Packed>): Promise<void> {
   const uploads = new Map<string, Promise<Archive>>();
   for (const step of steps.filter(({ entry, isNeeded }) => isNeeded && entry.kind === Packages)) {
@@ -154,11 +158,14 @@ async function uploadAll(kube: KubeClient, steps: Step[], packed: Map<string, Pa
 }
 
 interface Applied extends Found {
-  /** Whether this apply has written it. */
+  /** Whether this apply created or updated the object. */
   isNew: boolean;
 }
 
-/** Builds first, with their logs, and then functions and routes. Every failure of a stage is told. */
+/**
+ * Waits for builds, printing their logs, and then for functions and triggers. It reports all failures of the
+ * first stage that fails.
+ */
 async function awaitAll(
   kube: KubeClient,
   applied: Applied[],
@@ -192,7 +199,7 @@ async function awaitAll(
     functions.push(pkg ? await announceTo(at(fn), fn, pkg) : fn);
   });
   await requireLoaded(kube, functions, signal);
-  // Not for queue triggers, whose broker is often set up by a later step.
+  // Message queue triggers are not awaited, because a later step often sets up their broker.
   for (const kind of [HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
     await each(kind, (trigger) => requireReady(at(trigger), kind, trigger, signal));
   print("Everything is ready.");

@@ -1,4 +1,5 @@
-/** Makes the archives that ArchiveUploadSpecs describe. */
+/** Builds the archives that ArchiveUploadSpecs describe. */
+
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { basename, join, relative, resolve } from "node:path";
@@ -16,7 +17,10 @@ import { ARCHIVE_SCHEME, type Findings, type Specs, type Upload } from "./model.
 
 export interface Packed {
   file: string;
-  /** A large one has its checksum, and keeps its `archive://` URL until it has been uploaded. */
+  /**
+   * A small archive is a literal. A large one has a checksum, and keeps its `archive://` URL until it is
+   * uploaded.
+   */
   archive: Archive;
 }
 
@@ -24,7 +28,10 @@ export function rootOf({ dir }: Pick<Specs, "dir">, { rootdir }: Pick<Upload, "r
   return rootdir ? resolve(rootdir) : resolve(dir, "..");
 }
 
-/** For each entry of `include`, what it matches. As in Fission, `*` matches hidden files, and a last `**` is a `*`. */
+/**
+ * Returns the matches of each `include` pattern. As in Fission, `*` matches hidden files, and a final `**`
+ * means `*`.
+ */
 export function includedBy(specs: Specs, upload: Upload): Promise<Match[][]> {
   const options = { cwd: rootOf(specs, upload), dot: true };
   return Promise.all(
@@ -46,7 +53,10 @@ export function selectionOf(specs: Specs, upload: Upload, matches: Match[]): Pro
   return select(matches, rootOf(specs, upload), keeperOf(specs, upload));
 }
 
-/** With `tolerant`, files that are not there yet are only a warning: a later step of a pipeline may make them. */
+/**
+ * Builds all archives, and returns them by name. With `allowMissing`, missing files are only a warning,
+ * because a later step of a pipeline may create them.
+ */
 export async function packAll(
   specs: Specs,
   scratch: string,
@@ -83,8 +93,9 @@ export async function packAll(
 }
 
 /**
- * One file is used as it is. Anything else is zipped, with each match at the top. A match such as `.env` counts
- * although it is left out, because an entry point that names a file needs a zip.
+ * Returns the path of the archive. A single file is used unchanged. Anything else is zipped, with each match
+ * at the top level. A match such as `.env` counts as a second file although the zip omits it, because an
+ * entry point that names a file needs a zip.
  */
 async function fileOf(specs: Specs, upload: Upload, matches: Match[], destination: string): Promise<string> {
   const [keeps, selection] = [keeperOf(specs, upload), await selectionOf(specs, upload, matches)];

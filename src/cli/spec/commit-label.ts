@@ -1,10 +1,15 @@
+/** Implements `spec apply --commitlabel`. */
+
 import { basename, dirname } from "node:path";
 import { groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { git } from "./git.ts";
 import type { Specs } from "./model.ts";
 
-/** Labels each object with the commit that is checked out, and with what sets its file apart from that. */
+/**
+ * Labels each object with the checked-out commit. The label also says if the object's file is staged,
+ * unstaged or untracked.
+ */
 export async function labelWithCommit(specs: Specs): Promise<void> {
   const head = await git(specs.dir, "rev-parse", "--verify", "HEAD").catch(() => {
     throw new UserError(`--commitlabel needs git, and ${specs.dir} in a repository that has a commit.`);

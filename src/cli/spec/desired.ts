@@ -1,4 +1,5 @@
-/** The object to write for an entry of the specs, given what the cluster has. No I/O. */
+/** Computes the object to write for a spec entry, given the object that the cluster has. It does no I/O. */
+
 import { hasContent } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
@@ -9,17 +10,20 @@ import type { Deployment, Entry, SpecObject } from "./model.ts";
 import { isMarkedFor, Mark, markOf } from "./ownership.ts";
 import { tidy } from "./normalize.ts";
 
-/** What the last apply gave that cannot be told from the object, since others write there too. */
+/** The annotation that records what the last apply set in fields that other writers also change. */
 const APPLIED = "cladding.dev/spec-applied";
 
 interface Applied {
   labels?: string[];
   annotations?: string[];
-  /** A digest of a deployment that stood beside a source, and that a build may have replaced since. */
+  /**
+   * The hash of a deployment archive that the file gave next to a source archive. A build may have replaced
+   * it since.
+   */
   deployment?: string;
 }
 
-/** An export from a cluster has these, and they are not the file's to give. */
+/** Annotations that a spec file must not set. A file that was exported from a cluster contains them. */
 const NOT_THEIRS = [...Object.values(Mark), APPLIED, LAST_APPLIED];
 
 export function desiredObject(
@@ -39,7 +43,8 @@ export function desiredObject(
     applied.deployment = keepBuild(desired as Package, stored as Package | undefined, before);
   if (kind === Functions) keepReload(desired as Fn, stored as Fn | undefined);
 
-  // One that Fission has applied gets its origin from `claim`, or taking over would rewrite everything.
+  // An object that Fission applied gets its origin from `setMissingOrigins`. Otherwise the first apply would
+  // update every object.
   const origin = stored && isMarkedFor(owner, stored) ? markOf(stored, "origin") : owner.origin;
   const marks = { [Mark.name]: owner.name, [Mark.uid]: owner.uid, ...(origin && { [Mark.origin]: origin }) };
   desired.metadata = {
@@ -66,7 +71,10 @@ function without(map: Record<string, string> = {}, keys: unknown): Record<string
   );
 }
 
-/** The last good build stays, and serves while a changed source is built. Gives the digest for `Applied`. */
+/**
+ * Keeps the last successful build in the Package, so that it serves while a changed source builds. Returns
+ * the hash for `AppliedRecord.deployment`.
+ */
 function keepBuild({ spec }: Package, stored: Package | undefined, before: Applied): string | undefined {
   if (!hasContent(spec.source)) return undefined;
   const { literal, url, checksum, oci } = spec.deployment ?? {};
@@ -74,7 +82,8 @@ function keepBuild({ spec }: Package, stored: Package | undefined, before: Appli
   if (!stored) return given;
 
   const isBuilt = Boolean(builtFrom(stored));
-  // Beside an unchanged source, a deployment that the file no longer gives would keep that from being built.
+  // If the file no longer gives a deployment archive, the stored one must go, or the unchanged source would
+  // never be built.
   const isStale = !isBuilt && hasContent(stored.spec.source) && stored.status?.buildstatus === "none";
   if (given ? isBuilt && given === before.deployment : !isStale) spec.deployment = stored.spec.deployment;
   return given;

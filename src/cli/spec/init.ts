@@ -1,3 +1,5 @@
+/** Implements `spec init`, which creates a spec directory with a DeploymentConfig. */
+
 import { randomUUID } from "node:crypto";
 import { mkdir, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";

@@ -1,4 +1,5 @@
-/** `spec list` and `spec destroy`: what a spec directory has in the cluster. */
+/** Implements `spec list` and `spec destroy`, which act on the cluster objects that a spec directory owns. */
+
 import { findCondition } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import { asManifest, printData, table } from "../output/printers.ts";
@@ -20,7 +21,7 @@ import { rehearseRemoval, removeAll, spareCopies } from "./prune.ts";
 
 type Where = SpecLocation & { "force-namespace"?: boolean };
 
-/** Only names and namespaces matter here, so a reference that leads nowhere does not. */
+/** Reads the specs without checking references, because these commands need only names and namespaces. */
 async function load(flags: Where, namespace: string): Promise<Specs> {
   const specs = await readSpecs(flags, new Findings({ strict: false }));
   placeIn(specs, namespace, flags["force-namespace"] ?? false, new Findings());

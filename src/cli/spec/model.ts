@@ -1,4 +1,5 @@
-/** What a spec directory holds, and how its mistakes are told. */
+/** Defines the contents of a spec directory, and the collector for its errors and warnings. */
+
 import {
   Environments,
   Functions,
@@ -18,7 +19,9 @@ export interface SpecObject extends HasConditions {
   spec: object;
 }
 
-/** In the order in which they are applied: what is referred to comes first. */
+/**
+ * The kinds that specs can hold, in the order of applying: each kind comes after the kinds that it refers to.
+ */
 export const SPEC_KINDS: Kind<SpecObject>[] = [
   Environments,
   Packages,
@@ -31,22 +34,24 @@ export const SPEC_KINDS: Kind<SpecObject>[] = [
 
 export const ARCHIVE_SCHEME = "archive://";
 
-/** The way from a document's top to one of its fields. */
+/** The keys and indexes that lead from the root of a document to a field. */
 export type Path = (string | number)[];
 
-/** One YAML document of a file. */
+/** The location of one YAML document. */
 export interface Source {
   file: string;
-  /** The line of a field, or of the nearest thing above it that is there. */
+  /** Returns the line of a field or, if the field is missing, of its nearest parent. */
   lineOf(path: Path): number;
 }
 
+/** A Kubernetes object in the specs. */
 export interface Entry<T extends KubeObject = SpecObject> {
   kind: Kind<T>;
   object: T;
   source: Source;
 }
 
+/** An ArchiveUploadSpec. */
 export interface Upload {
   name: string;
   include: string[];
@@ -55,6 +60,7 @@ export interface Upload {
   source: Source;
 }
 
+/** The DeploymentConfig, whose name and uid identify the application. */
 export interface Deployment {
   name: string;
   uid: string;
@@ -84,7 +90,7 @@ interface Finding {
   text: string;
 }
 
-/** Gathers everything that is wrong, so that one run shows it all. */
+/** Collects errors and warnings, so that one run reports all of them. */
 export class Findings {
   readonly #mistakes: Finding[] = [];
   readonly #warnings: Finding[] = [];
@@ -104,13 +110,15 @@ export class Findings {
     this.#warnings.push(finding(source, path, `warning: ${message}`));
   }
 
-  /** A mistake that `--validation=false` lets through, because the specs can be applied with it. */
+  /**
+   * Reports an error that `--validation=false` turns into a warning, because the specs can still be applied.
+   */
   doubt(source: Source, path: Path, message: string): void {
     if (this.#isStrict) this.mistake(source, path, message);
     else this.warn(source, path, message);
   }
 
-  /** Shows the warnings so far, and throws if there are mistakes. */
+  /** Prints the warnings collected so far, and throws if there are errors. */
   settle(): void {
     listed(this.#warnings.splice(0)).forEach((line) => this.#show(line));
     const mistakes = listed(this.#mistakes);

@@ -1,7 +1,8 @@
 /**
- * Gives everything that means the same one form. Fission reads specs into Go types, which take keys in any case and
- * write null, "" and {} for what is unset, so real files are full of both.
+ * Converts equivalent spec documents to one canonical form. Fission reads specs into Go types, which accept
+ * keys in any case and write null, "" and {} for unset fields. Real files are full of both.
  */
+
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { methodsOf } from "../../api/defaults.ts";
@@ -22,16 +23,19 @@ interface Shape {
 }
 
 export interface Listener {
-  /** A field that no schema has. It is left out. */
+  /** Called for a field that the schema does not have. The field is dropped. */
   unknown?(path: Path, known: string[]): void;
   wrong?(path: Path, message: string): void;
   typedAt?(path: Path): string | undefined;
 }
 
-/** Fields that say something by being there, even empty. */
+/** Fields that enable a feature by being present, even when they are empty. */
 const SWITCHES = ["streaming", "tool", "corsConfig", "podspec"];
 
-/** What a cluster adds to an object, and what old releases of Fission wrote. */
+/**
+ * Fields that are dropped silently, by parent path. The cluster adds them, or old releases of Fission wrote
+ * them.
+ */
 const IGNORED: Record<string, string[]> = {
   "": ["apiversion", "kind", "status"],
   metadata: [
@@ -65,13 +69,13 @@ function completeFunction(fn: Fn): void {
   };
   if (ExecutorType === "container")
     Object.assign(spec, { environment: { ...spec.environment }, package: { ...spec.package } });
-  // The API server refuses a name that is there twice.
+  // The API server rejects duplicate names in these lists.
   for (const list of ["secrets", "configmaps"] as const) {
     const references = spec[list];
     if (Array.isArray(references))
       spec[list] = [...new Map(references.map((each) => [hashObject(each), each])).values()];
   }
-  // It is the cluster's to count.
+  // This field tracks the Package in the cluster, so a value in the file is ignored.
   delete (spec.package as Fn["spec"]["package"] | undefined)?.packageref?.resourceversion;
 }
 
@@ -92,7 +96,8 @@ function tidyValue(value: unknown, shape: Shape, path: Path, listener: Listener)
     listener.wrong?.(path, "This is not UTF-8. Save the file as UTF-8.");
 
   const typed = listener.typedAt?.(path) ?? String(value);
-  // A variable's value lies in a part of a pod that no schema of ours spells out.
+  // An environment variable's value is a string too. It is in a part of the pod spec that the schemas do not
+  // describe.
   if (shape.type === "string" || (path.at(-1) === "value" && path.at(-3) === "env"))
     return shape.enum?.find((choice) => String(choice).toLowerCase() === typed.toLowerCase()) ?? typed;
   if (shape.type === "integer" && typeof value === "string" && /^-?\d+$/.test(value)) return Number(value);

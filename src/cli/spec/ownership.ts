@@ -1,4 +1,8 @@
-/** Which objects in a cluster are a spec directory's. Only its own namespaces are ever looked at. */
+/**
+ * Decides which objects in a cluster belong to a spec directory. Only the namespaces of the specs are
+ * searched.
+ */
+
 import { realpath } from "node:fs/promises";
 import { Environments } from "../../api/kinds.ts";
 import { hashObject } from "../../base/data.ts";
@@ -7,10 +11,11 @@ import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../
 import { placeInRepository } from "./git.ts";
 import { SPEC_KINDS, titleOf, type Deployment, type SpecObject, type Specs } from "./model.ts";
 
+/** The annotations that record which spec directory owns an object. */
 export const Mark = {
   name: "fission-name",
   uid: "fission-uid",
-  /** A digest of the place that the application was first applied from. */
+  /** A hash of the location from which the application was first applied. */
   origin: "cladding.dev/spec-origin",
 } as const;
 
@@ -23,7 +28,7 @@ export function namespacesOf({ entries }: Specs): string[] {
   return [...new Set(entries.map(({ object }) => namespaceOf(object)))].sort();
 }
 
-/** In the order of SPEC_KINDS. `undefined` stands for every namespace. */
+/** Lists the objects of all SPEC_KINDS, in that order. A namespace of `undefined` means all namespaces. */
 export async function findObjects(kube: KubeClient, namespaces: (string | undefined)[]): Promise<Found[]> {
   const lists = SPEC_KINDS.flatMap((kind) =>
     namespaces.map(async (namespace) =>
@@ -37,21 +42,26 @@ export function markOf({ metadata }: KubeObject, mark: keyof typeof Mark): strin
   return metadata?.annotations?.[Mark[mark]] ?? "";
 }
 
-/** The name counts too, because people start an application by copying another, uid and all. */
+/**
+ * Returns whether the object has this DeploymentConfig's uid and name. The name is compared too, because
+ * people often start an application by copying another one with its uid.
+ */
 export function isMarkedFor({ name, uid }: Deployment, object: KubeObject): boolean {
   return markOf(object, "uid") === uid && markOf(object, "name") === name;
 }
 
 export interface Ownership {
-  /** To mark new objects with. */
+  /** The origin annotation for new objects. */
   origin: string;
-  /** Whether it came from these very specs, and not from a copy that has the same name and uid. */
+  /** Returns whether the object came from these specs, and not from a copy with the same name and uid. */
   isOwn(object: KubeObject): boolean;
 }
 
 /**
- * Two folders with one DeploymentConfig are two checkouts of one application if they are the same folder of one
- * repository or have an object in common. Environments prove nothing beside other objects, since copies keep those too.
+ * Works out which objects these specs own. Two folders with the same DeploymentConfig are checkouts of one
+ * application if they are the same folder of the same repository, or if they have an object in common. A
+ * common Environment counts only when there are no other objects, because a copied application keeps its
+ * Environments.
  */
 export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownership> {
   const marked = found.filter(({ object }) => isMarkedFor(specs.deployment, object));
@@ -62,7 +72,8 @@ export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownersh
   const inherited = marked.flatMap(
     (each) => (titles.has(titleOf(each)) && markOf(each.object, "origin")) || [],
   );
-  // A path alone would not do: CI checks every repository out to the same one, or one to a new path each time.
+  // The path alone is not enough: CI may check out every repository to the same path, or one repository to a
+  // new path each time.
   const here = hashObject((await placeInRepository(specs.dir)) ?? (await realpath(specs.dir)));
   const origins = new Set(["", here, ...inherited]);
   return {
@@ -72,8 +83,9 @@ export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownersh
 }
 
 /**
- * Gives an origin to what Fission has applied, which until then any copy of the specs takes for its own. It is a write
- * by itself so that the spec stays as it is. An Environment gets none, since its annotations are its pods' too.
+ * Adds the origin annotation to objects that Fission applied. Until then, any copy of the specs counts as
+ * their owner. This is a separate patch, so that the spec does not change. Environments are skipped, because
+ * their annotations are copied to their pods.
  */
 export async function claim(kube: KubeClient, objects: Found[], origin: string): Promise<void> {
   for (const { kind, object } of objects) {

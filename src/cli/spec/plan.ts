@@ -1,4 +1,5 @@
-/** Works out what an apply would write, and has the API server try each write before any is made. */
+/** Computes the writes of an apply, and validates each one with a server-side dry run before any is made. */
+
 import { Packages, type Archive, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
@@ -27,18 +28,18 @@ export interface Step {
   entry: Entry;
   stored: Stored<SpecObject> | undefined;
   isNeeded: boolean;
-  /** The object to write over `stored`. */
+  /** Returns the object to write in place of `stored`. */
   desired(stored: Stored<SpecObject> | undefined): SpecObject;
 }
 
 export interface Plan {
   steps: Step[];
   origin: string;
-  /** Ours, and no longer in the specs. What refers to others comes first. */
+  /** Owned objects that the specs no longer contain. An object comes before the objects that it refers to. */
   surplus: Found[];
-  /** Ours and no longer in the specs, but what is in them refers to it. */
+  /** Owned objects that the specs no longer contain, but still refer to. */
   needed: Found[];
-  /** Marked like ours, but applied from another folder. */
+  /** Objects with the same DeploymentConfig that were applied from another folder. */
   doubtful: Found[];
 }
 
@@ -90,7 +91,10 @@ export async function makePlan(
   };
 }
 
-/** A large archive that a Package of the same tenant has already is not uploaded again. */
+/**
+ * Replaces `archive://` URLs with the built archives. A large archive that a Package of the same tenant
+ * already has is reused.
+ */
 function fillArchives(specs: Specs, packed: Map<string, Packed>, found: Found[]): void {
   const packages = found.flatMap(({ kind, object }) => (kind === Packages ? [object as Package] : []));
   for (const { object } of entriesOf(specs, Packages)) {
@@ -132,7 +136,8 @@ export async function rehearse(kube: KubeClient, steps: Step[], findings: Findin
   const tryOne = async (step: Step) => {
     const { source } = step.entry;
     try {
-      // A conflict comes before validation, so a status that was written meanwhile would hide a mistake.
+      // Retry on a conflict. The API server reports conflicts before it validates, so a concurrent status
+      // update would hide an error.
       await overLatest(kube, step, (stored) => write(kube, step, stored, { dryRun: "All" }));
     } catch (error) {
       if (!hasStatus(error, 400, 403, 409, 413, 422)) throw error;
@@ -146,7 +151,10 @@ export async function rehearse(kube: KubeClient, steps: Step[], findings: Findin
   while (waiting.length > 0) await Promise.all(waiting.splice(0, 16).map(tryOne));
 }
 
-/** Controllers write to these objects too. Gives `attempt` the object anew if one has, but never someone else's in its place. */
+/**
+ * Runs `attempt`, and after a conflict runs it again with the latest object, because controllers also write
+ * these objects. It fails if the object was deleted or has a new owner.
+ */
 export function overLatest<T>(
   kube: KubeClient,
   { entry, stored }: Step,

@@ -1,10 +1,12 @@
+/** Deletes objects for `spec apply --delete` and `spec destroy`. */
+
 import { pathOf, ignoreStatus, withQuery, type KubeClient } from "../../kube/client.ts";
 import { refOf } from "../../kube/objects.ts";
 import { print, remark } from "../output/terminal.ts";
 import { titleOf } from "./model.ts";
 import type { Found } from "./ownership.ts";
 
-/** Throws if any of them may not be deleted. */
+/** Deletes the objects in a server-side dry run. It throws if any of them may not be deleted. */
 export async function rehearseRemoval(kube: KubeClient, doomed: Found[]): Promise<void> {
   for (const { kind, object } of doomed) {
     const target = withQuery(pathOf(kind, refOf(object)), { dryRun: "All" });

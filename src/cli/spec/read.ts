@@ -1,4 +1,5 @@
-/** Reads a spec directory, and finds what is wrong with each document by itself. */
+/** Reads a spec directory, and validates each document separately. */
+
 import { readFile, stat } from "node:fs/promises";
 import { isAbsolute, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
@@ -23,7 +24,7 @@ export interface SpecLocation {
 
 export const DEFAULT_SPECDIR = "specs";
 
-/** What macOS and Emacs leave beside a file, under that file's own ending. */
+/** Temporary files that macOS and Emacs create next to a file, with the same extension. */
 const LITTER = ["._*", ".\\#*"];
 
 export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecLocation): Promise<string[]> {
@@ -57,7 +58,8 @@ export async function readSpecs(
   const [config, ...others] = ofKind(DEPLOYMENT_CONFIG);
   for (const { source } of others.filter(({ fields }) => !isDeepStrictEqual(fields, config?.fields)))
     findings.mistake(source, ["uid"], `${config?.source.file} has another DeploymentConfig. Keep one.`);
-  // References to a document that could not be read would be reported as mistakes of their own.
+  // Stop at errors now. Otherwise each reference to an unreadable document would be reported as another
+  // error.
   findings.settle();
   if (!config) throw new UserError(`${dir} has no DeploymentConfig. Run "clad spec init --specdir ${dir}".`);
 
@@ -94,7 +96,10 @@ export function flawsIn(kind: string, fields: unknown): { path: Path; message: s
   return issues.map((issue) => ({ path: issue.path as Path, message: describe(issue) }));
 }
 
-/** Gives `undefined` for what is not ours. One that only looks so is a mistake, or `--delete` would take it for removed. */
+/**
+ * Returns the document's kind, or `undefined` if specs cannot hold it. A document that only resembles a spec
+ * is an error, because `--delete` would otherwise treat its object as removed.
+ */
 function kindOf(source: Source & { value: unknown }, findings: Findings): string | undefined {
   const fields = new Map(
     Object.entries(isRecord(source.value) ? source.value : {}).map(([key, value]) => [

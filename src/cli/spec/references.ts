@@ -1,4 +1,7 @@
-/** What can be told only from several documents together. */
+/**
+ * Runs the checks that involve several spec documents: references, duplicates, archives and route conflicts.
+ */
+
 import { isDeepStrictEqual } from "node:util";
 import { parseSchedule } from "../../api/cron/schedule.ts";
 import { executorTypeOf, hasContent, methodsOf, packageNameOf, targetsOf } from "../../api/defaults.ts";
@@ -36,7 +39,10 @@ export function uploadNameOf(archive: Archive | undefined): string | undefined {
 
 const placeOf = (source: Source) => `${source.file}:${source.lineOf([])}`;
 
-/** Gives a namespace to each object that has none, or with `force` to all, and to what they refer to. */
+/**
+ * Sets the namespace of each object that has none (with `force`, of every object), and of the references in
+ * it.
+ */
 export function placeIn(specs: Specs, namespace: string, force: boolean, findings: Findings): void {
   const moved = new Set(
     specs.entries.filter(({ object }) => force || !namespaceOf(object)).map(({ object }) => object),
@@ -66,7 +72,10 @@ export function placeIn(specs: Specs, namespace: string, force: boolean, finding
   }
 }
 
-/** Also drops exact repeats, which specs that were put together from several have. */
+/**
+ * Checks the specs against each other. It also removes exact duplicates, which are common in specs merged
+ * from several directories.
+ */
 export function checkReferences(specs: Specs, findings: Findings): void {
   specs.entries = withoutRepeats(specs.entries, titleOf, findings);
   specs.uploads = withoutRepeats(specs.uploads, ({ name }) => `ArchiveUploadSpec ${name}`, findings);
@@ -79,7 +88,7 @@ export function checkReferences(specs: Specs, findings: Findings): void {
     if (names.includes(name)) continue;
     const absent = `The specs have no ${to.kind.kind} "${name}" in ${namespace}.`;
     if (!name) findings.mistake(from, at, "It is missing.");
-    // Several applications often share one.
+    // This is only a warning, because several applications often share an Environment.
     else if (to.kind === Environments) findings.warn(from, at, `${absent} The cluster must have it.`);
     else findings.doubt(from, at, names.length > 0 ? `${absent} ${suggestion(name, names)}` : absent);
   }

@@ -1,4 +1,7 @@
-/** The documents that a spec directory may hold. The objects' own schemas are those of the CRDs. */
+/**
+ * Defines the schemas of the documents in a spec directory. Kubernetes objects use the schemas of their CRDs.
+ */
+
 import { z } from "zod";
 import { textList } from "../../api/schemas/fields.ts";
 import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";

@@ -1,4 +1,6 @@
-/** A sentence that names the nearest of the choices, or all of them if none is near. */
+/** Suggests a correction for a misspelled name. */
+
+/** Returns a sentence that names the closest choice, or all choices if none is close. */
 export function suggestion(word: string, choices: string[]): string {
   const [nearest] = choices
     .map((choice) => ({ choice, edits: distance(word.toLowerCase(), choice.toLowerCase()) }))
@@ -7,7 +9,7 @@ export function suggestion(word: string, choices: string[]): string {
   return nearest ? `Did you mean ${nearest.choice}?` : `Here there may be ${choices.join(", ")}.`;
 }
 
-/** Levenshtein's. */
+/** Returns the Levenshtein distance. */
 function distance(a: string, b: string): number {
   let above = Array.from({ length: b.length + 1 }, (_, j) => j);
   for (let i = 0; i < a.length; i++) {

@@ -1,4 +1,8 @@
-/** `spec apply --watch`. It compares what files look like, since change events miss renames, mounts and network drives. */
+/**
+ * Implements `spec apply --watch`. It polls file metadata, because file system events miss renames, mounts
+ * and network drives.
+ */
+
 import { stat } from "node:fs/promises";
 import { hashObject } from "../../base/data.ts";
 import { linkedAbortController, sleepOrAbort, terminationSignal } from "../../base/time.ts";
@@ -13,13 +17,13 @@ import { readSpecs, specFiles, type SpecLocation } from "./read.ts";
 const SHORTEST_PAUSE_MS = 200;
 
 export async function applyOnChange(flags: Applying, session: Session): Promise<void> {
-  // What no edit can mend ends the command.
+  // Fail now on the errors that editing a file cannot fix.
   await Promise.all([session.connect(), specFiles(flags)]);
   const signal = terminationSignal();
   const look = observer(flags);
 
   for (let seen = await look(); !signal.aborted;) {
-    // A further edit ends the wait for a build, but never the writes.
+    // A new edit cancels the wait for a build, but never the writes.
     const round = linkedAbortController(signal);
     const applying = apply(flags, session, round.signal)
       .catch((error: unknown) => round.signal.aborted || remark(`Error: ${explain(error)}`))
@@ -30,7 +34,7 @@ export async function applyOnChange(flags: Applying, session: Session): Promise<
   }
 }
 
-/** Waits until the files differ from `seen` and have stopped changing. */
+/** Waits until the files differ from `seen` and have stopped changing. Returns their new hash. */
 async function nextState(look: () => Promise<string>, seen: string, signal: AbortSignal): Promise<string> {
   let [last, pauseMs] = [seen, SHORTEST_PAUSE_MS];
   while (!signal.aborted) {
@@ -38,13 +42,15 @@ async function nextState(look: () => Promise<string>, seen: string, signal: Abor
     const startedAt = performance.now();
     const state = await look();
     if (state !== seen && state === last) break;
-    // Looking takes a fifth of the time at most, however many files there are.
+    // Polling takes at most a fifth of the time, however many files there are.
     [last, pauseMs] = [state, Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - startedAt))];
   }
   return last;
 }
 
-/** Gives a digest of the specs and of everything that their archives include. */
+/**
+ * Returns a function that hashes the metadata of the spec files and of all files that their archives include.
+ */
 function observer(location: SpecLocation): () => Promise<string> {
   let known: { state: string; specs?: Specs } | undefined;
   const look = async () => {
@@ -55,7 +61,7 @@ function observer(location: SpecLocation): () => Promise<string> {
     }
     return state + (known.specs ? await stateOf(await includedFiles(known.specs)) : "");
   };
-  // The apply tells what is wrong.
+  // Errors are ignored here, because the apply reports them.
   return () => look().catch(() => known?.state ?? "");
 }
 

@@ -1,4 +1,7 @@
-/** What `--spec` and `--dry` write to: the spec directory, or standard output. It needs no cluster. */
+/**
+ * Writes objects to the spec directory for `--spec`, or to standard output for `--dry`. It needs no cluster.
+ */
+
 import { stat, writeFile } from "node:fs/promises";
 import { basename, join, relative, resolve } from "node:path";
 import {
@@ -37,13 +40,15 @@ const FILE_PREFIXES = new Map<Kind, string>([
 ]);
 
 export class Draft {
-  /** Empty unless the user has named one, so that the specs can go to any tenant. */
+  /**
+   * The namespace that the user gave. It is empty otherwise, so that the specs can be applied to any tenant.
+   */
   readonly namespace: string;
   readonly #specs: Read;
   readonly #isDry: boolean;
   readonly #added: Pick<Entry, "kind" | "object">[] = [];
   readonly #uploads: { kind: string; name: string; include: string[] }[] = [];
-  /** Each entry that has been handed out, with its object as it was then. */
+  /** The entries that `get` has returned, each with a copy of its object before any change. */
   readonly #lent = new Map<Entry, SpecObject>();
 
   private constructor(specs: Read, namespace: string, isDry: boolean) {
@@ -55,11 +60,12 @@ export class Draft {
   static async open({ specdir = DEFAULT_SPECDIR, dry = false }, namespace = ""): Promise<Draft> {
     const none = { dir: specdir, deployment: { name: "", uid: "" }, entries: [], uploads: [], files: [] };
     const reading = readSpecs({ specdir }, new Findings({ strict: false, show: () => undefined }));
-    // Its output may be on its way into a file there, and it can do without them.
+    // `--dry` works without readable specs, because its output may be redirected to a file in the spec
+    // directory.
     return new Draft(await (dry ? reading.catch(() => none) : reading), namespace, dry);
   }
 
-  /** The objects that are, or may come to be, in the draft's namespace. */
+  /** Returns the entries that are in this writer's namespace, or have no namespace yet. */
   #entries<T extends SpecObject>(kind: Kind<T>): Entry<T>[] {
     return entriesOf(this.#specs, kind).filter(
       ({ object }) => !this.namespace || ["", this.namespace].includes(namespaceOf(object)),
@@ -70,7 +76,7 @@ export class Draft {
     return this.#entries(kind).map(({ object }) => object);
   }
 
-  /** Changes to the object are saved with the draft. */
+  /** Returns an object of the specs. `save` writes the changes that the caller makes to it. */
   get<T extends SpecObject>(kind: Kind<T>, name: string): T {
     const [entry, other] = this.#entries(kind).filter(({ object }) => refOf(object).name === name);
     if (!entry)
@@ -146,7 +152,10 @@ export class Draft {
     if (texts.size === 0) print("The specs say so already.");
   }
 
-  /** The archives that no file has yet go before the Package that they are for. */
+  /**
+   * Returns the unsaved ArchiveUploadSpecs as YAML, and removes them from the list. They go in front of their
+   * Package.
+   */
   #beside(kind: Kind): string {
     return (kind === Packages ? this.#uploads.splice(0) : [])
       .map((upload) => `${toYaml(upload)}---\n`)
@@ -161,7 +170,10 @@ export class Draft {
   }
 }
 
-/** No API server sees it now, and the mistake would only show at the next apply. */
+/**
+ * Normalizes and validates an object. No API server sees it yet, so an error would otherwise appear only at
+ * the next apply.
+ */
 function checked({ kind }: Kind, object: SpecObject): Record<string, unknown> {
   const fields = tidy(kind, object);
   const flaws = flawsIn(kind, fields).map(({ path, message }) => `\n  ${path.join(".")}: ${message}`);

@@ -1,4 +1,5 @@
-/** Reads and edits YAML as people save it, and remembers where each field stands. */
+/** Reads and edits hand-written YAML files, and tracks the line of each field. */
+
 import { readFile, stat } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
 import {
@@ -25,21 +26,23 @@ import type { Findings, Path, Source } from "./model.ts";
 export interface YamlFile {
   path: string;
   items: YamlItem[];
-  /** The file with its edits, and with its comments and line ends as they were. */
+  /** Returns the edited text of the file, with its comments and line endings preserved. */
   render(): string;
 }
 
 export interface YamlItem extends Source {
   value: unknown;
-  /** A plain value as it was typed, such as `1.10`. */
+  /** Returns the source text of a scalar, such as `1.10`. */
   typedAt(path: Path): string | undefined;
-  /** Changes only the fields in which the two differ. */
+  /** Edits only the fields in which `before` and `after` differ. */
   edit(before: object, after: object): void;
 }
 
 const LARGEST_FILE = 32 * MIB;
 
-/** Aliases of aliases multiply, so a few lines could stand for billions of values. */
+/**
+ * The limit on alias expansion. Nested aliases multiply, so a few lines could expand to billions of values.
+ */
 const MOST_ALIASED = 10_000;
 
 export async function readYaml(path: string, findings: Findings): Promise<YamlFile> {
@@ -48,7 +51,8 @@ export async function readYaml(path: string, findings: Findings): Promise<YamlFi
       `${path} is larger than ${formatBytes(LARGEST_FILE)}. Split it, or list it in .specignore.`,
     );
   const original = decodeText(await readFile(path));
-  // Joined files have a byte order mark in the middle, and Fission ends a document at any row of dashes.
+  // Concatenated files can have a byte order mark in the middle. Fission ends a document at any line of
+  // dashes.
   const text = original
     .replace(/\r\n?/g, "\n")
     .replace(/^\uFEFF/gm, "")
@@ -100,7 +104,8 @@ function aliasInItsAnchor(document: Document): Alias | undefined {
   visit(document, {
     Alias(_, alias, ancestors) {
       const isAround = (anchored: unknown) => ancestors.some((each) => each === anchored);
-      // Resolving searches the document, so it is left for those that have a namesake around them.
+      // Resolving an alias searches the whole document, so do it only if an ancestor has an anchor of that
+      // name.
       const namesakes = ancestors.filter((each) => isNode(each) && each.anchor === alias.source);
       if (namesakes.length > 0 && isAround(alias.resolve(document))) found ??= alias;
     },
@@ -108,14 +113,17 @@ function aliasInItsAnchor(document: Document): Alias | undefined {
   return found;
 }
 
-/** Kubernetes reads YAML 1.1, but leaves dates and `12:30` as text. */
+/** Removes the date and time tags. Kubernetes reads YAML 1.1, but keeps dates and `12:30` as strings. */
 function withoutTimes(tags: Tags): Tags {
   return tags.filter(
     (tag) => typeof tag === "string" || !(tag.format === "TIME" || tag.tag.endsWith(":timestamp")),
   );
 }
 
-/** A document is one object, or a list of them as `kubectl get` and `clad ... list` print it. */
+/**
+ * Returns the objects of a document with their paths. A document is one object, or a list as `kubectl get`
+ * and `clad ... list` print it.
+ */
 function membersOf(value: unknown): [Path, unknown][] {
   if (Array.isArray(value)) return value.map((item, i) => [[i], item]);
   if (isRecord(value) && Array.isArray(value.items))

@@ -1,3 +1,5 @@
+/** Calls the API of the command that serves the page. */
+
 import { useEffect, useState } from "preact/hooks";
 import type { Questions } from "../api-types.ts";
 
@@ -16,7 +18,10 @@ async function post<T>(path: string, fields: object, signal?: AbortSignal): Prom
   throw new Error(response.status === 401 ? `${text} ${NEW_LINK}` : text);
 }
 
-/** Trades the link's token for this browser's key. A used one does no harm to a browser that has its key. */
+/**
+ * Exchanges the link's token for a session key. A used token is ignored, so a browser that has a key keeps
+ * it.
+ */
 export async function enter(): Promise<void> {
   const token = /^#token=(.*)/.exec(location.hash)?.[1];
   if (token === undefined) return;
@@ -35,7 +40,10 @@ export function textOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** Asks again `everyMs` after each answer, while the page is visible. The last answer stays through an error. */
+/**
+ * Polls an endpoint `everyMs` after each response, while the page is visible. An error does not clear the
+ * last data.
+ */
 export function useLive<N extends Name>(name: N, fields: Questions[N]["fields"], everyMs: number) {
   const [live, setLive] = useState<{ answer?: AnswerTo<N>; error?: string }>({});
   useEffect(() => {

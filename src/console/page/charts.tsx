@@ -1,3 +1,5 @@
+/** Draws the charts of calls, errors, latency and cold starts. */
+
 import type { Point } from "../series.ts";
 
 export const WINDOW_MS = 5 * 60_000;

@@ -1,11 +1,12 @@
-/** What several views are made of. */
+/** Defines the components that several pages share. */
+
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import type { BudgetView, Row, State } from "../api-types.ts";
 
 export const TONES = { True: "good", False: "bad", Unknown: "waiting" };
 
-/** The state has a shape as well as a colour. */
+/** An icon for each status, so that colour is not the only signal. */
 const MARKS = { True: "●", False: "✕", Unknown: "◐" };
 
 const ROWS_AT_FIRST = 50;
@@ -21,7 +22,7 @@ export function Status({ state: { status, reason, message }, label }: { state: S
   );
 }
 
-/** What goes between a view's heading and its content. */
+/** Shows the error, loading indicator and notes between a page's heading and its content. */
 export function Remarks(props: { answer?: unknown; error?: string; notes?: string[] }) {
   return (
     <>
@@ -57,7 +58,7 @@ export function Head({ columns }: { columns: string[] }) {
 
 interface TableProps {
   title: string;
-  /** The first is of the name, and the last of the state. */
+  /** The column headings. The first column holds the name, and the last holds the state. */
   columns: string[];
   rows: Row[];
   linkTo?: (name: string) => string;

@@ -1,3 +1,5 @@
+/** Renders the form that invokes a function and shows its response. */
+
 import { useState } from "preact/hooks";
 import type { CallResult } from "../api-types.ts";
 import { ask, textOf } from "./api.ts";

@@ -1,3 +1,5 @@
+/** Renders the Secrets page, which draws Secret links as trees. */
+
 import { useState } from "preact/hooks";
 import type { Link } from "../api-types.ts";
 import { useLive } from "./api.ts";
@@ -18,7 +20,7 @@ export function Links() {
   const fed = new Set(shown.filter(({ source }) => source).map(({ target }) => target));
   const sources = [...new Set(shown.map(({ source }) => source))];
   const drawn = new Set<string>();
-  /** Each Secret's links are drawn once, which also ends a cycle. */
+  /** Draws the links from a Secret. Each Secret is expanded only once, which also stops at cycles. */
   const branchesOf = (secret: string) => {
     const own = drawn.has(secret) ? [] : shown.filter(({ source }) => source === secret);
     drawn.add(secret);

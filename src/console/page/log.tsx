@@ -1,3 +1,5 @@
+/** Renders a function's log or a Package's build log, and keeps it up to date. */
+
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useLive } from "./api.ts";
 import { Card, Remarks } from "./components.tsx";
@@ -10,7 +12,7 @@ const KINDS = {
 export function Log({ of, tenant, name }: { of: keyof typeof KINDS; tenant: string; name: string }) {
   const live = useLive(of, { tenant, name }, 2000);
   const box = useRef<HTMLPreElement>(null);
-  /** Until the reader scrolls up. */
+  /** The view scrolls to new lines until the user scrolls up. */
   const follows = useRef(true);
   useLayoutEffect(() => {
     if (follows.current) box.current?.scrollTo(0, box.current.scrollHeight);

@@ -1,3 +1,5 @@
+/** Starts the console's page, and picks the view from the URL fragment. */
+
 import { render } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { enter } from "./api.ts";
@@ -9,14 +11,17 @@ import { Upgrade } from "./upgrade.tsx";
 
 const SECTIONS = { tenants: "Tenants", secrets: "Secrets", upgrade: "Upgrade" };
 
-/** `#/tenants/NAME/functions/NAME`, in parts. Kubernetes' names need no escaping. */
+/**
+ * Returns the segments of a fragment such as `#/tenants/NAME/functions/NAME`. Kubernetes names need no
+ * escaping.
+ */
 const place = () => location.hash.split("/").slice(1);
 
 function App() {
   const [[section = "tenants", tenant, kind, name], setPlace] = useState(place);
   const main = useRef<HTMLElement>(null);
   useEffect(() => {
-    // A new link may be pasted into a tab that is open.
+    // The user may paste a new link into an open tab.
     addEventListener("hashchange", () =>
       location.hash.startsWith("#token=") ? location.reload() : setPlace(place()),
     );

@@ -1,3 +1,5 @@
+/** Renders one tenant's page. */
+
 import { useEffect, useState } from "preact/hooks";
 import { pointsOf } from "../series.ts";
 import type { Sample } from "../api-types.ts";

@@ -1,3 +1,5 @@
+/** Renders the list of tenants. */
+
 import { useState } from "preact/hooks";
 import type { TenantRow } from "../api-types.ts";
 import { useLive } from "./api.ts";
@@ -74,7 +76,10 @@ export function Tenants() {
   );
 }
 
-/** Whether it is served, and otherwise or besides, the first thing that is wrong. */
+/**
+ * Shows a tenant's Ready condition. If the tenant is ready, it also shows the first condition that is not
+ * True.
+ */
 function Summary({ conditions }: TenantRow) {
   const ready = conditions.find(({ type }) => type === "Ready");
   const other = conditions.find(({ status }) => status !== "True");

@@ -1,3 +1,5 @@
+/** Renders the progress of a takeover from Fission. */
+
 import { useLive } from "./api.ts";
 import { Remarks, Table } from "./components.tsx";
 

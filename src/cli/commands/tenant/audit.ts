@@ -1,3 +1,5 @@
+/** Defines `clad tenant audit`. */
+
 import { UserError } from "../../../base/errors.ts";
 import { reportAsText } from "../../audit/print.ts";
 import { probeNetwork } from "../../audit/probe.ts";
@@ -7,7 +9,9 @@ import { action, toggle } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
 import { note, print } from "../../output/terminal.ts";
 
-/** Neither 0 nor 1, so that a script takes an audit that has seen too little for neither a clean one nor a breach. */
+/**
+ * The exit status of an incomplete audit. Scripts can tell it from a clean audit (0) and from a breach (1).
+ */
 const INCOMPLETE_STATUS = 2;
 
 export const audit = action({
