@@ -31,7 +31,7 @@ export interface TenantRow {
 
 export interface TenantsPage {
   total: number;
-  troubled: number;
+  unhealthy: number;
   page: number;
   pages: number;
   rows: TenantRow[];
@@ -67,7 +67,7 @@ export interface CallResult {
   status: number;
   type: string;
   text: string;
-  isCut: boolean;
+  isTruncated: boolean;
 }
 
 export interface Link {
@@ -90,17 +90,17 @@ export interface UpgradePage {
   namespaces: Row[];
 }
 
-interface Question<Field extends string, Answer> {
+interface ApiMethod<Field extends string, Result> {
   fields: Record<Field, string>;
-  answer: Answer;
+  response: Result;
 }
 
-export interface Questions {
-  tenants: Question<"filter" | "page", TenantsPage>;
-  tenant: Question<"tenant", TenantPage>;
-  log: Question<"tenant" | "name", string>;
-  buildLog: Question<"tenant" | "name", string>;
-  call: Question<"tenant" | "name" | "method" | "path" | "body", CallResult>;
-  links: Question<never, LinksPage>;
-  upgrade: Question<never, UpgradePage>;
+export interface ConsoleApi {
+  tenants: ApiMethod<"filter" | "page", TenantsPage>;
+  tenant: ApiMethod<"tenant", TenantPage>;
+  log: ApiMethod<"tenant" | "name", string>;
+  buildLog: ApiMethod<"tenant" | "name", string>;
+  call: ApiMethod<"tenant" | "name" | "method" | "path" | "body", CallResult>;
+  links: ApiMethod<never, LinksPage>;
+  upgrade: ApiMethod<never, UpgradePage>;
 }

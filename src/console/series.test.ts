@@ -10,7 +10,7 @@ const sample = (seconds: number, latency: number[], errors = 0) => ({
   ],
 });
 
-test("rates and the percentile are of the time between two samples, and a restart gives no negative one", () => {
+test("rates and the percentile cover the time between two samples, and a restart gives no negative rate", () => {
   const samples = [
     sample(0, [1000, 0]),
     sample(2, [1090, 10], 4),

@@ -1,12 +1,12 @@
-/** What the audit makes of the chart, with its defaults and with each protection turned off. */
+/** Audits the rendered chart, with its defaults and with each protection turned off. */
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { controlPlaneNetwork } from "../../src/cli/audit/network.ts";
-import { AccessIndex } from "../../src/cli/audit/readers.ts";
-import { readingOf } from "../../src/cli/audit/reading.ts";
+import { controlPlaneNetworkFindings } from "../../src/cli/audit/network.ts";
+import { AccessIndex } from "../../src/cli/audit/access-index.ts";
+import { groupByNamespace } from "../../src/cli/audit/namespaced-list.ts";
 import { admissionFindings, settingFindings } from "../../src/cli/audit/settings.ts";
 import type { Snapshot } from "../../src/cli/audit/snapshot.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
@@ -26,12 +26,12 @@ async function rendered(flags: string, further: Stored<NetworkPolicy>[] = []): P
   const workloads = all<Deployment>("Deployment", "DaemonSet");
   return snapshotWith(["default", "shop"], {
     components: Object.fromEntries(workloads.map(({ metadata, spec }) => [metadata.name, spec!.template])),
-    networkPolicies: readingOf([...all<NetworkPolicy>("NetworkPolicy"), ...further]),
+    networkPolicies: groupByNamespace([...all<NetworkPolicy>("NetworkPolicy"), ...further]),
     admissionBindings: all("ValidatingAdmissionPolicyBinding"),
     clusterRoles: all("ClusterRole"),
     clusterRoleBindings: all("ClusterRoleBinding"),
-    roles: readingOf(all("Role")),
-    roleBindings: readingOf(all("RoleBinding")),
+    roles: groupByNamespace(all("Role")),
+    roleBindings: groupByNamespace(all("RoleBinding")),
   });
 }
 
@@ -39,7 +39,7 @@ function breachesIn(snapshot: Snapshot) {
   return [
     ...settingFindings(snapshot),
     ...admissionFindings(snapshot),
-    ...controlPlaneNetwork(snapshot),
+    ...controlPlaneNetworkFindings(snapshot),
     ...new AccessIndex(snapshot).shared.findings,
   ].filter(({ level }) => level !== "notice");
 }
@@ -92,7 +92,7 @@ test("another policy that opens the executor's port by its name is a breach", as
   ]);
 });
 
-test("a pod from before a change counts while it runs", async () => {
+test("a running pod with old settings is a breach", async () => {
   const [now, before] = [await rendered(""), await rendered("--set internalAuth.enabled=false")];
   const { metadata, spec } = before.components!.storagesvc!;
   const componentPods = [stored("cladding", "old", { spec }, metadata!.labels)];

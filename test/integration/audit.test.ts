@@ -1,4 +1,4 @@
-/** `clad tenant audit`, with each protection removed in turn. `audit-chart` has those that are values of the chart. */
+/** Tests `clad tenant audit` by removing each protection in turn. `audit-chart.test.ts` covers the chart's values. */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
@@ -46,7 +46,7 @@ async function add<T extends KubeObject>(kind: Kind<T>, object: NoInfer<T>) {
   undo.push(() => kube.delete(kind, refOf(object)));
 }
 
-/** Cluster-wide, if the namespace is empty. */
+/** An empty namespace makes the grant cluster-wide. */
 async function grant(namespace: string, subject: Subject, rules: PolicyRule[], name = "audit-grant") {
   const metadata = { name, namespace: namespace || undefined };
   await (namespace ? add(Roles, { metadata, rules }) : add(ClusterRoles, { metadata, rules }));
@@ -123,7 +123,7 @@ test.each<[string, string, Subject, PolicyRule]>([
   ]);
 });
 
-test("who is said to have a right is who the API server gives it to, for rules from a seed", async () => {
+test("the audit and the API server agree on who has a right, for seeded random rules", async () => {
   const pick = <T>(seed: string, items: T[]) => items[parseInt(sha256(seed).slice(0, 6), 16) % items.length]!;
   const users = Array.from({ length: 60 }, (_, i) => `audit-user-${i}`);
   for (const name of users) {
@@ -161,7 +161,7 @@ test("who is said to have a right is who the API server gives it to, for rules f
   }
 });
 
-test("a policy that widens ours, and an admission policy that only warns, are breaches", async () => {
+test("a policy that widens Cladding's own, and an admission policy that only warns, are breaches", async () => {
   const spec = { podSelector: {}, policyTypes: ["Ingress", "Egress"], ingress: [{}], egress: [{}] };
   await add(NetworkPolicies, { metadata: { namespace: AWAY, name: "open" }, spec });
   const acting = (action: string) =>
@@ -181,11 +181,11 @@ test("a policy that widens ours, and an admission policy that only warns, are br
   expect(stdout).toMatch(/BREACH \(admission\).*cladding-object-budget/);
 });
 
-test("a missing policy, the master key and a lost id are breaches, and the fix that is named mends them", async () => {
+test("a missing policy, the master key and a lost id are breaches, and the suggested fix resolves them", async () => {
   const scale = (replicas: number) =>
     kube.patch(Deployments, { namespace: "cladding", name: "tenantcontroller" }, { spec: { replicas } });
   undo.push(() => scale(1));
-  // Or it would mend them first.
+  // Otherwise the tenant controller would repair them before the audit runs.
   await scale(0);
   await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
 
@@ -265,7 +265,7 @@ test("what an administrator has granted to one tenant is shown, and is no breach
   ]);
 });
 
-test("a reused name is shown, without the grants of the tenant before", async () => {
+test("a reused name is shown, without the previous tenant's grants", async () => {
   const name = "audit-reused";
   await cluster.tenant(name, {}, { allow: { metadataService: true } });
   await kube.delete(Namespaces, clusterRef(name));
@@ -280,7 +280,7 @@ test("a reused name is shown, without the grants of the tenant before", async ()
   });
 });
 
-test("what a member may not read is not checked, and never clean", async () => {
+test("what a member may not read is reported as unchecked, never as clean", async () => {
   const member = await asMember(cluster, files, B, "view");
   const { status, result, tenants, findings } = await auditOf(member, `-n ${B} --probe`);
   expect([status, result]).toEqual([2, "incomplete"]);
@@ -332,7 +332,7 @@ describe("--probe", () => {
     expect(JSON.stringify(pod!.spec)).not.toContain(A);
   });
 
-  test("is not checked if its pod is refused", async () => {
+  test("is not checked if its pod is rejected", async () => {
     await add(ResourceQuotas, { metadata: { namespace: B, name: "none" }, spec: { hard: { pods: "0" } } });
     await eventually(async () =>
       expect((await kube.get(ResourceQuotas, { namespace: B, name: "none" }))!.status!.hard).toBeDefined(),

@@ -16,7 +16,7 @@ const ref = (name: string) => ({ namespace, name });
 const good = files.file("good.js", answering("fine"));
 const create = (flags: string) => cluster.tryClad(`fn create -n ${namespace} ${flags}`);
 
-/** One message, with no stack trace. */
+/** Expects a single error message with no stack trace. */
 function expectError({ status, stderr }: Outcome, ...parts: string[]) {
   expect(status).toBe(1);
   expect(stderr.match(/^Error: /gm)).toHaveLength(1);
@@ -29,7 +29,7 @@ beforeAll(async () => {
   await cluster.environment(namespace);
 });
 
-test("a namespace that is no tenant", async () => {
+test("a namespace that is not a tenant", async () => {
   await kube.create(Namespaces, { metadata: { name: "outsider" } });
   expectError(
     await cluster.tryClad(`fn create -n outsider --name f --env node --code ${good}`),
@@ -49,7 +49,7 @@ test("a namespace that is no tenant", async () => {
   expect((await cluster.tryClad("route list -A")).stderr).toMatch(/outsider\/applied: .*clad tenant enable/);
 });
 
-test("a missing Environment, mended by the command in the message", async () => {
+test("a missing Environment, fixed by the command in the message", async () => {
   expectError(
     await create(`--name homeless --env later --code ${good} --url /mistakes/homeless`),
     'Environment "later" does not exist',
@@ -64,7 +64,7 @@ test("a missing Environment, mended by the command in the message", async () => 
   expect((await cluster.call("/mistakes/homeless")).text).toBe("fine");
 });
 
-test("a missing Secret, mended by the command in the message", async () => {
+test("a missing Secret, fixed by the command in the message", async () => {
   expectError(
     await create(`--name secretive --env node --code ${good} --secret absent`),
     'Secret "absent" does not exist',
@@ -75,7 +75,7 @@ test("a missing Secret, mended by the command in the message", async () => {
   expect(await cluster.clad(`fn test -n ${namespace} --name secretive`)).toBe("fine");
 });
 
-test("a missing Package, mended by the command in the message", async () => {
+test("a missing Package, fixed by the command in the message", async () => {
   expectError(await create("--name bare --pkg absent"), 'Package "absent" does not exist', "--code");
   await kube.create(Functions, {
     metadata: ref("bare"),
@@ -202,7 +202,7 @@ describe("clad local up", () => {
   });
 });
 
-test("a cluster that is not there", async () => {
+test("an unreachable cluster", async () => {
   const list = (KUBECONFIG: string) => attempt([...CLAD, "fn", "list"], { env: { KUBECONFIG } });
   expectError(await list(join(files.dir, "absent")), "no kubeconfig", "clad local up");
   const config = (await cluster.kubectl("config view --raw")).replace(

@@ -19,7 +19,7 @@ const ECHO = `module.exports = async ({ request }) => {
 
 const region = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
 
-/** Presses Tab until the focus is on what has this text or label. */
+/** Presses Tab until the focus is on the element with this text or label. */
 async function tabTo(page: Page, name: string) {
   for (let presses = 0; presses < 60; presses++) {
     await page.keyboard.press("Tab");
@@ -36,7 +36,7 @@ beforeAll(async () => {
   await cluster.deploy(namespace, "echo", ECHO);
 });
 
-test("nothing is answered without a key, a link gives one key, and other users of the machine get no link", async () => {
+test("the API requires a key, each link gives one key, and other users of the machine cannot read the link", async () => {
   const nextLink = startConsole(cluster);
   const { origin, hash, hostname } = new URL(await nextLink());
   const post = (path: string, fields: object, key?: string) =>
@@ -80,12 +80,12 @@ describe.runIf(CHROMIUM)("in Chromium", () => {
     await page.keyboard.insertText(`?status=418&say=${encodeURIComponent(MARKUP)}`);
     await page.keyboard.press("Enter");
 
-    expect(await page.getByLabel("Answer").textContent()).toBe(MARKUP);
+    expect(await page.getByLabel("Response").textContent()).toBe(MARKUP);
     await region(page, "Call").getByText("418").waitFor();
     await region(page, "Log").getByText(`heard ${MARKUP}`).waitFor();
     await region(page, "Pods").getByText("serving").waitFor();
     expect([await page.locator("img").count(), await page.title()]).toEqual([0, "watched · Cladding"]);
-    for (const name of ["Calls a second", "Errors a second", "Latency, p95 in ms", "Cold starts"])
+    for (const name of ["Calls per second", "Errors per second", "Latency, p95 in ms", "Cold starts"])
       await eventually(async () =>
         expect(await page.getByRole("figure", { name }).textContent()).toMatch(/peak (?!0$)/),
       );
@@ -96,10 +96,10 @@ describe.runIf(CHROMIUM)("in Chromium", () => {
     expect(await background()).not.toEqual(light);
     await page.reload();
     await region(page, "Call").waitFor();
-    await (await openPage(link)).getByRole("alert").getByText("has not been let in").waitFor();
+    await (await openPage(link)).getByRole("alert").getByText("is not signed in").waitFor();
   });
 
-  test("a blocked link shows its reason, and turns when it is mended; an install with no takeover says so", async () => {
+  test("a blocked link shows its reason, and updates when it is fixed; the upgrade page says if there was no takeover", async () => {
     const secrets = secretsOn(cluster.kube);
     const source = { namespace: "platform", name: "for-watched" };
     await secrets.create(source, {}, "first");
@@ -108,14 +108,14 @@ describe.runIf(CHROMIUM)("in Chromium", () => {
     await page.getByRole("link", { name: "Secrets" }).click();
     const graph = region(page, "platform/for-watched");
     await graph.getByText("does not allow this Secret").waitFor();
-    // Once it flows it no longer comes first, and other tests leave more links than the page draws.
+    // A synced link is no longer listed first, and other tests leave more links than the page shows.
     await page.getByLabel("Filter by name").fill("for-watched");
     await cluster.clad(`secret share for-watched -n platform --to ${namespace}/db`);
     await graph.getByText("Synced").waitFor();
     expect(await page.content()).not.toContain(SECRET_MARK);
 
     await page.getByRole("link", { name: "Upgrade" }).click();
-    await page.getByText("has taken over no Fission").waitFor();
+    await page.getByText("did not take over from Fission").waitFor();
     await region(page, "Namespaces").getByRole("rowheader").first().waitFor();
   });
 
@@ -132,7 +132,7 @@ describe.runIf(CHROMIUM)("in Chromium", () => {
     expect(await page.getByRole("region").count()).toBe(0);
   });
 
-  test("many tenants come a page at a time, those in trouble first", async () => {
+  test("the tenant list is paginated, with unhealthy tenants first", async () => {
     const names = range(100, 145).map((i) => `unborn-${i}`);
     const labels = { test: "console" };
     await inParallel(names, 8, (name) =>

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { Functions } from "../../src/api/kinds.ts";
 import { toYaml } from "../../src/base/yaml.ts";
-import { Mark } from "../../src/cli/spec/ownership.ts";
+import { OwnerAnnotation } from "../../src/cli/spec/ownership.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
 import { attempt, CLAD, ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -17,7 +17,7 @@ const KINDS =
   "environments,packages,functions,httptriggers,timetriggers,kuberneteswatchtriggers,messagequeuetriggers";
 let member: TestCluster;
 
-/** An application's folder, and `clad` run in it by someone with rights in one namespace. */
+/** Creates an application's folder, with helpers that run `clad` there as a user with rights in one namespace. */
 function application(name: string) {
   const cwd = join(files.dir, name);
   const command = (line: string) => [...CLAD, ...words(line)];
@@ -26,7 +26,7 @@ function application(name: string) {
     cwd,
     file: (path: string, content: string | Buffer, mode?: number) =>
       files.file(`${name}/${path}`, content, mode),
-    /** With no cluster at all. */
+    /** Runs `clad` without a cluster. */
     draft: (line: string) => succeed(command(line), { cwd, env: { KUBECONFIG: join(cwd, "absent") } }),
     clad: (line: string) => succeed(command(`-n ${namespace} ${line}`), { cwd, env: member.env }),
     tryClad: (line: string) => attempt(command(`-n ${namespace} ${line}`), { cwd, env: member.env }),
@@ -44,7 +44,7 @@ const names = async (where = namespace) =>
     .split("\n")
     .filter(Boolean);
 
-/** Changes with any write but one to a status. */
+/** Returns a value that changes with every write, except a write to a status. */
 const written = () =>
   cluster.kubectl(
     `get ${KINDS} -n ${namespace} -o`,
@@ -114,7 +114,7 @@ test("specs that --spec wrote are applied by a member, and a second apply writes
   expect(JSON.parse(await shop.clad("archive list -o json"))).toHaveLength(2);
 });
 
-test("a mistake that only the cluster can see is told with its line, and nothing is applied", async () => {
+test("an error that only the cluster can detect is reported with its line, and nothing is applied", async () => {
   const before = await written();
   shop.file("cart.js", answering("must not be seen"));
   const file = shop.file(
@@ -150,7 +150,7 @@ test("fn update --spec changes one field, and keeps the file's comments and spel
   expect(await shop.clad("spec apply")).toBe("Function specs/cart updated\n");
 });
 
-test("--watch applies each edit, and outlives a mistake", async () => {
+test("--watch applies each edit, and keeps running after an error", async () => {
   const watcher = follow(`spec apply -n ${namespace} --watch --wait`, { cwd: shop.cwd, env: member.env });
   await watcher.prints("Watching for changes");
   const broken = shop.file("specs/broken.yaml", "kind: [");
@@ -164,7 +164,7 @@ test("--watch applies each edit, and outlives a mistake", async () => {
   expect(await watcher.stop()).toBe(0);
 });
 
-test("--wait fails with a build, whose log comes as it runs, while the last good one serves", async () => {
+test("--wait streams a build's log and fails with it, while the last successful build keeps serving", async () => {
   shop.file("built/build.sh", "#!/bin/sh\necho half way\nsleep 600\n", 0o755);
   const applying = follow(`spec apply -n ${namespace} --wait`, { cwd: shop.cwd, env: member.env });
   await applying.prints("built | half way");
@@ -182,24 +182,26 @@ test("--wait fails with a build, whose log comes as it runs, while the last good
   expect(info.output()).not.toContain(/^gave up at .+/m.exec(stderr)![0]);
 });
 
-test("--delete spares an Environment that the specs still use", async () => {
+test("--delete keeps an Environment that the specs still use", async () => {
   const path = join(shop.cwd, "specs/env-node.yaml");
   renameSync(path, `${path}.away`);
   const { stdout, stderr } = await shop.tryClad("spec apply --delete");
   renameSync(`${path}.away`, path);
   expect(stdout).toBe("Everything up to date.\n");
-  expect(stderr).toContain("Environment specs/node stays, because the specs still refer to it.");
+  expect(stderr).toContain("Environment specs/node is kept, because the specs still refer to it.");
 });
 
-test("what Fission has applied gets an origin, which keeps copies from it, and no other change", async () => {
+test("objects that Fission applied get only an origin annotation, which protects them from copies of the specs", async () => {
   const before = await written();
-  await cluster.kubectl(`annotate functions,packages,httptriggers --all -n ${namespace} ${Mark.origin}-`);
+  await cluster.kubectl(
+    `annotate functions,packages,httptriggers --all -n ${namespace} ${OwnerAnnotation.origin}-`,
+  );
   expect(await written()).not.toBe(before);
   expect(await shop.clad("spec apply")).toBe("Everything up to date.\n");
   expect(await written()).toBe(before);
 });
 
-test("--delete and destroy spare other owners, copies of the DeploymentConfig, and other namespaces", async () => {
+test("--delete and destroy keep the objects of other owners, of copies of the DeploymentConfig, and in other namespaces", async () => {
   const config = readFileSync(join(shop.cwd, "specs/fission-deployment-config.yaml"), "utf8");
   const others = { renamed: config.replace("name: shop", "name: blog"), copied: config };
   for (const [name, text] of Object.entries(others)) {
@@ -219,7 +221,7 @@ test("--delete and destroy spare other owners, copies of the DeploymentConfig, a
   expect((await shop.tryClad("spec apply")).stderr).toContain(
     "claim.yaml:4: metadata.name: Package specs/by-hand exists, and belongs to no specs",
   );
-  expect((await shop.tryClad("spec destroy --dry-run")).stderr).toContain("Package specs/by-hand stays");
+  expect((await shop.tryClad("spec destroy --dry-run")).stderr).toContain("Package specs/by-hand is kept");
   rmSync(claim);
 
   rmSync(join(shop.cwd, "specs/events.yaml"));

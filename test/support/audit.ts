@@ -1,41 +1,41 @@
-import type { Report } from "../../src/cli/audit/report.ts";
-import { readingOf } from "../../src/cli/audit/reading.ts";
+import type { AuditReport } from "../../src/cli/audit/report.ts";
+import { groupByNamespace } from "../../src/cli/audit/namespaced-list.ts";
 import type { Snapshot } from "../../src/cli/audit/snapshot.ts";
 import type { TestCluster } from "./cluster.ts";
 
 export async function auditOf(cluster: TestCluster, flags = "") {
   const { status, stdout, stderr } = await cluster.tryClad(`tenant audit -o json ${flags}`);
   if (!stdout) throw new Error(stderr);
-  const report = JSON.parse(stdout) as Report;
+  const report = JSON.parse(stdout) as AuditReport;
   return { status, ...report, breaches: report.findings.filter(({ level }) => level === "breach") };
 }
 
-/** A cluster with these tenants, in which all else that is not given is empty and can be read. */
+/** Returns a snapshot with these tenants. Every field that is not given is empty and readable. */
 export function snapshotWith(names: string[], given: Partial<Snapshot> = {}): Snapshot {
   const tenants = names.map((name) => ({ name, namespaces: [name] }));
   const labelsOf = (name: string) => ({ "kubernetes.io/metadata.name": name, "fission.io/enabled": "true" });
   return {
     controlPlane: "cladding",
-    chosen: tenants,
+    audited: tenants,
     tenants,
     components: {},
     componentPods: [],
     namespaces: new Map(names.map((name) => [name, { labels: labelsOf(name) }])),
     clusterRoles: [],
     clusterRoleBindings: [],
-    roles: readingOf([]),
-    roleBindings: readingOf([]),
-    networkPolicies: readingOf([]),
-    pods: readingOf([]),
-    routes: readingOf([]),
-    keys: readingOf([]),
+    roles: groupByNamespace([]),
+    roleBindings: groupByNamespace([]),
+    networkPolicies: groupByNamespace([]),
+    pods: groupByNamespace([]),
+    routes: groupByNamespace([]),
+    keys: groupByNamespace([]),
     masterName: "fission-internal-auth",
     master: {},
-    windows: new Map(),
+    migrationWindows: new Map(),
     identities: new Map(),
     upgradeGrants: new Map(),
     admissionBindings: [],
-    surveyOf: () => undefined,
+    inspectorFor: () => undefined,
     ...given,
   };
 }

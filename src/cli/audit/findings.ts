@@ -36,12 +36,12 @@ export function chartFix(values: string): string {
  * Returns a kubectl command for the user to paste. A tenant may have chosen the object's name, so the name is
  * quoted and cannot be parsed as a flag.
  */
-export function kubectl(verb: string, kind: string, { namespace, name }: Ref): string {
+export function kubectlCommand(verb: string, kind: string, { namespace, name }: Ref): string {
   return `kubectl ${verb} ${shellQuote(`${kind.toLowerCase()}/${name}`)}${namespace && ` -n ${namespace}`}`;
 }
 
 /** Joins the first `max` names, and says how many more there are. */
-export function someOf(names: string[], most = 3): string {
-  const more = names.length > most ? ` and ${names.length - most} more` : "";
-  return names.slice(0, most).join(", ") + more;
+export function abbreviateList(names: string[], max = 3): string {
+  const more = names.length > max ? ` and ${names.length - max} more` : "";
+  return names.slice(0, max).join(", ") + more;
 }

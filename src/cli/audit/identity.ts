@@ -15,7 +15,7 @@ export function identityFindings({ name, object }: AuditedTenant, snapshot: Snap
     return [
       unchecked(
         "identity",
-        "You may not list Namespaces and the ledger, which say who had this name before.",
+        "You may not list Namespaces and the ledger, so earlier tenants of this name were not checked.",
       ),
     ];
 
@@ -23,11 +23,11 @@ export function identityFindings({ name, object }: AuditedTenant, snapshot: Snap
   const uid = namespaces.get(name)?.uid;
   if (uid && record[latest]?.uid !== uid && currentCondition(object, "Ready")?.status === "True") {
     const message = latest
-      ? `Namespace ${name} is not the one that the ledger knows, and is served with that one's keys and archives.`
-      : `The ledger has no id for tenant ${name}, so a namespace made afresh under its name would inherit its keys and archives.`;
-    const fix = `See that the tenant controller runs, and is of this release. Then run: clad tenant enable -n ${name}`;
+      ? `Namespace ${name} was recreated after the ledger recorded it, but it still uses the keys and archives of the earlier namespace.`
+      : `The ledger has no id for tenant ${name}, so a new namespace with the same name would inherit its keys and archives.`;
+    const fix = `Check that the tenant controller is running and has this release's version. Then run: clad tenant enable -n ${name}`;
     return [breach("identity", message, fix)];
   }
-  const said = findCondition(object, "Identified");
-  return said && said.reason !== "IdRecorded" ? [notice("identity", said.message)] : [];
+  const condition = findCondition(object, "Identified");
+  return condition && condition.reason !== "IdRecorded" ? [notice("identity", condition.message)] : [];
 }

@@ -2,9 +2,9 @@ import type { NetworkPolicy, NetworkPolicySpec } from "kubernetes-types/networki
 import { expect, test } from "vitest";
 import { snapshotWith, stored } from "../../../test/support/audit.ts";
 import { networkPolicyStep } from "../../tenancy/controller/network-policy.ts";
-import { tenantNetwork } from "./network.ts";
-import { blockHas } from "./policy-rules.ts";
-import { readingOf } from "./reading.ts";
+import { tenantNetworkFindings } from "./network.ts";
+import { blockOverlaps } from "./policy-rules.ts";
+import { groupByNamespace } from "./namespaced-list.ts";
 
 const egress = { blockedRanges: ["192.0.2.0/24", "2001:db8::1/128"], openPorts: [6443] };
 
@@ -14,19 +14,21 @@ const [made] = networkPolicyStep(
   { controlPlane: "cladding", networkPolicy: true, egress, keys: undefined, defaults: {} },
 ).objects as NetworkPolicy[];
 
-const pods = readingOf([
+const pods = groupByNamespace([
   stored("a", "own", { status: { podIPs: [{ ip: "10.1.0.1" }] } }, { executorType: "poolmgr", team: "a" }),
   stored("b", "other", { status: { podIPs: [{ ip: "10.2.0.1" }] } }, { executorType: "poolmgr" }),
 ]);
 
 function findingsWith(extra: Partial<NetworkPolicySpec> | undefined, ours: Partial<NetworkPolicySpec> = {}) {
   const policyTypes = [extra?.egress ? "Egress" : "Ingress"];
-  const networkPolicies = readingOf<NetworkPolicy>([
+  const networkPolicies = groupByNamespace<NetworkPolicy>([
     stored("a", "cladding-functions", { spec: { ...made!.spec!, ...ours } }),
     ...(extra ? [stored("a", "extra", { spec: { podSelector: {}, policyTypes, ...extra } })] : []),
   ]);
   const snapshot = snapshotWith(["a", "b"], { networkPolicies, pods });
-  return tenantNetwork(snapshot.chosen[0]!, egress, snapshot).map(({ level, check }) => `${level} ${check}`);
+  return tenantNetworkFindings(snapshot.audited[0]!, egress, snapshot).map(
+    ({ level, check }) => `${level} ${check}`,
+  );
 }
 
 const named = (name: string) => ({
@@ -61,7 +63,9 @@ test.each<[Partial<NetworkPolicySpec> | undefined, ...string[]]>([
   [{ egress: [{ to: [{ ipBlock: { cidr: "::/0" } }] }] }, METADATA],
   [{ egress: [{ ports: [{ port: 53, endPort: 79 }] }] }, METADATA],
   [{ egress: [{ ports: [{ port: 53, protocol: "UDP" }] }, { to: [{ ipBlock: { cidr: "10.0.0.0/8" } }] }] }],
-])("beside our policy, %j gives %s", (extra, ...expected) => expect(findingsWith(extra)).toEqual(expected));
+])("next to Cladding's policy, %j gives %s", (extra, ...expected) =>
+  expect(findingsWith(extra)).toEqual(expected),
+);
 
 test.each<[Partial<NetworkPolicySpec>, string]>([
   [{ podSelector: { matchLabels: { executorType: "poolmgr" } } }, OPEN],
@@ -69,11 +73,11 @@ test.each<[Partial<NetworkPolicySpec>, string]>([
   [from(named("b")), OPEN],
   [{ policyTypes: ["Ingress"] }, METADATA],
   [{ egress: [{ to: [{ ipBlock: { cidr: "0.0.0.0/0", except: ["192.0.2.0/25"] } }] }] }, METADATA],
-])("our policy changed to %j gives %s", (change, expected) => {
+])("Cladding's policy changed to %j gives %s", (change, expected) => {
   expect(findingsWith(undefined, change)).toEqual([expected]);
 });
 
-test("for every small block, exception and range, overlap is what their addresses say", () => {
+test("blockOverlaps agrees with comparing addresses, for every small block, exception and range", () => {
   const ranges = [29, 30, 31, 32].flatMap((prefix) => {
     const size = 2 ** (32 - prefix);
     return Array.from({ length: 8 / size }, (_, i) => ({
@@ -87,6 +91,6 @@ test("for every small block, exception and range, overlap is what their addresse
         const isShared = [0, 1, 2, 3, 4, 5, 6, 7].some(
           (at) => cidr.has(at) && !except.has(at) && range.has(at),
         );
-        expect(blockHas({ cidr: cidr.text, except: [except.text] }, range.text)).toBe(isShared);
+        expect(blockOverlaps({ cidr: cidr.text, except: [except.text] }, range.text)).toBe(isShared);
       }
 });

@@ -13,8 +13,16 @@ import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
 import { variablesIn } from "../../component/env.ts";
-import { breach, chartFix, kubectl, notice, someOf, unchecked, type Finding } from "./findings.ts";
-import { blockHas, coversPort, governs, meets, requirementsOf, selects } from "./policy-rules.ts";
+import {
+  breach,
+  chartFix,
+  kubectlCommand,
+  notice,
+  abbreviateList,
+  unchecked,
+  type Finding,
+} from "./findings.ts";
+import { blockOverlaps, coversPort, appliesTo, meets, requirementsOf, selects } from "./policy-rules.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 type Policy = Stored<NetworkPolicy>;
@@ -52,33 +60,33 @@ export function closedPortsOf(component: Component): number[] {
   return component === "executor" ? [Port.executor, Port.health] : [Port.health];
 }
 
-export function controlPlaneNetwork(snapshot: Snapshot): Finding[] {
+export function controlPlaneNetworkFindings(snapshot: Snapshot): Finding[] {
   const { controlPlane, components, namespaces } = snapshot;
   const policies = snapshot.networkPolicies(controlPlane);
   if (!policies || !components) {
-    const message = `You may not list NetworkPolicies and Deployments in ${controlPlane}, so its ports may be open.`;
+    const message = `You may not list NetworkPolicies and Deployments in ${controlPlane}, so the components' ports were not checked.`;
     return [unchecked("component-network", message)];
   }
-  const sharesLoopback = snapshot.componentPods?.some(({ status }) =>
+  const isEmbedded = snapshot.componentPods?.some(({ status }) =>
     status?.conditions?.some(({ type }) => type === PORT_MAP_CONDITION),
   );
-  if (sharesLoopback) {
+  if (isEmbedded) {
     const message =
-      "This is the embedded cluster. Its pods are processes of one user, and it enforces no NetworkPolicy.";
+      "This is the embedded cluster. Its pods are local processes of one user, and it does not enforce NetworkPolicies.";
     return [notice("component-network", message)];
   }
-  const blind = unchecked(
+  const namespacesUnchecked = unchecked(
     "component-network",
-    "You may not list Namespaces, whose labels the policies select.",
+    "You may not list Namespaces, so the policies' namespace selectors were not checked.",
   );
   const findings = COMPONENTS.flatMap((component) => {
     const template = components[component];
-    return template ? componentNetwork(component, template, policies, snapshot) : [];
+    return template ? componentNetworkFindings(component, template, policies, snapshot) : [];
   });
-  return namespaces ? findings : [...findings, blind];
+  return namespaces ? findings : [...findings, namespacesUnchecked];
 }
 
-function componentNetwork(
+function componentNetworkFindings(
   component: Component,
   { metadata, spec }: PodTemplateSpec,
   policies: Policy[],
@@ -86,7 +94,7 @@ function componentNetwork(
 ): Finding[] {
   const name = `cladding-${component}`;
   const selecting = policies.filter(
-    (policy) => governs(policy, "Ingress") && selects(policy.spec?.podSelector, metadata?.labels ?? {}),
+    (policy) => appliesTo(policy, "Ingress") && selects(policy.spec?.podSelector, metadata?.labels ?? {}),
   );
   if (!selecting.some((policy) => policy.metadata.name === name)) {
     const message = `NetworkPolicy ${snapshot.controlPlane}/${name} is missing, or does not select the ${component} pods.`;
@@ -98,13 +106,13 @@ function componentNetwork(
       const portName = declared.find(({ containerPort }) => containerPort === port)?.name;
       const rules = policy.spec?.ingress?.filter(({ ports }) => coversPort(ports, port, portName)) ?? [];
       const open = tenantsAdmitted(rules, snapshot, {
-        isOfConcern: port === Port.health ? mayBeFunction : undefined,
+        includePeer: port === Port.health ? mayBeFunction : undefined,
       });
       if (!open) return [];
       const fix =
         policy.metadata.name === name
-          ? "Upgrade the chart to put the policy back, with no tenant's pods in networkPolicy.metricsFrom."
-          : narrow(policy);
+          ? "Make sure that networkPolicy.metricsFrom matches no tenant's pods, and upgrade the chart to restore the policy."
+          : narrowFix(policy);
       return breach(
         "component-network",
         `${nameOf(policy)} opens port ${port} of ${component} to ${open}.`,
@@ -122,19 +130,23 @@ function mayBeFunction({ podSelector }: NetworkPolicyPeer): boolean {
   return couldSelectWorkloads(podSelector);
 }
 
-export function tenantNetwork(tenant: AuditedTenant, egress: EgressSettings, snapshot: Snapshot): Finding[] {
+export function tenantNetworkFindings(
+  tenant: AuditedTenant,
+  egress: EgressSettings,
+  snapshot: Snapshot,
+): Finding[] {
   const blocked = egress.blockedRanges;
   return tenant.namespaces.flatMap((namespace) => {
     const policies = snapshot.networkPolicies(namespace);
     if (!policies) return unchecked("function-network", `You may not list NetworkPolicies in ${namespace}.`);
-    const ours = policies.find(
+    const functionPolicy = policies.find(
       ({ metadata, spec }) =>
         metadata.name === FUNCTION_POLICY &&
         WORKLOAD_TYPES.every((type) => selects(spec?.podSelector, { [Label.executorType]: type })),
     );
-    if (!ours || !governs(ours, "Ingress")) {
+    if (!functionPolicy || !appliesTo(functionPolicy, "Ingress")) {
       const message = `NetworkPolicy ${namespace}/${FUNCTION_POLICY} is missing, or does not select all function and builder pods. Any pod can call them.`;
-      return breach("function-network", message, repair(tenant, snapshot));
+      return breach("function-network", message, repairFix(tenant, snapshot));
     }
 
     const selecting = policies.filter((policy) => maySelectFunctions(policy, snapshot));
@@ -142,12 +154,12 @@ export function tenantNetwork(tenant: AuditedTenant, egress: EgressSettings, sna
       ...ingressFindings(policy, tenant, snapshot),
       ...egressFindings(policy, egress, tenant, snapshot),
     ]);
-    if (blocked.length > 0 && !governs(ours, "Egress")) {
-      const message = `${nameOf(ours)} has no egress rules, so function and builder pods can reach ${someOf(blocked)}.`;
-      findings.push(breach("metadata-service", message, repair(tenant, snapshot)));
+    if (blocked.length > 0 && !appliesTo(functionPolicy, "Egress")) {
+      const message = `${nameOf(functionPolicy)} has no egress rules, so function and builder pods can reach ${abbreviateList(blocked)}.`;
+      findings.push(breach("metadata-service", message, repairFix(tenant, snapshot)));
     }
     if (policies.length > 1 && !(snapshot.pods(namespace) && snapshot.namespaces)) {
-      const message = `You may not list Namespaces and pods, whose labels the policies in ${namespace} select.`;
+      const message = `You may not list Namespaces and pods, so the selectors of the policies in ${namespace} were not checked.`;
       findings.push(unchecked("function-network", message));
     }
     return findings;
@@ -155,15 +167,15 @@ export function tenantNetwork(tenant: AuditedTenant, egress: EgressSettings, sna
 }
 
 function ingressFindings(policy: Policy, tenant: AuditedTenant, snapshot: Snapshot): Finding[] {
-  const rules = governs(policy, "Ingress") ? (policy.spec?.ingress ?? []) : [];
+  const rules = appliesTo(policy, "Ingress") ? (policy.spec?.ingress ?? []) : [];
   const open = tenantsAdmitted(rules, snapshot, { own: tenant });
-  const isOurs = policy.metadata.name === FUNCTION_POLICY;
+  const isFunctionPolicy = policy.metadata.name === FUNCTION_POLICY;
   if (open) {
-    const fix = isOurs ? repair(tenant, snapshot) : narrow(policy);
+    const fix = isFunctionPolicy ? repairFix(tenant, snapshot) : narrowFix(policy);
     return [breach("function-network", `${nameOf(policy)} opens function pods to ${open}.`, fix)];
   }
-  if (isOurs || rules.length === 0) return [];
-  const message = `${nameOf(policy)} opens function pods to more than our components. No other tenant matches it at present.`;
+  if (isFunctionPolicy || rules.length === 0) return [];
+  const message = `${nameOf(policy)} opens function pods to sources other than Cladding's components. It currently admits no other tenant.`;
   return [notice("function-network", message)];
 }
 
@@ -173,18 +185,20 @@ function egressFindings(
   tenant: AuditedTenant,
   snapshot: Snapshot,
 ): Finding[] {
-  const isOurs = policy.metadata.name === FUNCTION_POLICY;
-  const isMeant = ({ port, endPort = port }: { port?: number | string; endPort?: number | string }) =>
+  const isFunctionPolicy = policy.metadata.name === FUNCTION_POLICY;
+  const isAllowedPort = ({ port, endPort = port }: { port?: number | string; endPort?: number | string }) =>
     port === endPort && [DNS_PORT, ...openPorts].some((each) => each === port);
-  const rules = (governs(policy, "Egress") ? (policy.spec?.egress ?? []) : []).filter(
-    ({ ports }) => coversPort(ports, METADATA_PORT) || !ports?.every(isMeant),
+  const rules = (appliesTo(policy, "Egress") ? (policy.spec?.egress ?? []) : []).filter(
+    ({ ports }) => coversPort(ports, METADATA_PORT) || !ports?.every(isAllowedPort),
   );
   const open = blockedRanges.filter((range) =>
-    rules.some(({ to }) => !to?.length || to.some(({ ipBlock }) => ipBlock && blockHas(ipBlock, range))),
+    rules.some(({ to }) => !to?.length || to.some(({ ipBlock }) => ipBlock && blockOverlaps(ipBlock, range))),
   );
   if (open.length === 0) return [];
-  const fix = isOurs ? repair(tenant, snapshot) : narrow(policy);
-  return [breach("metadata-service", `${nameOf(policy)} lets function pods reach ${someOf(open)}.`, fix)];
+  const fix = isFunctionPolicy ? repairFix(tenant, snapshot) : narrowFix(policy);
+  return [
+    breach("metadata-service", `${nameOf(policy)} lets function pods reach ${abbreviateList(open)}.`, fix),
+  ];
 }
 
 /**
@@ -200,8 +214,8 @@ function maySelectFunctions(policy: Policy, { pods }: Snapshot): boolean {
 }
 
 function couldSelectWorkloads(selector: LabelSelector | undefined): boolean {
-  const certain = requirementsOf(selector).filter(({ key }) => !VARYING_LABELS.includes(key));
-  return WORKLOAD_TYPES.some((type) => certain.every((each) => meets(each, { [Label.executorType]: type })));
+  const fixed = requirementsOf(selector).filter(({ key }) => !VARYING_LABELS.includes(key));
+  return WORKLOAD_TYPES.some((type) => fixed.every((each) => meets(each, { [Label.executorType]: type })));
 }
 
 /**
@@ -213,10 +227,10 @@ function tenantsAdmitted(
   snapshot: Snapshot,
   {
     own,
-    isOfConcern = () => true,
-  }: { own?: AuditedTenant; isOfConcern?: (peer: NetworkPolicyPeer) => boolean },
+    includePeer = () => true,
+  }: { own?: AuditedTenant; includePeer?: (peer: NetworkPolicyPeer) => boolean },
 ): string | undefined {
-  const peers = rules.flatMap(({ from = [] }) => from).filter(isOfConcern);
+  const peers = rules.flatMap(({ from = [] }) => from).filter(includePeer);
   const isAnywhere = ({ namespaceSelector, ipBlock }: NetworkPolicyPeer) =>
     namespaceSelector
       ? requirementsOf(namespaceSelector).length === 0
@@ -225,15 +239,17 @@ function tenantsAdmitted(
 
   // Most peers select only the control plane's namespace. Dropping those saves testing them against every
   // tenant.
-  const wider = peers.filter(
+  const otherPeers = peers.filter(
     ({ namespaceSelector }) => namespaceSelector?.matchLabels?.[NAME_LABEL] !== snapshot.controlPlane,
   );
-  if (wider.length === 0) return undefined;
-  const names = (snapshot.tenants ?? snapshot.chosen)
+  if (otherPeers.length === 0) return undefined;
+  const names = (snapshot.tenants ?? snapshot.audited)
     .filter(({ name }) => name !== own?.name)
-    .filter(({ namespaces }) => namespaces.some((each) => wider.some((peer) => admits(peer, each, snapshot))))
+    .filter(({ namespaces }) =>
+      namespaces.some((each) => otherPeers.some((peer) => admits(peer, each, snapshot))),
+    )
     .map(({ name }) => name);
-  return names.length > 0 ? `${names.length > 1 ? "tenants" : "tenant"} ${someOf(names)}` : undefined;
+  return names.length > 0 ? `${names.length > 1 ? "tenants" : "tenant"} ${abbreviateList(names)}` : undefined;
 }
 
 /**
@@ -247,19 +263,21 @@ function admits(
 ): boolean {
   if (ipBlock) {
     const addresses = (snapshot.pods(namespace) ?? []).flatMap(({ status }) => status?.podIPs ?? []);
-    return addresses.some(({ ip = "" }) => blockHas(ipBlock, ip));
+    return addresses.some(({ ip = "" }) => blockOverlaps(ipBlock, ip));
   }
   const labels = snapshot.namespaces?.get(namespace)?.labels;
   return Boolean(namespaceSelector && labels && selects(namespaceSelector, labels));
 }
 
-function repair({ name }: AuditedTenant, { components }: Snapshot): string {
+function repairFix({ name }: AuditedTenant, { components }: Snapshot): string {
   const isOff = components && variablesIn(components.tenantcontroller).CLADDING_NETWORK_POLICY !== "true";
-  return isOff ? ENABLE_POLICIES : `Have the tenant controller put it back: clad tenant enable -n ${name}`;
+  return isOff
+    ? ENABLE_POLICIES
+    : `Make the tenant controller restore the policy: clad tenant enable -n ${name}`;
 }
 
-function narrow(policy: Policy): string {
-  return `Narrow the policy, or delete it: ${kubectl("delete", "NetworkPolicy", refOf(policy))}`;
+function narrowFix(policy: Policy): string {
+  return `Restrict the policy, or delete it: ${kubectlCommand("delete", "NetworkPolicy", refOf(policy))}`;
 }
 
 function nameOf(policy: Policy): string {

@@ -29,24 +29,28 @@ export function selects(selector: LabelSelector | undefined, labels: Labels): bo
  * Returns whether the policy applies to this direction. Rules for a direction that is not in `policyTypes`
  * have no effect.
  */
-export function governs({ spec }: NetworkPolicy, direction: "Ingress" | "Egress"): boolean {
+export function appliesTo({ spec }: NetworkPolicy, direction: "Ingress" | "Egress"): boolean {
   return spec?.policyTypes?.includes(direction) ?? false;
 }
 
 /** Returns whether a rule's ports include this TCP port. A rule with no ports includes all of them. */
-export function coversPort(ports: NetworkPolicyPort[] | undefined, number: number, name?: string): boolean {
+export function coversPort(
+  ports: NetworkPolicyPort[] | undefined,
+  portNumber: number,
+  name?: string,
+): boolean {
   if (!ports?.length) return true;
   return ports.some(({ protocol = "TCP", port, endPort }) => {
     if (protocol !== "TCP") return false;
     if (typeof port === "string") return port === name;
-    return port === undefined || (port <= number && number <= (endPort ?? port));
+    return port === undefined || (port <= portNumber && portNumber <= (endPort ?? port));
   });
 }
 
 /**
  * Returns whether the IP block includes any address of `range`, which is a CIDR range or a single address.
  */
-export function blockHas({ cidr, except = [] }: IPBlock, range: string): boolean {
+export function blockOverlaps({ cidr, except = [] }: IPBlock, range: string): boolean {
   const shared = rangeContains(cidr, range) ? range : rangeContains(range, cidr) ? cidr : undefined;
   return shared !== undefined && !except.some((each) => rangeContains(each, shared));
 }

@@ -1,23 +1,23 @@
 /** Formats an audit report as text. */
 
 import { table } from "../output/printers.ts";
-import { someOf } from "./findings.ts";
-import type { Reader } from "./readers.ts";
-import type { Report, RouteReport, TenantReport } from "./report.ts";
-import type { Flow } from "./secret-flows.ts";
+import { abbreviateList } from "./findings.ts";
+import type { Reader } from "./access-index.ts";
+import type { AuditReport, RouteReport, TenantReport } from "./report.ts";
+import type { SecretFlow } from "./secret-flows.ts";
 
 const NOT_CHECKED = "not checked";
 
 /** How many of a tenant's routes and Secret links are listed without `-o wide`. */
-const SHOWN = 10;
+const MAX_LISTED = 10;
 
 /** Returns the report as text. The findings come last, so that they stay on the screen. */
-export function reportAsText(report: Report, wide: boolean): string {
+export function formatReport(report: AuditReport, wide: boolean): string {
   const { controlPlane, mode, readersOfEveryTenant, tenants, probe, findings } = report;
   const isPartial = (tenant?: string) =>
     findings.some((each) => each.level === "unchecked" && each.check === "access" && each.tenant === tenant);
   const sections = [
-    section(`Every tenant of the install in ${controlPlane}`, {
+    section(`All tenants of the installation in ${controlPlane}`, {
       Mode: [mode ?? NOT_CHECKED],
       Readers: readerLines(readersOfEveryTenant, isPartial(), wide),
     }),
@@ -35,13 +35,13 @@ function tenantSection(tenant: TenantReport, isPartial: boolean, wide: boolean):
   const { name, namespaces, readers, routes, secrets, holdsMasterKey, limitsOff, grants } = tenant;
   const listed = <T>(items: T[] | null | undefined, describe: (item: T) => string) => {
     if (!items) return [NOT_CHECKED];
-    const shown = wide ? items : items.slice(0, SHOWN);
+    const shown = wide ? items : items.slice(0, MAX_LISTED);
     const more = items.length - shown.length;
     return [...shown.map(describe), ...(more > 0 ? [`and ${more} more; see -o wide`] : [])];
   };
-  const flow = ({ source, target, state }: Flow) => `${source} -> ${target} (${state})`;
-  const away = namespaces.length > 1 ? `, with pods in ${namespaces.slice(1).join(" and ")}` : "";
-  return section(`Tenant ${name}${away}`, {
+  const flow = ({ source, target, state }: SecretFlow) => `${source} -> ${target} (${state})`;
+  const workloads = namespaces.length > 1 ? `, with pods in ${namespaces.slice(1).join(" and ")}` : "";
+  return section(`Tenant ${name}${workloads}`, {
     "Further readers": readerLines(readers, isPartial, wide),
     Routes: listed(routes, routeLine),
     "Secrets in": listed(secrets?.in, flow),
@@ -61,11 +61,13 @@ function routeLine({ name, path, methods, public: isPublic, exposedOn }: RouteRe
 }
 
 function readerLines(readers: Reader[], isPartial: boolean, wide: boolean): string[] {
-  const counted = wide ? {} : { component: "Cladding's components", kubernetes: "Kubernetes' own accounts" };
+  const counted = wide
+    ? {}
+    : { component: "Cladding's components", kubernetes: "Kubernetes' system accounts" };
   const lines = readers
     .filter(({ type }) => !(type in counted))
     .map(({ subject, type, reaches, binding, rights, through }) => {
-      const how = someOf(rights, wide ? Infinity : 3) + (through ? ` in ${through}` : "");
+      const how = abbreviateList(rights, wide ? Infinity : 3) + (through ? ` in ${through}` : "");
       return `${subject} (${type}) reaches ${reaches.join(", ")} by ${binding}: ${how}`;
     });
   const counts = Object.entries(counted).flatMap(([type, text]) => {
@@ -75,10 +77,12 @@ function readerLines(readers: Reader[], isPartial: boolean, wide: boolean): stri
   return [...lines, ...counts, ...(isPartial ? [`others ${NOT_CHECKED}`] : [])];
 }
 
-function probeSection({ from, connections }: NonNullable<Report["probe"]>, wide: boolean): string {
+function probeSection({ from, connections }: NonNullable<AuditReport["probe"]>, wide: boolean): string {
   // Unexpected outcomes come first, so that they are not cut off.
-  const isOdd = ({ expected, outcome }: (typeof connections)[number]) => Number(expected !== outcome);
-  const shown = connections.toSorted((a, b) => isOdd(b) - isOdd(a)).slice(0, wide ? Infinity : 3 * SHOWN);
+  const isUnexpected = ({ expected, outcome }: (typeof connections)[number]) => Number(expected !== outcome);
+  const shown = connections
+    .toSorted((a, b) => isUnexpected(b) - isUnexpected(a))
+    .slice(0, wide ? Infinity : 3 * MAX_LISTED);
   const rows = shown.map(({ pod, port, expected, outcome }) => [pod, String(port), expected, outcome]);
   const more =
     connections.length > shown.length ? `\nand ${connections.length - shown.length} more; see -o wide` : "";

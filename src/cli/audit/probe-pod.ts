@@ -12,8 +12,8 @@ import { isRejectedByApiServer, pathOf, type KubeClient } from "../../kube/clien
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import { note } from "../output/terminal.ts";
-import { kubectl } from "./findings.ts";
-import { PROBE_COMMAND, PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder } from "./probe-request.ts";
+import { kubectlCommand } from "./findings.ts";
+import { PROBE_COMMAND, PROBE_VARIABLE, type ProbeResult, type ProbeRequest } from "./probe-request.ts";
 
 export const PROBE_LABEL = "cladding.dev/probe";
 
@@ -27,7 +27,7 @@ export class InterruptedError extends UserError {}
  */
 export function probePod(
   ref: Ref,
-  order: ProbeOrder,
+  request: ProbeRequest,
   executor: NodeJS.ProcessEnv,
   sibling: Pod | undefined,
 ): Pod {
@@ -39,7 +39,7 @@ export function probePod(
     image: executor.FETCHER_IMAGE,
     imagePullPolicy: executor.FETCHER_IMAGE_PULL_POLICY,
     command: ["clad", PROBE_COMMAND],
-    env: [{ name: PROBE_VARIABLE, value: JSON.stringify(order) }],
+    env: [{ name: PROBE_VARIABLE, value: JSON.stringify(request) }],
     resources,
     securityContext: { ...RESTRICTED, readOnlyRootFilesystem: true },
   };
@@ -81,50 +81,52 @@ export function probeRef(namespace: string): Ref {
   return { namespace, name: `cladding-probe-${randomBytes(4).toString("hex")}` };
 }
 
-export async function runPod(kube: KubeClient, pod: Pod): Promise<ProbeAnswer> {
+export async function runProbePod(kube: KubeClient, pod: Pod): Promise<ProbeResult> {
   const ref = refOf(pod);
   const signal = terminationSignal();
-  let isRefused = false;
+  let isRejected = false;
   try {
     await kube.create(Pods, pod).catch((error: unknown) => {
-      isRefused = isRejectedByApiServer(error);
+      isRejected = isRejectedByApiServer(error);
       throw error;
     });
-    return await answerOf(kube, ref, signal);
+    return await waitForResult(kube, ref, signal);
   } catch (error) {
     throw signal.aborted ? new InterruptedError("The audit was interrupted.") : error;
   } finally {
-    if (!isRefused) await remove(kube, ref);
+    if (!isRejected) await deleteProbePod(kube, ref);
   }
 }
 
-export async function remove(kube: KubeClient, ref: Ref): Promise<void> {
+export async function deleteProbePod(kube: KubeClient, ref: Ref): Promise<void> {
   await kube.delete(Pods, ref, { gracePeriodSeconds: 0 }).catch((error: unknown) => {
-    note(`Pod ${keyOf(ref)} is left: ${messageOf(error)}. Run: ${kubectl("delete", "Pod", ref)}`);
+    note(
+      `Pod ${keyOf(ref)} could not be deleted: ${messageOf(error)}. Run: ${kubectlCommand("delete", "Pod", ref)}`,
+    );
   });
 }
 
-async function answerOf(kube: KubeClient, ref: Ref, signal: AbortSignal): Promise<ProbeAnswer> {
+async function waitForResult(kube: KubeClient, ref: Ref, signal: AbortSignal): Promise<ProbeResult> {
   let pod: Pod | undefined;
   const hasEnded = async () => {
     pod = await kube.get(Pods, ref, { signal });
-    if (!pod) throw new Error("someone has deleted its pod");
+    if (!pod) throw new Error("its pod was deleted.");
     return pod.status?.containerStatuses?.[0]?.state?.terminated ?? pod.status?.phase === "Failed";
   };
   if (!(await poll(hasEnded, { timeoutMs: DEADLINE_MS, everyMs: 250, signal })))
-    throw new Error(`its pod has not ended in ${DEADLINE_MS / SECOND} s. ${troubleOf(pod)}`);
-  if (!pod?.status?.containerStatuses?.[0]?.state?.terminated) throw new Error(troubleOf(pod));
+    throw new Error(`its pod did not finish within ${DEADLINE_MS / SECOND} s. ${podFailureOf(pod)}`);
+  if (!pod?.status?.containerStatuses?.[0]?.state?.terminated) throw new Error(podFailureOf(pod));
 
   const log = await textOf(await kube.stream({ target: pathOf(Pods, ref, "log"), signal }));
-  const answer = parseJson(log.split("\n").at(-1) ?? "");
-  if (isRecord(answer) && [answer.controls, answer.closed, answer.metrics].every(Array.isArray))
-    return answer as unknown as ProbeAnswer;
+  const result = parseJson(log.split("\n").at(-1) ?? "");
+  if (isRecord(result) && [result.controls, result.closed, result.metrics].every(Array.isArray))
+    return result as unknown as ProbeResult;
   throw new Error(
-    `its pod gave no result. The install's image may be older than this command. ${log.slice(0, 200)}`,
+    `its pod printed no result. The installed image may be older than this command. ${log.slice(0, 200)}`,
   );
 }
 
-function troubleOf(pod: Pod | undefined): string {
+function podFailureOf(pod: Pod | undefined): string {
   const { containerStatuses, conditions, message } = pod?.status ?? {};
   const unmet = conditions?.find(({ status }) => status === "False");
   return containerStatuses?.[0]?.state?.waiting?.message ?? message ?? unmet?.message ?? "";

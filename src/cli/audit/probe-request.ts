@@ -10,21 +10,21 @@ export const PROBE_COMMAND = "probe-network";
 /** The environment variable that holds the `ProbeRequest` as JSON. */
 export const PROBE_VARIABLE = "CLADDING_PROBE";
 
-export interface Target {
+export interface ProbeTarget {
   /** The parts of the pod's status that give its address. */
   status: PodStatus;
   port: number;
 }
 
-export interface ProbeOrder {
+export interface ProbeRequest {
   /**
    * Ports that must accept a connection. One successful connection proves that the probe pod has a network.
    */
-  controls: Target[];
+  controls: ProbeTarget[];
   /** Ports that must refuse a connection. */
-  closed: Target[];
+  closed: ProbeTarget[];
   /** Ports from which the probe requests the metrics and the tenant usage report, without credentials. */
-  metrics: Target[];
+  metrics: ProbeTarget[];
   /**
    * How long the network plugin may take to connect a new pod (`startMs`) and to apply policies to it
    * (`settleMs`).
@@ -34,7 +34,7 @@ export interface ProbeOrder {
 }
 
 /** The probe's result. Each list is in the order of the same list in the `ProbeRequest`. */
-export interface ProbeAnswer {
+export interface ProbeResult {
   /**
    * Whether each control target accepted a connection at the end of the probe. If none ever did, the other
    * lists are empty.

@@ -4,9 +4,9 @@ import type { AddressInfo } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { stored } from "../../../test/support/audit.ts";
 import { clusterResolver } from "../../kube/address-resolver.ts";
-import type { ProbeAnswer, ProbeOrder } from "./probe-request.ts";
+import type { ProbeResult, ProbeRequest } from "./probe-request.ts";
 import { probe } from "./probe-program.ts";
-import { judge } from "./probe.ts";
+import { evaluateProbe } from "./probe.ts";
 
 async function listener(handle: RequestListener = (_, response) => response.end()) {
   const server = createServer(handle).listen(0, "127.0.0.1");
@@ -17,10 +17,10 @@ async function listener(handle: RequestListener = (_, response) => response.end(
   return { server, close, target: { status: { podIP: "127.0.0.1" }, port } };
 }
 
-const run = (order: Partial<ProbeOrder>) =>
+const run = (order: Partial<ProbeRequest>) =>
   probe({ controls: [], closed: [], metrics: [], startMs: 300, settleMs: 200, ...order }, clusterResolver);
 
-test("a port counts as open only if it stays so after the plugin has had its time", async () => {
+test("a port counts as open only if it is still open after the network plugin has applied its policies", async () => {
   const [control, open, shut, late] = [
     await listener(),
     await listener(),
@@ -29,7 +29,7 @@ test("a port counts as open only if it stays so after the plugin has had its tim
   ];
   shut.close();
   late.server.once("connection", late.close);
-  const answer = await run({ controls: [control.target], closed: [open.target, shut.target, late.target] });
+  const result = await run({ controls: [control.target], closed: [open.target, shut.target, late.target] });
   expect(answer).toEqual({ controls: [true], closed: [true, false, false], metrics: [] });
 });
 
@@ -39,7 +39,7 @@ test("without a control that connects, nothing else is tried", async () => {
   expect(await run({ controls: [control.target], closed: [open.target] })).toMatchObject({ closed: [] });
 });
 
-test("names are found in metrics and in usage, and are not repeated", async () => {
+test("tenant names are detected in metrics and usage reports, and are not copied into the result", async () => {
   const serving = async (metrics: string, others: number) =>
     (
       await listener(({ url }, response) =>
@@ -65,22 +65,22 @@ const plan = {
   metrics: [place("router")],
 };
 
-test.each<[Partial<ProbeAnswer>, ...RegExp[]]>([
+test.each<[Partial<ProbeResult>, ...RegExp[]]>([
   [{}],
   [{ closed: [true, true] }, /^breach probe .*does not enforce/],
   [{ closed: [false, true] }, /^breach probe .*1 of 2 .* b\/two:8888.*those pods' nodes/],
   [{ metrics: ["names tenants"] }, /^breach metrics /],
   [{ controls: [false] }, /^unchecked probe .*could not connect to the router/],
-])("the answer %j gives %s", (given, ...expected) => {
-  const answer: ProbeAnswer = { controls: [true], closed: [false, false], metrics: ["no answer"], ...given };
-  const { findings } = judge("a", plan, answer, new Set());
+])("the result %j gives %s", (given, ...expected) => {
+  const result: ProbeResult = { controls: [true], closed: [false, false], metrics: ["no answer"], ...given };
+  const { findings } = evaluateProbe("a", plan, result, new Set());
   expect(findings.map(({ level, check, message, fix }) => [level, check, message, fix].join(" "))).toEqual(
     expected.map((each) => expect.stringMatching(each) as string),
   );
 });
 
-test("a pod that has gone meanwhile is not said to have refused", () => {
-  const answer = { controls: [true], closed: [false, false], metrics: [] };
-  const { connections } = judge("a", plan, answer, new Set([plan.closed[0]!.pod]));
+test("a pod that was deleted during the probe is not reported as refusing", () => {
+  const result = { controls: [true], closed: [false, false], metrics: [] };
+  const { connections } = evaluateProbe("a", plan, result, new Set([plan.closed[0]!.pod]));
   expect(connections.map(({ outcome }) => outcome)).toEqual(["connected", "unknown", "refused"]);
 });

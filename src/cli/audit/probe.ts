@@ -16,11 +16,18 @@ import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { variablesIn } from "../../component/env.ts";
 import { note } from "../output/terminal.ts";
-import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
+import { breach, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { closedPortsOf } from "./network.ts";
-import type { ProbeAnswer, ProbeOrder, Target } from "./probe-request.ts";
-import { InterruptedError, PROBE_LABEL, probePod, probeRef, remove, runPod } from "./probe-pod.ts";
-import { mapInTurns } from "./reading.ts";
+import type { ProbeResult, ProbeRequest, ProbeTarget } from "./probe-request.ts";
+import {
+  InterruptedError,
+  PROBE_LABEL,
+  probePod,
+  probeRef,
+  deleteProbePod,
+  runProbePod,
+} from "./probe-pod.ts";
+import { mapLimited } from "./namespaced-list.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 export interface ProbeReport {
@@ -38,50 +45,50 @@ export interface ProbeReport {
   findings: Finding[];
 }
 
-interface Place {
+interface PodPort {
   pod: Stored<Pod>;
   port: number;
 }
 
-type Plan = Record<keyof ProbeAnswer, Place[]>;
+type ProbePlan = Record<keyof ProbeResult, PodPort[]>;
 
 /** The most function pods to probe. Their addresses must fit into one environment variable. */
-const MOST_FUNCTION_PODS = 250;
+const MAX_FUNCTION_PODS = 250;
 
 export async function probeNetwork(kube: KubeClient, snapshot: Snapshot): Promise<ProbeReport> {
   const isServed = ({ object }: AuditedTenant) => findCondition(object ?? {}, "Ready")?.status === "True";
-  const source = snapshot.chosen.find(isServed) ?? snapshot.chosen[0];
+  const source = snapshot.audited.find(isServed) ?? snapshot.audited[0];
   const from = source?.object?.status?.functionNamespace || (source?.name ?? "");
   const notRun = (cause: string) => ({
     from,
     connections: [],
-    findings: [unchecked("probe", `The probe has tried nothing: ${cause}`)],
+    findings: [unchecked("probe", `The probe did not run: ${cause}`)],
   });
   if (!source) return notRun("there is no tenant to start its pod in.");
   if (!snapshot.components || !snapshot.componentPods)
     return notRun(`you may not list Deployments and pods in ${snapshot.controlPlane}.`);
   const { plan, findings } = planOf(from, snapshot);
   if (plan.controls.length === 0)
-    return notRun("no router is ready, and a refusal alone would show nothing.");
+    return notRun("no router is ready. The probe needs one to confirm that its pod has a network.");
 
-  const neighbours = snapshot.pods(from) ?? [];
-  for (const left of neighbours.filter(isAbandoned)) await remove(kube, refOf(left));
+  const tenantPods = snapshot.pods(from) ?? [];
+  for (const abandoned of tenantPods.filter(isAbandoned)) await deleteProbePod(kube, refOf(abandoned));
   const ref = probeRef(from);
   const pod = probePod(
     ref,
-    orderOf(plan),
+    requestOf(plan),
     variablesIn(snapshot.components.executor),
-    neighbours.find(isFunctionPod),
+    tenantPods.find(isFunctionPod),
   );
   note(`Trying connections from pod ${keyOf(ref)}.`);
-  let answer: ProbeAnswer;
+  let result: ProbeResult;
   try {
-    answer = await runPod(kube, pod);
+    result = await runProbePod(kube, pod);
   } catch (error) {
     if (error instanceof InterruptedError) throw error;
     return notRun(messageOf(error));
   }
-  const report = judge(from, plan, answer, await changedAmong(kube, plan.closed));
+  const report = evaluateProbe(from, plan, result, await changedAmong(kube, plan.closed));
   return { ...report, findings: [...report.findings, ...findings] };
 }
 
@@ -106,22 +113,24 @@ function isFunctionPod(pod: Pod): boolean {
   return executorOf(pod) !== "builder" && isListeningPod(pod);
 }
 
-function planOf(from: string, snapshot: Snapshot): { plan: Plan; findings: Finding[] } {
+function planOf(from: string, snapshot: Snapshot): { plan: ProbePlan; findings: Finding[] } {
   const podsOf = (component: Component) =>
     (snapshot.componentPods ?? []).filter(
       (pod) => pod.metadata.labels?.[Label.component] === component && isListeningPod(pod),
     );
-  const at = (pods: Stored<Pod>[], ports: number[]) =>
+  const podPorts = (pods: Stored<Pod>[], ports: number[]) =>
     pods.flatMap((pod) => ports.map((port) => ({ pod, port })));
   const { pods, findings } = functionPodsToTry(from, snapshot);
   const hasFetcher = ({ spec }: Pod) => spec?.containers.some(({ name }) => name === FETCHER_CONTAINER);
   const plan = {
-    controls: at(podsOf("router").slice(0, 10), [Port.routerPublic]),
+    controls: podPorts(podsOf("router").slice(0, 10), [Port.routerPublic]),
     closed: [
-      ...pods.flatMap((pod) => at([pod], [portOf(pod), ...(hasFetcher(pod) ? [Port.fetcher] : [])])),
-      ...COMPONENTS.flatMap((component) => at(podsOf(component).slice(0, 10), closedPortsOf(component))),
+      ...pods.flatMap((pod) => podPorts([pod], [portOf(pod), ...(hasFetcher(pod) ? [Port.fetcher] : [])])),
+      ...COMPONENTS.flatMap((component) =>
+        podPorts(podsOf(component).slice(0, 10), closedPortsOf(component)),
+      ),
     ],
-    metrics: COMPONENTS.flatMap((component) => at(podsOf(component).slice(0, 1), [Port.health])),
+    metrics: COMPONENTS.flatMap((component) => podPorts(podsOf(component).slice(0, 1), [Port.health])),
   };
   return { plan, findings };
 }
@@ -131,7 +140,7 @@ function planOf(from: string, snapshot: Snapshot): { plan: Plan; findings: Findi
  * separately.
  */
 function functionPodsToTry(from: string, snapshot: Snapshot): { pods: Stored<Pod>[]; findings: Finding[] } {
-  const tenants = snapshot.tenants ?? snapshot.chosen;
+  const tenants = snapshot.tenants ?? snapshot.audited;
   // A tenant may add a NetworkPolicy that opens its functions to its own pods. Those functions are not
   // probed.
   const isClosedToItself = (namespace: string) =>
@@ -146,17 +155,17 @@ function functionPodsToTry(from: string, snapshot: Snapshot): { pods: Stored<Pod
 
   const findings = [];
   if (!snapshot.tenants || namespaces.some((namespace) => !snapshot.pods(namespace)))
-    findings.push(unchecked("probe", "You may not list every tenant's pods, so not all of them were tried."));
-  else if (pods.length === 0) findings.push(notice("probe", "No function pod is ready, so none was tried."));
-  if (pods.length > MOST_FUNCTION_PODS)
+    findings.push(unchecked("probe", "You may not list every tenant's pods, so some were not probed."));
+  else if (pods.length === 0) findings.push(notice("probe", "No function pod is ready, so none was probed."));
+  if (pods.length > MAX_FUNCTION_PODS)
     findings.push(
-      notice("probe", `The probe has tried ${MOST_FUNCTION_PODS} of ${pods.length} function pods.`),
+      notice("probe", `The probe tested only ${MAX_FUNCTION_PODS} of ${pods.length} function pods.`),
     );
-  return { pods: pods.slice(0, MOST_FUNCTION_PODS), findings };
+  return { pods: pods.slice(0, MAX_FUNCTION_PODS), findings };
 }
 
-function orderOf({ controls, closed, metrics }: Plan): ProbeOrder {
-  const targetOf = ({ pod: { status }, port }: Place): Target => {
+function requestOf({ controls, closed, metrics }: ProbePlan): ProbeRequest {
+  const targetOf = ({ pod: { status }, port }: PodPort): ProbeTarget => {
     const mapped = status?.conditions?.find(({ type }) => type === PORT_MAP_CONDITION);
     const conditions = mapped && [{ type: mapped.type, status: mapped.status, message: mapped.message }];
     return { status: { podIP: status?.podIP, conditions }, port };
@@ -171,61 +180,71 @@ function orderOf({ controls, closed, metrics }: Plan): ProbeOrder {
 }
 
 /** Returns the pods that were deleted or restarted since they were listed. */
-async function changedAmong(kube: KubeClient, places: Place[]): Promise<Set<Pod>> {
-  const startOf = ({ metadata, status }: Pod) =>
+async function changedAmong(kube: KubeClient, targets: PodPort[]): Promise<Set<Pod>> {
+  const instanceIdOf = ({ metadata, status }: Pod) =>
     [
       metadata?.uid,
       status?.podIP,
       ...(status?.containerStatuses ?? []).map((each) => each.containerID),
     ].join();
-  const changed = await mapInTurns([...new Set(places.map(({ pod }) => pod))], async (pod) => {
+  const changed = await mapLimited([...new Set(targets.map(({ pod }) => pod))], async (pod) => {
     const now = await kube.get(Pods, refOf(pod)).catch(() => undefined);
-    return now && isListeningPod(now) && startOf(now) === startOf(pod) ? [] : [pod];
+    return now && isListeningPod(now) && instanceIdOf(now) === instanceIdOf(pod) ? [] : [pod];
   });
   return new Set(changed.flat());
 }
 
 /** Turns the probe pod's result into a report with findings. */
-export function judge(from: string, plan: Plan, answer: ProbeAnswer, changed: Set<Pod>): ProbeReport {
-  const nameOf = ({ pod, port }: Place) => `${keyOf(refOf(pod))}:${port}`;
-  const hasControl = answer.controls.includes(true);
-  const row = ({ pod, port }: Place, expected: "connected" | "refused", connected: boolean | undefined) => {
-    const isSure =
+export function evaluateProbe(
+  from: string,
+  plan: ProbePlan,
+  result: ProbeResult,
+  changed: Set<Pod>,
+): ProbeReport {
+  const nameOf = ({ pod, port }: PodPort) => `${keyOf(refOf(pod))}:${port}`;
+  const hasControl = result.controls.includes(true);
+  const row = ({ pod, port }: PodPort, expected: "connected" | "refused", connected: boolean | undefined) => {
+    const isConclusive =
       expected === "connected" || (!changed.has(pod) && connected !== undefined && (connected || hasControl));
-    const outcome = isSure ? (connected ? "connected" : "refused") : "unknown";
+    const outcome = isConclusive ? (connected ? "connected" : "refused") : "unknown";
     return { pod: keyOf(refOf(pod)), port, expected, outcome } as const;
   };
-  const closed = plan.closed.map((place, i) => row(place, "refused", answer.closed[i]));
-  const having = (outcome: string) =>
+  const closed = plan.closed.map((target, i) => row(target, "refused", result.closed[i]));
+  const withOutcome = (outcome: string) =>
     plan.closed.filter((_, i) => closed[i]?.outcome === outcome).map(nameOf);
-  const leaking = plan.metrics.filter((_, i) => answer.metrics[i] === "names tenants").map(nameOf);
-  const [open, unknown] = [having("connected"), having("unknown")];
+  const leaking = plan.metrics.filter((_, i) => result.metrics[i] === "names tenants").map(nameOf);
+  const [open, unknown] = [withOutcome("connected"), withOutcome("unknown")];
 
   const findings = [];
   if (open.length > 0) {
     const fix =
-      having("refused").length === 0
+      withOutcome("refused").length === 0
         ? "If no NetworkPolicy is reported missing, the network does not enforce them. Use a network plugin that does, such as Calico or Cilium. The embedded cluster enforces none."
-        : "Mend the NetworkPolicies that are reported. If none is, see whether the network plugin runs on those pods' nodes.";
-    const message = `A pod in ${from} connected to ${open.length} of ${closed.length} ports that must be closed to it: ${someOf(open)}.`;
+        : "Fix the NetworkPolicies that this audit reports. If it reports none, check that the network plugin runs on those pods' nodes.";
+    const message = `A pod in ${from} connected to ${open.length} of ${closed.length} ports that must be closed to it: ${abbreviateList(open)}.`;
     findings.push(breach("probe", message, fix));
   }
   if (leaking.length > 0) {
-    const message = `A pod in ${from} read tenants' names or usage without credentials, from ${someOf(leaking)}.`;
+    const message = `A pod in ${from} read tenants' names or usage without credentials, from ${abbreviateList(leaking)}.`;
     findings.push(
       breach(
         "metrics",
         message,
-        "Upgrade the chart, whose components ask for the token in Secret cladding-metrics.",
+        "Upgrade the chart, so that the components require the token in Secret cladding-metrics.",
       ),
     );
   }
   if (!hasControl) {
-    const message = `A pod in ${from} could not connect to the router, so its other refusals show nothing. See that namespace's egress policies.`;
+    const message = `A pod in ${from} could not connect to the router, so its other failed connections prove nothing. Check that namespace's egress policies.`;
     findings.push(unchecked("probe", message));
   } else if (unknown.length > 0) {
-    findings.push(notice("probe", `These pods changed while they were tried: ${someOf(unknown)}.`));
+    findings.push(
+      notice(
+        "probe",
+        `These pods changed during the probe, so their result is unknown: ${abbreviateList(unknown)}.`,
+      ),
+    );
   }
-  const controls = plan.controls.map((place, i) => row(place, "connected", answer.controls[i]));
+  const controls = plan.controls.map((target, i) => row(target, "connected", result.controls[i]));
   return { from, connections: [...controls, ...closed], findings };
 }

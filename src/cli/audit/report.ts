@@ -16,15 +16,15 @@ import {
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { claimOf } from "../../router/routing/route.ts";
-import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
+import { breach, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { identityFindings, identityOf } from "./identity.ts";
-import { earlierExposure, masterKeyIn } from "./master-key.ts";
-import { controlPlaneNetwork, tenantNetwork } from "./network.ts";
+import { exposedMasterKeyFindings, checkMasterKey } from "./master-key.ts";
+import { controlPlaneNetworkFindings, tenantNetworkFindings } from "./network.ts";
 import type { ProbeReport } from "./probe.ts";
-import { AccessIndex, type Reader } from "./readers.ts";
-import { mapInTurns } from "./reading.ts";
-import { flowsOf, type Flow } from "./secret-flows.ts";
-import { admissionFindings, settingFindings, settingsOf, type Settings } from "./settings.ts";
+import { AccessIndex, type Reader } from "./access-index.ts";
+import { mapLimited } from "./namespaced-list.ts";
+import { secretFlowsOf, type SecretFlow } from "./secret-flows.ts";
+import { admissionFindings, settingFindings, settingsOf, type InstallSettings } from "./settings.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 export interface RouteReport {
@@ -45,13 +45,13 @@ export interface TenantReport {
   /** The subjects with access, in addition to the report's `readersOfEveryTenant`. */
   readers: Reader[];
   routes: RouteReport[] | null;
-  secrets: { in: Flow[]; out: Flow[] } | null;
+  secrets: { in: SecretFlow[]; out: SecretFlow[] } | null;
   holdsMasterKey: boolean | null;
   limitsOff: BudgetName[] | null;
   grants: (Allowed & { archivesOf?: string[] }) | null;
 }
 
-export interface Report {
+export interface AuditReport {
   /** `incomplete` means that no breach was found, but some checks could not run. */
   result: "breach" | "incomplete" | "clean";
   controlPlane: string;
@@ -63,21 +63,24 @@ export interface Report {
   probe?: Omit<ProbeReport, "findings">;
 }
 
-const ANYWHERE = { blockedRanges: [], openPorts: [] };
+const UNRESTRICTED_EGRESS = { blockedRanges: [], openPorts: [] };
+
+const LIMITS_UNCHECKED =
+  "You may not read the FissionTenant, the ledger or the installation's settings, so the tenant's limits, grants and egress rules were not checked.";
 
 const LEVELS: Finding["level"][] = ["breach", "unchecked", "notice"];
 
-export async function reportOn(snapshot: Snapshot, probed?: ProbeReport): Promise<Report> {
+export async function buildReport(snapshot: Snapshot, probed?: ProbeReport): Promise<AuditReport> {
   const settings = settingsOf(snapshot);
   const access = new AccessIndex(snapshot);
-  const audited = await mapInTurns(snapshot.chosen, (tenant) =>
+  const audited = await mapLimited(snapshot.audited, (tenant) =>
     auditTenant(tenant, snapshot, settings, access),
   );
   const findings = [
     ...settingFindings(snapshot),
     ...admissionFindings(snapshot),
-    ...controlPlaneNetwork(snapshot),
-    ...earlierExposure(snapshot),
+    ...controlPlaneNetworkFindings(snapshot),
+    ...exposedMasterKeyFindings(snapshot),
     ...access.shared.findings,
     ...(probed?.findings ?? []),
     ...audited.flatMap(({ report, findings: own }) => own.map((each) => ({ ...each, tenant: report.name }))),
@@ -98,52 +101,43 @@ export async function reportOn(snapshot: Snapshot, probed?: ProbeReport): Promis
 async function auditTenant(
   tenant: AuditedTenant,
   snapshot: Snapshot,
-  settings: Settings | undefined,
+  settings: InstallSettings | undefined,
   access: AccessIndex,
 ): Promise<{ report: TenantReport; findings: Finding[] }> {
   const { name, namespaces } = tenant;
-  const { limitsOff = null, grants = null } = termsOf(tenant, snapshot, settings) ?? {};
+  const { limitsOff = null, grants = null } = limitsAndGrantsOf(tenant, snapshot, settings) ?? {};
   const { readers, findings: accessFindings } = access.of(tenant);
-  const master = masterKeyIn(tenant, snapshot);
+  const master = checkMasterKey(tenant, snapshot);
   const served = snapshot.routes(name)?.filter(mayBeServed);
-  const survey = snapshot.surveyOf(name);
-  const secrets = survey ? await flowsOf(name, survey) : null;
-  const egress = settings && grants && !grants.metadataService ? settings.egress : ANYWHERE;
+  const inspector = snapshot.inspectorFor(name);
+  const secrets = inspector ? await secretFlowsOf(name, inspector) : null;
+  const egress = settings && grants && !grants.metadataService ? settings.egress : UNRESTRICTED_EGRESS;
 
   const findings = [
     ...accessFindings,
     ...master.findings,
     ...identityFindings(tenant, snapshot),
-    ...tenantNetwork(tenant, egress, snapshot),
+    ...tenantNetworkFindings(tenant, egress, snapshot),
     ...(served ? catchAllFindings(name, served, grants) : []),
     ...archiveFindings(tenant, snapshot, settings?.mode),
     ...(served ? [] : [unchecked("routes", `You may not list HTTPTriggers in ${name}.`)]),
     ...(secrets ? [] : [unchecked("secret-flows", `You may not list Secrets in ${name}.`)]),
-    ...(grants
-      ? []
-      : [
-          unchecked(
-            "budget",
-            "You may not read its FissionTenant, the ledger and the install's settings, which give its limits, grants and egress rules.",
-          ),
-        ]),
+    ...(grants ? [] : [unchecked("budget", LIMITS_UNCHECKED)]),
   ];
   const routes = served?.map((trigger) => routeOf(trigger, settings)) ?? null;
-  const report = {
-    name,
-    namespaces,
-    readers,
-    routes,
-    secrets,
-    holdsMasterKey: master.holds,
-    limitsOff,
-    grants,
+  const holdsMasterKey = master.holds;
+  return {
+    report: { name, namespaces, readers, routes, secrets, holdsMasterKey, limitsOff, grants },
+    findings,
   };
-  return { report, findings };
 }
 
 /** Returns the tenant's spec as the components apply it, without the grants that they withhold. */
-function specOf({ name, object }: AuditedTenant, snapshot: Snapshot, mode?: string): Partial<TenantSpec> {
+function effectiveSpec(
+  { name, object }: AuditedTenant,
+  snapshot: Snapshot,
+  mode?: string,
+): Partial<TenantSpec> {
   const identity = identityOf(name, snapshot);
   const spec = object && withoutGrants(object.spec, identity.withheld);
   if (mode !== "static") return spec ?? {};
@@ -156,15 +150,15 @@ function specOf({ name, object }: AuditedTenant, snapshot: Snapshot, mode?: stri
   return { budget, allow: { ...others, ...(metadataService !== undefined && { metadataService }) } };
 }
 
-function termsOf(tenant: AuditedTenant, snapshot: Snapshot, settings: Settings | undefined) {
+function limitsAndGrantsOf(tenant: AuditedTenant, snapshot: Snapshot, settings: InstallSettings | undefined) {
   if (!settings || !snapshot.tenants || !snapshot.identities) return undefined;
-  const spec = specOf(tenant, snapshot, settings.mode);
+  const spec = effectiveSpec(tenant, snapshot, settings.mode);
   const limits = budgetOf(spec, settings.defaults);
   const given = Object.entries({ ...allowedOf(spec, settings.defaults), archivesOf: spec.archivesOf });
-  const held = given.filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value));
+  const granted = given.filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value));
   return {
     limitsOff: BUDGETS.filter((name) => limits[name] === undefined),
-    grants: Object.fromEntries(held) as NonNullable<TenantReport["grants"]>,
+    grants: Object.fromEntries(granted) as NonNullable<TenantReport["grants"]>,
   };
 }
 
@@ -176,14 +170,14 @@ function mayBeServed(trigger: HttpTrigger): boolean {
   return !currentCondition(trigger, "RouteAdmitted") || Boolean(trigger.status?.admittedPath);
 }
 
-function routeOf(trigger: Stored<HttpTrigger>, settings: Settings | undefined): RouteReport {
+function routeOf(trigger: Stored<HttpTrigger>, settings: InstallSettings | undefined): RouteReport {
   const { metadata, spec, status } = trigger;
   const admitted = currentCondition(trigger, "RouteAdmitted") && status?.admittedMethods;
   return {
     name: metadata.name,
     path: claimOf(trigger),
     methods: admitted ?? methodsOf(trigger),
-    public: settings ? !settings.tokens : null,
+    public: settings ? !settings.requiresToken : null,
     exposedOn: findCondition(trigger, "Exposed")?.status === "True" ? exposedHostsOf(spec) : [],
   };
 }
@@ -194,11 +188,11 @@ function catchAllFindings(tenant: string, served: HttpTrigger[], grants: TenantR
     .filter((trigger) => isCatchAll(trigger.spec) && currentCondition(trigger, "RouteAdmitted"))
     .map((trigger) => refOf(trigger).name);
   if (names.length === 0) return [];
-  const message = `Tenant ${tenant} receives requests for hosts and paths that no other route has, with their credentials, through HTTPTrigger ${someOf(names)}.`;
+  const message = `Tenant ${tenant} has a catch-all route (HTTPTrigger ${abbreviateList(names)}). It receives the requests that match no other route, including their credentials.`;
   if (!grants || grants.catchAllRoutes) return [notice("catch-all-route", message)];
   const fix =
-    "Give each route a host or a literal first segment, and see that the router is of this release.";
-  return [breach("catch-all-route", `${message} It has no grant for that.`, fix)];
+    "Give each route a host or a literal first segment, and check that the router has this release's version.";
+  return [breach("catch-all-route", `${message} The tenant has no grant for catch-all routes.`, fix)];
 }
 
 function archiveFindings({ name }: AuditedTenant, snapshot: Snapshot, mode: string | undefined): Finding[] {
@@ -206,13 +200,13 @@ function archiveFindings({ name }: AuditedTenant, snapshot: Snapshot, mode: stri
   return (snapshot.tenants ?? [])
     .filter((other) => other.name !== name && other.object?.spec.archivesOf?.length)
     .filter((other) =>
-      grantsArchives(specOf(other, snapshot, mode).archivesOf, name, identity)(identity.present),
+      grantsArchives(effectiveSpec(other, snapshot, mode).archivesOf, name, identity)(identity.present),
     )
     .map((other) =>
       notice(
         "archives",
         `Tenant ${other.name} has a grant to read the archives of ${name}.`,
-        `If it no longer needs them, take ${name} out of spec.archivesOf of its FissionTenant.`,
+        `If it no longer needs them, remove ${name} from spec.archivesOf in its FissionTenant.`,
       ),
     );
 }

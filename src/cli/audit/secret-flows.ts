@@ -5,7 +5,7 @@ import { keyOf, type Ref } from "../../kube/objects.ts";
 import { judge } from "../../propagation/link-policy.ts";
 import type { Survey } from "../commands/secret/link-inspector.ts";
 
-export interface Flow {
+export interface SecretFlow {
   source: string;
   target: string;
   /**
@@ -22,21 +22,24 @@ interface Link {
 
 const indexes = new WeakMap<Survey, Map<string, Link[]>>();
 
-export async function flowsOf(tenant: string, survey: Survey): Promise<{ in: Flow[]; out: Flow[] }> {
-  const index = indexes.get(survey) ?? linksByNamespace(survey);
-  indexes.set(survey, index);
+export async function secretFlowsOf(
+  tenant: string,
+  inspector: Survey,
+): Promise<{ in: SecretFlow[]; out: SecretFlow[] }> {
+  const index = indexes.get(inspector) ?? linksByNamespace(inspector);
+  indexes.set(inspector, index);
   const flows = (end: keyof Link) =>
     Promise.all(
       (index.get(tenant) ?? [])
         .filter((link) => link[end].namespace === tenant)
-        .map((link) => flowOf(link, survey)),
+        .map((link) => flowOf(link, inspector)),
     );
   return { in: await flows("target"), out: await flows("source") };
 }
 
-function linksByNamespace(survey: Survey): Map<string, Link[]> {
+function linksByNamespace(inspector: Survey): Map<string, Link[]> {
   const index = new Map<string, Link[]>();
-  for (const { source, target } of survey.pairs()) {
+  for (const { source, target } of inspector.pairs()) {
     if (!source || source.namespace === target.namespace) continue;
     for (const { namespace } of [source, target])
       getOrCreate(index, namespace, () => []).push({ source, target });
@@ -44,10 +47,10 @@ function linksByNamespace(survey: Survey): Map<string, Link[]> {
   return index;
 }
 
-async function flowOf(link: Link, survey: Survey): Promise<Flow> {
+async function flowOf(link: Link, inspector: Survey): Promise<SecretFlow> {
   const [source, target] = [keyOf(link.source), keyOf(link.target)];
-  const secret = survey.asks(target, source) && survey.secret(link.target);
-  const judgement = secret && survey.access(link.target.namespace) === "known" && judge(secret, survey);
-  const isFlowing = typeof judgement === "object" && "grant" in judgement;
-  return { source, target, state: isFlowing ? "Flowing" : (await survey.report(link)).state };
+  const secret = inspector.asks(target, source) && inspector.secret(link.target);
+  const decision = secret && inspector.access(link.target.namespace) === "known" && judge(secret, inspector);
+  const isFlowing = typeof decision === "object" && "grant" in decision;
+  return { source, target, state: isFlowing ? "Flowing" : (await inspector.report(link)).state };
 }

@@ -12,20 +12,20 @@ import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
 import { egressSettings, listSetting, tenantDefaults, wasStatic, variablesIn } from "../../component/env.ts";
-import { breach, chartFix, notice, someOf, unchecked, type Finding } from "./findings.ts";
+import { breach, chartFix, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { ENABLE_POLICIES } from "./network.ts";
 import type { Snapshot } from "./snapshot.ts";
 
-export interface Settings {
+export interface InstallSettings {
   mode: string;
   /** Whether callers of a route need the router's token. */
-  tokens: boolean;
+  requiresToken: boolean;
   egress: EgressSettings;
   defaults: TenantDefaults;
 }
 
 /** The budgets that must have a limit, or one tenant can exhaust what all tenants share. */
-const NEEDED_BUDGETS: BudgetName[] = [
+const REQUIRED_BUDGETS: BudgetName[] = [
   "functionPods",
   "concurrentRequests",
   "archiveBytes",
@@ -35,12 +35,12 @@ const NEEDED_BUDGETS: BudgetName[] = [
 
 const isOn = (value: string | undefined) => value?.trim().toLowerCase() === "true";
 
-export function settingsOf({ components }: Snapshot): Settings | undefined {
+export function settingsOf({ components }: Snapshot): InstallSettings | undefined {
   if (!components) return undefined;
   const [router, controller] = [variablesIn(components.router), variablesIn(components.tenantcontroller)];
   return {
     mode: wasStatic(router) ? "static" : (router.FISSION_TENANCY_MODE ?? "").trim().toLowerCase(),
-    tokens: isOn(router.CLADDING_JWT),
+    requiresToken: isOn(router.CLADDING_JWT),
     egress: egressSettings(controller),
     defaults: tenantDefaults(router),
   };
@@ -51,21 +51,21 @@ interface Protection {
   /** The components that have the setting. The default is all of them. */
   in?: Component[];
   /** Returns a message if a component's environment turns the protection off. */
-  flaw(env: NodeJS.ProcessEnv): string | false;
+  violation(env: NodeJS.ProcessEnv): string | false;
   fix: string;
 }
 
 const PROTECTIONS: Protection[] = [
   {
     check: "authentication",
-    flaw: (env) =>
+    violation: (env) =>
       env[AUTH_VARIABLE] === "false" &&
       "Internal authentication is off, so any pod can call any function and read any archive.",
     fix: chartFix("internalAuth.enabled=true"),
   },
   {
     check: "authentication",
-    flaw: (env) =>
+    violation: (env) =>
       (isOn(env.CLADDING_ACCEPT_UNSIGNED) ||
         Date.parse(env.CLADDING_ACCEPT_UNSIGNED_UNTIL ?? "") > Date.now()) &&
       "Unsigned requests are still accepted, so any pod can call any function and read any archive.",
@@ -74,39 +74,40 @@ const PROTECTIONS: Protection[] = [
   {
     check: "authentication",
     in: ["triggers"],
-    flaw: (env) =>
+    violation: (env) =>
       isOn(env.CLADDING_MCP) &&
       isOn(env.MCP_ALLOW_INSECURE) &&
       !isOn(env.CLADDING_JWT) &&
-      "MCP takes no token, so any pod can call every tenant's tools.",
+      "The MCP server requires no token, so any pod can call every tenant's tools.",
     fix: chartFix("mcp.allowInsecure=false"),
   },
   {
     check: "tenancy-mode",
     in: ["router"],
-    flaw: (env) =>
+    violation: (env) =>
       wasStatic(env) && "In static mode, reserved routes, suspension and a tenant's own budget do not apply.",
     fix: chartFix("tenancy.mode=dynamic"),
   },
   {
     check: "namespace-label",
     in: ["tenantcontroller"],
-    flaw: (env) =>
+    violation: (env) =>
       !needsLabel(env) &&
       env.FISSION_TENANCY_MODE !== "cluster" &&
-      "The tenant controller can give our components the Secrets of namespaces that no administrator has labelled.",
+      "The tenant controller can give Cladding's components access to the Secrets of namespaces that no administrator has labelled.",
     fix: chartFix("tenancy.requireNamespaceLabel=true"),
   },
   {
     check: "function-network",
     in: ["tenantcontroller"],
-    flaw: (env) => !isOn(env.CLADDING_NETWORK_POLICY) && "Tenants are given no NetworkPolicy.",
+    violation: (env) =>
+      !isOn(env.CLADDING_NETWORK_POLICY) && "Cladding creates no NetworkPolicy for tenants.",
     fix: ENABLE_POLICIES,
   },
   {
     check: "metadata-service",
     in: ["tenantcontroller", "triggers"],
-    flaw: (env) =>
+    violation: (env) =>
       egressSettings(env).blockedRanges.length === 0 &&
       "No address range is blocked, so tenants can reach a cloud's metadata service.",
     fix: chartFix("its default networkPolicy.blockedRanges"),
@@ -114,44 +115,45 @@ const PROTECTIONS: Protection[] = [
   {
     check: "metadata-service",
     in: ["tenantcontroller"],
-    flaw: (env) =>
+    violation: (env) =>
       tenantDefaults(env).allow?.metadataService === true &&
       "Every tenant may reach a cloud's metadata service.",
-    fix: `${chartFix("tenancy.defaults.allow.metadataService=false")} Allow it to single tenants with "clad tenant enable --allow-metadata-service".`,
+    fix: `${chartFix("tenancy.defaults.allow.metadataService=false")} Allow it for individual tenants with "clad tenant enable --allow-metadata-service".`,
   },
   {
     check: "catch-all-route",
     in: ["router"],
-    flaw: (env) =>
+    violation: (env) =>
       tenantDefaults(env).allow?.catchAllRoutes === true &&
       "Every tenant may add a route that receives requests for any host and path.",
-    fix: `${chartFix("tenancy.defaults.allow.catchAllRoutes=false")} Allow it to single tenants with "clad tenant enable --allow-catch-all-routes".`,
+    fix: `${chartFix("tenancy.defaults.allow.catchAllRoutes=false")} Allow it for individual tenants with "clad tenant enable --allow-catch-all-routes".`,
   },
   {
     check: "exposure",
     in: ["router"],
-    flaw: (env) =>
+    violation: (env) =>
       env.CLADDING_EXPOSE_REQUIRE_OWNERSHIP?.trim().toLowerCase() === "false" &&
-      "A tenant can expose hosts that it was not given through an Ingress or a Gateway.",
+      "A tenant can use an Ingress or a Gateway to expose hosts that are not reserved for it.",
     fix: chartFix("router.expose.requireOwnership=true"),
   },
   {
     check: "kafka-topics",
     in: ["triggers"],
-    flaw: (env) =>
+    violation: (env) =>
       listSetting("MESSAGE_QUEUE_URL", env).length > 0 &&
       !isOn(env.CLADDING_KAFKA_TENANT_TOPICS_ONLY) &&
-      "A tenant can read and write other tenants' topics with the platform's Kafka login.",
+      "A tenant can read and write other tenants' topics with the platform's Kafka credentials.",
     fix: chartFix("kafka.tenantTopicsOnly=true"),
   },
   {
     check: "budget",
     in: ["router", "executor", "storagesvc", "tenantcontroller"],
-    flaw(env) {
+    violation(env) {
       const limits = budgetOf({}, tenantDefaults(env));
-      const off = NEEDED_BUDGETS.filter((name) => limits[name] === undefined);
+      const off = REQUIRED_BUDGETS.filter((name) => limits[name] === undefined);
       return (
-        off.length > 0 && `By default a tenant has no limit on ${off.join(", ")}, and can slow the others.`
+        off.length > 0 &&
+        `By default a tenant has no limit on ${off.join(", ")}, so it can slow down other tenants.`
       );
     },
     fix: chartFix("a limit for each in tenancy.defaults.budget"),
@@ -165,27 +167,30 @@ function needsLabel(env: NodeJS.ProcessEnv): boolean {
 export function settingFindings(snapshot: Snapshot): Finding[] {
   const { controlPlane, components, componentPods } = snapshot;
   if (!components) {
-    const message = `You may not list Deployments and DaemonSets in ${controlPlane}, which hold the install's settings.`;
+    const message = `You may not list Deployments and DaemonSets in ${controlPlane}, so the installation's settings were not checked.`;
     return [unchecked("settings", message)];
   }
   // Running pods are checked too, because a pod with old settings keeps serving while a rollout is stuck.
   const running = (componentPods ?? []).filter(
     (pod) => mayBeRunning(pod) && pod.metadata.labels?.[Label.name] === "cladding",
   );
-  const holders = [
+  const environments = [
     ...Object.entries(components).map(([name, template]) => ({ name, env: variablesIn(template) })),
     ...running.map((pod) => ({ name: pod.metadata.labels?.[Label.component], env: variablesIn(pod) })),
   ];
   const findings = PROTECTIONS.flatMap((protection) => {
-    const message = holders
+    const message = environments
       .filter(({ name }) => protection.in?.some((each) => each === name) ?? true)
-      .map(({ env }) => protection.flaw(env))
+      .map(({ env }) => protection.violation(env))
       .find(Boolean);
     return message ? breach(protection.check, message, protection.fix) : [];
   });
   if (!componentPods)
     findings.push(
-      unchecked("settings", `You may not list pods in ${controlPlane}, which may have older settings.`),
+      unchecked(
+        "settings",
+        `You may not list pods in ${controlPlane}, so pods with older settings were not checked.`,
+      ),
     );
   const settings = settingsOf(snapshot);
   const { blockedRanges = [], openPorts = [] } = settings?.egress ?? {};
@@ -218,6 +223,6 @@ export function admissionFindings({ controlPlane, components, admissionBindings 
     (name) => !enforced.includes(name),
   );
   if (missing.length === 0) return [];
-  const message = `These ValidatingAdmissionPolicies are missing, or do not deny everywhere: ${someOf(missing, 10)}.`;
-  return [breach("admission", message, "Upgrade the chart, which puts them and their bindings back.")];
+  const message = `These ValidatingAdmissionPolicies are missing, or their bindings do not deny all violations: ${abbreviateList(missing, 10)}.`;
+  return [breach("admission", message, "Upgrade the chart to restore the policies and their bindings.")];
 }

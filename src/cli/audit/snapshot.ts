@@ -38,7 +38,7 @@ import { selector, type Stored } from "../../kube/objects.ts";
 import { configuredListing, variablesIn, wasStatic } from "../../component/env.ts";
 import { findControlPlane, masterSecretName, podNamespaces } from "../client/discovery.ts";
 import { Survey } from "../commands/secret/link-inspector.ts";
-import { listIfAllowed, mapInTurns, readIn, type Reading } from "./reading.ts";
+import { listIfAllowed, mapLimited, listInNamespaces, type NamespacedList } from "./namespaced-list.ts";
 
 export interface AuditedTenant {
   name: string;
@@ -52,7 +52,7 @@ export interface AuditedTenant {
 export interface Snapshot {
   controlPlane: string;
   /** The tenants to report on. */
-  chosen: AuditedTenant[];
+  audited: AuditedTenant[];
   tenants: AuditedTenant[] | undefined;
   /** The pod template of each component that is installed. */
   components: Partial<Record<Component, PodTemplateSpec>> | undefined;
@@ -60,54 +60,52 @@ export interface Snapshot {
   namespaces: Map<string, ObjectMeta> | undefined;
   clusterRoles: Stored<ClusterRole>[] | undefined;
   clusterRoleBindings: Stored<ClusterRoleBinding>[] | undefined;
-  roles: Reading<Role>;
-  roleBindings: Reading<RoleBinding>;
-  networkPolicies: Reading<NetworkPolicy>;
+  roles: NamespacedList<Role>;
+  roleBindings: NamespacedList<RoleBinding>;
+  networkPolicies: NamespacedList<NetworkPolicy>;
   /**
    * Function and builder pods. They are read only for a probe, or to check a NetworkPolicy that Cladding did
    * not create.
    */
-  pods: Reading<Pod>;
-  routes: Reading<HttpTrigger>;
+  pods: NamespacedList<Pod>;
+  routes: NamespacedList<HttpTrigger>;
   /** The Secret that holds a tenant's keys, in each namespace. */
-  keys: Reading<Secret>;
+  keys: NamespacedList<Secret>;
   masterName: string;
   master: Secret | undefined;
-  windows: Map<string, MigrationWindowRecord> | undefined;
+  migrationWindows: Map<string, MigrationWindowRecord> | undefined;
   identities: Map<string, IdentityRecord> | undefined;
   /** The grants that an upgrade gave each tenant. The components read them in static mode. */
   upgradeGrants: Map<string, TenantDefaults> | undefined;
   /** The bindings whose policy exists. */
   admissionBindings: Stored<ValidatingAdmissionPolicyBinding>[] | undefined;
   /** Returns the Secret links of a tenant, as far as the user may see them. */
-  surveyOf(tenant: string): Survey | undefined;
+  inspectorFor(tenant: string): Survey | undefined;
 }
 
 export async function takeSnapshot(
   kube: KubeClient,
-  { only, withPods }: { only: string | undefined; withPods: boolean },
+  { tenantName, withPods }: { tenantName: string | undefined; withPods: boolean },
 ): Promise<Snapshot> {
-  const controlPlane = await findControlPlane(kube, only);
+  const controlPlane = await findControlPlane(kube, tenantName);
   const [components, objects] = await Promise.all([
     readComponents(kube, controlPlane),
     listIfAllowed(kube, FissionTenants),
   ]);
   const tenants = objects && tenantsAmong(objects, variablesIn(components?.router), controlPlane);
-  const chosen = await choose(kube, tenants, only);
+  const audited = await selectTenants(kube, tenants, tenantName);
 
-  const namespaces = [controlPlane, ...chosen.flatMap((tenant) => tenant.namespaces)];
-  const [narrow, wide] = [
-    { namespaces, clusterWide: !only },
-    { namespaces, clusterWide: true },
-  ];
-  const networkPolicies = readIn(kube, NetworkPolicies, narrow);
-  const readPods = async (policies: Reading<NetworkPolicy>): Promise<Reading<Pod>> => {
+  const namespaces = [controlPlane, ...audited.flatMap((tenant) => tenant.namespaces)];
+  const auditedScope = { namespaces, clusterWide: !tenantName };
+  const clusterScope = { namespaces, clusterWide: true };
+  const networkPolicies = listInNamespaces(kube, NetworkPolicies, auditedScope);
+  const readPods = async (policies: NamespacedList<NetworkPolicy>): Promise<NamespacedList<Pod>> => {
     const isForeign = ({ metadata }: Stored) => metadata.name !== FUNCTION_POLICY;
     if (!withPods && !namespaces.slice(1).some((each) => policies(each)?.some(isForeign))) return () => [];
     const labelSelector = `${Label.executorType} in (${WORKLOAD_TYPES.join(",")})`;
-    return readIn(kube, Pods, wide, { labelSelector });
+    return listInNamespaces(kube, Pods, clusterScope, { labelSelector });
   };
-  const read = await allOf({
+  const read = await awaitProperties({
     networkPolicies,
     pods: networkPolicies.then(readPods),
     componentPods: listIfAllowed(kube, Pods, { namespace: controlPlane, labelSelector: Label.component }),
@@ -116,21 +114,21 @@ export async function takeSnapshot(
     ),
     clusterRoles: listIfAllowed(kube, ClusterRoles),
     clusterRoleBindings: listIfAllowed(kube, ClusterRoleBindings),
-    roles: readIn(kube, Roles, wide),
-    roleBindings: readIn(kube, RoleBindings, wide),
-    routes: readIn(kube, HttpTriggers, narrow),
-    keys: readIn(kube, Secrets, narrow, { fieldSelector: `metadata.name=${AUTH_SECRET}` }),
+    roles: listInNamespaces(kube, Roles, clusterScope),
+    roleBindings: listInNamespaces(kube, RoleBindings, clusterScope),
+    routes: listInNamespaces(kube, HttpTriggers, auditedScope),
+    keys: listInNamespaces(kube, Secrets, auditedScope, { fieldSelector: `metadata.name=${AUTH_SECRET}` }),
     master: readMaster(kube, controlPlane),
-    windows: readRecords(kube, controlPlane, MIGRATION_WINDOW_RECORDS),
+    migrationWindows: readRecords(kube, controlPlane, MIGRATION_WINDOW_RECORDS),
     identities: readRecords(kube, controlPlane, IDENTITY_RECORDS),
     upgradeGrants: readUpgradeGrants(kube, controlPlane),
     admissionBindings: readAdmission(kube),
-    surveyOf: readSurveys(kube, chosen, only),
+    inspectorFor: readLinkInspectors(kube, audited, tenantName),
   });
-  return { controlPlane, chosen, tenants, components, ...read, ...read.master };
+  return { controlPlane, audited, tenants, components, ...read, ...read.master };
 }
 
-async function allOf<T extends object>(promises: T) {
+async function awaitProperties<T extends object>(promises: T) {
   const entries = Object.entries(promises as Record<string, Promise<unknown>>).map(
     async ([key, promise]) => [key, await promise] as const,
   );
@@ -148,7 +146,9 @@ async function readComponents(kube: KubeClient, namespace: string): Promise<Snap
   );
   if (found.some(([name]) => name === "router")) return Object.fromEntries(found);
   if (!daemonSets) return undefined;
-  throw new UserError(`Namespace ${namespace} has no router. Name Cladding's own in FISSION_NAMESPACE.`);
+  throw new UserError(
+    `Namespace ${namespace} has no router. Set FISSION_NAMESPACE to the namespace where Cladding is installed.`,
+  );
 }
 
 function tenantsAmong(
@@ -168,19 +168,20 @@ function tenantsAmong(
     });
 }
 
-async function choose(
+async function selectTenants(
   kube: KubeClient,
   tenants: AuditedTenant[] | undefined,
-  only: string | undefined,
+  tenantName: string | undefined,
 ): Promise<AuditedTenant[]> {
-  if (!only) {
+  if (!tenantName) {
     if (tenants) return tenants;
-    throw new UserError("You may not list FissionTenants. Name your own tenant with -n.");
+    throw new UserError("You may not list FissionTenants. Use -n to audit your own tenant.");
   }
-  if (!tenants) return [{ name: only, namespaces: await podNamespaces({ kube, namespace: only }) }];
-  const chosen = tenants.filter(({ name }) => name === only);
-  if (chosen.length > 0) return chosen;
-  throw new UserError(`Namespace ${only} is not a tenant. See "clad tenant list".`);
+  if (!tenants)
+    return [{ name: tenantName, namespaces: await podNamespaces({ kube, namespace: tenantName }) }];
+  const audited = tenants.filter(({ name }) => name === tenantName);
+  if (audited.length > 0) return audited;
+  throw new UserError(`Namespace ${tenantName} is not a tenant. See "clad tenant list".`);
 }
 
 async function readMaster(kube: KubeClient, namespace: string) {
@@ -194,11 +195,11 @@ async function readMaster(kube: KubeClient, namespace: string) {
 async function readRecords<R>(
   kube: KubeClient,
   namespace: string,
-  topic: RecordType<R>,
+  recordType: RecordType<R>,
 ): Promise<Map<string, R> | undefined> {
-  const labelSelector = selector({ [Label.ledger]: topic.name });
+  const labelSelector = selector({ [Label.ledger]: recordType.name });
   const entries = await listIfAllowed(kube, ConfigMaps, { namespace, labelSelector });
-  return entries && recordsIn(entries, topic);
+  return entries && recordsIn(entries, recordType);
 }
 
 async function readUpgradeGrants(kube: KubeClient, namespace: string): Promise<Snapshot["upgradeGrants"]> {
@@ -219,15 +220,15 @@ async function readAdmission(kube: KubeClient): Promise<Snapshot["admissionBindi
   return policies && bindings?.filter(({ spec }) => exists(spec?.policyName));
 }
 
-async function readSurveys(
+async function readLinkInspectors(
   kube: KubeClient,
-  chosen: AuditedTenant[],
-  only: string | undefined,
-): Promise<Snapshot["surveyOf"]> {
-  const whole = await Survey.of(kube, only);
-  if (whole || only) return () => whole;
-  const surveys = new Map(
-    await mapInTurns(chosen, async ({ name }) => [name, await Survey.of(kube, name)] as const),
+  audited: AuditedTenant[],
+  tenantName: string | undefined,
+): Promise<Snapshot["inspectorFor"]> {
+  const inspector = await Survey.of(kube, tenantName);
+  if (inspector || tenantName) return () => inspector;
+  const inspectors = new Map(
+    await mapLimited(audited, async ({ name }) => [name, await Survey.of(kube, name)] as const),
   );
-  return (tenant) => surveys.get(tenant);
+  return (tenant) => inspectors.get(tenant);
 }

@@ -6,17 +6,15 @@ import { note, print } from "../output/terminal.ts";
 
 export const consoleCommand = action({
   names: ["console"],
-  summary: "serve a web page on loopback that shows what your kubeconfig may see",
-  flags: { port: port("the port to serve it on (default: a free one)") },
+  summary: "serve a web console on localhost, with the permissions of your kubeconfig",
+  flags: { port: port("the port to listen on (default: any free port)") },
   async run(flags, session) {
     const connection = await session.connect();
     // Make one request now, so that a wrong kubeconfig fails here and not on the page.
     await connection.kube.json({ target: "/apis/fission.io/v1" });
     const { startConsole } = await import("../console/server.ts");
     const signal = terminationSignal();
-    note(
-      "Each link opens the console in one browser, and a new one follows when it is used. Stop with Ctrl-C.",
-    );
+    note("Each link works for one browser. A new link is printed when one is used. Press Ctrl-C to stop.");
     await startConsole(connection, { port: flags.port, signal, onLink: print });
     await whenAborted(signal);
   },

@@ -7,34 +7,38 @@ import { action, text, toggle, type Group } from "../framework/flags.ts";
 import { SPECDIR } from "../resources/crud.ts";
 import { LISTING } from "../output/printers.ts";
 
-const FORCE_NAMESPACE = "put every object into the current namespace, whatever its file says";
+const FORCE_NAMESPACE = "put every object into the current namespace, ignoring the namespace in its file";
 
-const WHERE = {
+const LOCATION_FLAGS = {
   ...SPECDIR,
-  specignore: text("the file there that names files to skip, as .gitignore does (default .specignore)"),
+  specignore: text(
+    "a file in the spec directory that lists files to skip, in .gitignore format (default .specignore)",
+  ),
   "force-namespace": toggle(FORCE_NAMESPACE),
 };
-const CHECKING = {
-  ...WHERE,
-  allowconflicts: toggle("take over objects of the same name that these specs do not own"),
+const VALIDATE_FLAGS = {
+  ...LOCATION_FLAGS,
+  allowconflicts: toggle(
+    "take over existing objects that have the same name but do not belong to these specs",
+  ),
 };
-const DRY_RUN = { "dry-run": toggle("say what would change, and change nothing") };
+const DRY_RUN = { "dry-run": toggle("show what would change, without changing anything") };
 
 const init = action({
   names: ["init"],
-  summary: "start a spec directory",
+  summary: "create a spec directory",
   flags: {
     ...SPECDIR,
-    name: text("the application's name (default: the current folder's)"),
-    deployid: text("its uid (default: a new one)", "id"),
+    name: text("the application's name (default: the name of the current directory)"),
+    deployid: text("the application's uid (default: a random UUID)", "id"),
   },
   run: async (flags) => (await import("../spec/init.ts")).initSpecs(flags),
 });
 
 const validate = action({
   names: ["validate"],
-  summary: "check the specs, and have the cluster check them if there is one",
-  flags: { ...CHECKING, offline: toggle("check the files alone") },
+  summary: "validate the specs, with a server-side dry run if a cluster is reachable",
+  flags: { ...VALIDATE_FLAGS, offline: toggle("validate only the files, without contacting the cluster") },
   run: async (flags, session) => (await import("../spec/apply.ts")).validate(flags, session),
 });
 
@@ -42,13 +46,15 @@ const apply = action({
   names: ["apply"],
   summary: "make the cluster match the specs",
   flags: {
-    ...CHECKING,
+    ...VALIDATE_FLAGS,
     "force-namespace": toggle(FORCE_NAMESPACE, "force"),
-    delete: toggle("delete what these specs have applied and no longer hold"),
-    wait: toggle("show the builds' logs, and wait until functions and routes work"),
+    delete: toggle("delete objects that were applied from these specs and have since been removed from them"),
+    wait: toggle("show build logs, and wait until functions and routes are ready"),
     watch: toggle("apply again whenever a spec or its code changes"),
     ...DRY_RUN,
-    validation: toggle("with =false, unknown fields and loose references are only warnings"),
+    validation: toggle(
+      "use --validation=false to report unknown fields and unresolved references as warnings, not errors",
+    ),
     commitlabel: toggle("label each object with the Git commit"),
   },
   async run(flags, session) {
@@ -59,20 +65,30 @@ const apply = action({
 
 const list = action({
   names: ["list"],
-  summary: "list what the specs have in the cluster",
-  flags: { ...WHERE, deployid: text("list by this uid, without reading any specs", "id"), ...LISTING },
+  summary: "list the objects in the cluster that were applied from the specs",
+  flags: {
+    ...LOCATION_FLAGS,
+    deployid: text("list the objects with this DeploymentConfig uid, without reading any specs", "id"),
+    ...LISTING,
+  },
   run: async (flags, session) => (await import("../spec/list-destroy.ts")).list(flags, session),
 });
 
 const destroy = action({
   names: ["destroy"],
-  summary: "delete the objects of the specs from the cluster",
-  flags: { ...WHERE, force: toggle("also what they have applied and no longer hold"), ...DRY_RUN },
+  summary: "delete the specs' objects from the cluster",
+  flags: {
+    ...LOCATION_FLAGS,
+    force: toggle(
+      "also delete objects that were applied from these specs and have since been removed from them",
+    ),
+    ...DRY_RUN,
+  },
   run: async (flags, session) => (await import("../spec/list-destroy.ts")).destroy(flags, session),
 });
 
 export const specCommands: Group = {
   names: ["spec", "specs"],
-  summary: "keep an application in files, and apply them",
+  summary: "define an application in YAML files, and apply them to the cluster",
   actions: [init, validate, apply, list, destroy],
 };

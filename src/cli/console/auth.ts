@@ -11,7 +11,7 @@ const newSecret = () => randomBytes(24).toString("base64url");
  * page can reach a loopback port. The browser sends the key in a header, because a cookie would go to every
  * port of the host. Only hashes are compared, which prevents timing attacks.
  */
-export class Door {
+export class ConsoleAuth {
   #token = newSecret();
   readonly #keys = new Set<string>();
 
@@ -21,14 +21,14 @@ export class Door {
 
   redeem(token: string): string {
     if (sha256(token) !== sha256(this.#token))
-      throw new HttpError(401, "This link has been used, or is from an earlier start.");
+      throw new HttpError(401, "This link has already been used, or the console has restarted.");
     const key = newSecret();
     this.#token = newSecret();
     this.#keys.add(sha256(`Bearer ${key}`));
     return key;
   }
 
-  admit(authorization = ""): void {
-    if (!this.#keys.has(sha256(authorization))) throw new HttpError(401, "This browser has not been let in.");
+  authenticate(authorization = ""): void {
+    if (!this.#keys.has(sha256(authorization))) throw new HttpError(401, "This browser is not signed in.");
   }
 }

@@ -11,15 +11,15 @@ import { Survey } from "../commands/secret/link-inspector.ts";
 import { TakeoverState } from "../../takeover/state.ts";
 
 /** The most tenants that the upgrade page shows. Each one takes several requests. */
-const TENANTS_SHOWN = 50;
+const MAX_TENANTS = 50;
 
 /** Returns all Secret links if the user may see them, and otherwise the links of the user's namespace. */
 export async function linksView({ kube, namespace }: Connection): Promise<LinksPage> {
-  const whole = await Survey.of(kube, undefined);
-  const survey = whole ?? (await mustSurvey(kube, namespace));
-  const links = await reports(survey, whole ? undefined : (end) => end.namespace === namespace);
+  const clusterWide = await Survey.of(kube, undefined);
+  const inspector = clusterWide ?? (await mustSurvey(kube, namespace));
+  const links = await reports(inspector, clusterWide ? undefined : (end) => end.namespace === namespace);
   return {
-    only: whole ? undefined : namespace,
+    only: clusterWide ? undefined : namespace,
     links: links.map(({ source, target, state: reason, message }) => {
       const status = reason === SYNCED ? "True" : reason === "Unknown" ? "Unknown" : "False";
       return { source, target, state: { status, reason, message } };
@@ -31,17 +31,17 @@ export async function upgradeView(connection: Connection): Promise<UpgradePage> 
   return TakeoverState.use(await adminAccess(connection), async (state) => {
     const tenants = state.tenants();
     const open = tenants.filter((tenant) => state.migrationWindowOf(tenant) === "open");
-    const shown = [...new Set([...open, ...tenants])].slice(0, TENANTS_SHOWN);
+    const shown = [...new Set([...open, ...tenants])].slice(0, MAX_TENANTS);
     const { takeover, components, namespaces, next } = await upgradeStatusOf(state, shown);
-    const isUnderWay = takeover !== null && !takeover.finishedAt;
+    const isInProgress = takeover !== null && !takeover.finishedAt;
     return {
-      headline: takeover ? headline(takeover) : "This install has taken over no Fission.",
+      headline: takeover ? headline(takeover) : "This installation did not take over from Fission.",
       next:
-        isUnderWay || shown.length === tenants.length
+        isInProgress || shown.length === tenants.length
           ? next
-          : `These are ${shown.length} of ${tenants.length} tenants. "clad upgrade status" looks at all.`,
-      windows: isUnderWay ? { open: open.length, all: state.windows.tenants().length } : undefined,
-      components: (isUnderWay ? components : []).map(({ name, fission, ours, waitsFor }) => ({
+          : `Showing ${shown.length} of ${tenants.length} tenants. Run "clad upgrade status" to check all of them.`,
+      windows: isInProgress ? { open: open.length, all: state.windows.tenants().length } : undefined,
+      components: (isInProgress ? components : []).map(({ name, fission, ours, waitsFor }) => ({
         name,
         cells: [String(fission), String(ours)],
         state: waitsFor

@@ -7,12 +7,12 @@ import { bodyOf, HttpError, listen, routes, sendJson, type Handler } from "../..
 import { silentLogger } from "../../base/log.ts";
 import { KIB, MIB, readLimited } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
-import type { Questions } from "../../console/api-types.ts";
+import type { ConsoleApi } from "../../console/api-types.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { packaged } from "../../local/paths.ts";
 import { explain } from "../framework/format-error.ts";
 import { checkedName, type Connection } from "../framework/context.ts";
-import { Door } from "./auth.ts";
+import { ConsoleAuth } from "./auth.ts";
 import { linksView, upgradeView } from "./cluster-views.ts";
 import { buildLogView, callView, logView, tenantView } from "./tenant-view.ts";
 import { TenantsView } from "./tenant-list-view.ts";
@@ -26,8 +26,8 @@ export interface ConsoleOptions {
   onLink: (url: string) => void | Promise<void>;
 }
 
-type Answers = {
-  [Name in keyof Questions]: (field: (name: string) => string) => Promise<Questions[Name]["answer"]>;
+type ApiHandlers = {
+  [Name in keyof ConsoleApi]: (field: (name: string) => string) => Promise<ConsoleApi[Name]["response"]>;
 };
 
 const PAGE = `<!doctype html>
@@ -52,22 +52,22 @@ const HEADERS = new Map([
 ]);
 
 export async function startConsole(connection: Connection, { port = 0, signal, onLink }: ConsoleOptions) {
-  const door = new Door();
+  const auth = new ConsoleAuth();
   const script = await readFile(packaged("dist/console-page.js"));
   const file =
     (type: string, content: string | Buffer): Handler =>
     (_, response) =>
       void response.writeHead(200, { "content-type": `${type}; charset=utf-8` }).end(content);
-  const announce = () => onLink(`http://${LOOPBACK}:${listener.port}/#token=${door.token}`);
+  const publishLink = () => onLink(`http://${LOOPBACK}:${listener.port}/#token=${auth.token}`);
 
-  const questions = Object.entries(answersFor(connection, signal)).map(
-    ([name, answer]): [string, Handler] => [
+  const apiRoutes = Object.entries(apiHandlers(connection, signal)).map(
+    ([name, handler]): [string, Handler] => [
       `POST /api/${name}`,
       async (request, response) => {
-        door.admit(request.headers.authorization);
+        auth.authenticate(request.headers.authorization);
         const field = await fieldsOf(request, MIB);
         try {
-          sendJson(response, 200, await answer(field));
+          sendJson(response, 200, await handler(field));
         } catch (error) {
           throw new HttpError(422, explain(error));
         }
@@ -78,30 +78,33 @@ export async function startConsole(connection: Connection, { port = 0, signal, o
     "GET /": file("text/html", PAGE),
     "GET /page.js": file("text/javascript", script),
     async "POST /session"(request, response) {
-      const key = door.redeem((await fieldsOf(request, KIB))("token"));
-      await announce();
+      const key = auth.redeem((await fieldsOf(request, KIB))("token"));
+      await publishLink();
       sendJson(response, 200, key);
     },
-    ...Object.fromEntries(questions),
+    ...Object.fromEntries(apiRoutes),
   });
 
   const handle = (request: IncomingMessage, response: ServerResponse) =>
     dispatch(request, response.setHeaders(HEADERS));
   const listener = await listen({ host: LOOPBACK, port }, handle, silentLogger);
   onAbort(signal, () => void listener.close(0));
-  await announce();
+  await publishLink();
 }
 
-function answersFor(connection: Connection, signal: AbortSignal): Answers {
+function apiHandlers(connection: Connection, signal: AbortSignal): ApiHandlers {
   const tenants = new TenantsView(connection, signal);
-  const within = (tenant: string) => ({ kube: connection.kube, namespace: checkedName(tenant, "tenant") });
+  const connectionTo = (tenant: string) => ({
+    kube: connection.kube,
+    namespace: checkedName(tenant, "tenant"),
+  });
   return {
     tenants: (field) => tenants.page(field("filter"), Number(field("page")) || 0),
-    tenant: async (field) => tenantView(within(field("tenant")), await tenants.one(field("tenant"))),
-    log: (field) => logView(within(field("tenant")), field("name")),
-    buildLog: (field) => buildLogView(within(field("tenant")), field("name")),
+    tenant: async (field) => tenantView(connectionTo(field("tenant")), await tenants.get(field("tenant"))),
+    log: (field) => logView(connectionTo(field("tenant")), field("name")),
+    buildLog: (field) => buildLogView(connectionTo(field("tenant")), field("name")),
     call: (field) =>
-      callView(within(field("tenant")), {
+      callView(connectionTo(field("tenant")), {
         name: field("name"),
         method: field("method"),
         subpath: field("path"),

@@ -22,7 +22,8 @@ import { amountOf, askUse } from "../client/usage.ts";
  */
 const PAGE_SIZE = 20;
 
-const ONLY_OWN = "You may not list tenants, so this is the one of your kubeconfig or of -n.";
+const SINGLE_TENANT_NOTE =
+  "You may not list tenants, so this page shows only the namespace from your kubeconfig or from -n.";
 
 /** Lists tenants from an informer that starts at the first request. Unhealthy tenants come first. */
 export class TenantsView {
@@ -34,34 +35,34 @@ export class TenantsView {
     this.#tenants = new Informer({ kube: connection.kube, kind: FissionTenants, log: silentLogger, signal });
   }
 
-  async page(filter: string, wanted: number): Promise<TenantsPage> {
+  async page(filter: string, requestedPage: number): Promise<TenantsPage> {
     const all = await this.#rows();
     if (!all) {
       await requireTenant(this.#connection);
       const rows = [{ name: this.#connection.namespace, conditions: [], budgets: [] }];
-      return { total: 1, troubled: 0, page: 0, pages: 1, rows, notes: [ONLY_OWN] };
+      return { total: 1, unhealthy: 0, page: 0, pages: 1, rows, notes: [SINGLE_TENANT_NOTE] };
     }
-    const troubled = all.filter(isTroubled);
-    const matching = [...troubled, ...all.filter((row) => !isTroubled(row))].filter(({ name }) =>
+    const unhealthy = all.filter(isUnhealthy);
+    const matching = [...unhealthy, ...all.filter((row) => !isUnhealthy(row))].filter(({ name }) =>
       name.includes(filter.trim().toLowerCase()),
     );
     const pages = Math.max(Math.ceil(matching.length / PAGE_SIZE), 1);
-    const page = Math.min(Math.max(Math.floor(wanted), 0), pages - 1);
+    const page = Math.min(Math.max(Math.floor(requestedPage), 0), pages - 1);
     const rows = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
     return {
       total: all.length,
-      troubled: troubled.length,
+      unhealthy: unhealthy.length,
       page,
       pages,
       rows,
-      notes: await this.#addUse(rows),
+      notes: await this.#addUsage(rows),
     };
   }
 
   /** Returns one tenant's row, or `undefined` if there is no such tenant or the user may not list tenants. */
-  async one(name: string): Promise<TenantRow | undefined> {
+  async get(name: string): Promise<TenantRow | undefined> {
     const row = (await this.#rows())?.find((each) => each.name === name);
-    if (row) await this.#addUse([row]);
+    if (row) await this.#addUsage([row]);
     return row;
   }
 
@@ -75,7 +76,7 @@ export class TenantsView {
   }
 
   /** Adds budget usage to the rows. Returns notes that explain any usage that could not be fetched. */
-  async #addUse(rows: TenantRow[]): Promise<string[]> {
+  async #addUsage(rows: TenantRow[]): Promise<string[]> {
     const { kube } = this.#connection;
     const limiter = createLimiter(8);
     try {
@@ -84,10 +85,10 @@ export class TenantsView {
         void (row.budgets = budgetsOf(await askUse(controller, row.name)));
       const failures = await Promise.all(rows.map((row) => limiter(() => add(row)).catch(messageOf)));
       return [...new Set(failures)].flatMap((cause) =>
-        cause ? `Some budget use is not shown: ${cause}` : [],
+        cause ? `Some budget usage is not shown: ${cause}` : [],
       );
     } catch (error) {
-      return [`Budget use is not shown: ${messageOf(error)}`];
+      return [`Budget usage is not shown: ${messageOf(error)}`];
     }
   }
 }
@@ -96,7 +97,7 @@ function rowOf(name: string, tenant: Stored<FissionTenant> | undefined): TenantR
   return { name, conditions: tenant?.status?.conditions ?? [], budgets: [] };
 }
 
-function isTroubled({ conditions }: TenantRow): boolean {
+function isUnhealthy({ conditions }: TenantRow): boolean {
   return conditions.length === 0 || conditions.some(({ status }) => status !== "True");
 }
 

@@ -22,7 +22,7 @@ import type { Connection } from "../framework/context.ts";
 import { askActivity } from "../client/usage.ts";
 
 const LOG_LINES = 200;
-const SHOWN_ANSWER = 256 * KIB;
+const MAX_RESPONSE_BYTES = 256 * KIB;
 
 export async function tenantView(connection: Connection, row: TenantRow | undefined): Promise<TenantPage> {
   const { kube, namespace } = connection;
@@ -58,26 +58,26 @@ export async function tenantView(connection: Connection, row: TenantRow | undefi
 }
 
 function rowOf(object: Stored<HasConditions>, cells: (string | number | undefined)[]): Row {
-  const waiting = { status: "Unknown", reason: "Pending", message: "" } as const;
+  const pending = { status: "Unknown", reason: "Pending", message: "" } as const;
   return {
     name: object.metadata.name,
     cells: cells.map((cell) => String(cell ?? "")),
-    state: currentCondition(object, "Ready") ?? waiting,
+    state: currentCondition(object, "Ready") ?? pending,
   };
 }
 
 function podRow(pod: FunctionPod): Row {
   const isBuilder = executorOf(pod) === "builder";
   const reason = isBuilder ? "builder" : stateOf(pod);
-  const trouble = pod.status?.containerStatuses?.find(({ state }) => state?.waiting)?.state?.waiting;
+  const waiting = pod.status?.containerStatuses?.find(({ state }) => state?.waiting)?.state?.waiting;
   const functions = functionsIn(pod).map(({ name }) => name);
   return {
     name: pod.metadata.name,
     cells: [functions.join(", "), pod.metadata.labels?.[Label.environmentName] ?? ""],
     state: {
       status: isReady(pod) && ["builder", "warm", "serving"].includes(reason) ? "True" : "Unknown",
-      reason: trouble?.reason ?? reason,
-      message: trouble?.message ?? "",
+      reason: waiting?.reason ?? reason,
+      message: waiting?.message ?? "",
     },
   };
 }
@@ -92,17 +92,17 @@ export async function buildLogView(connection: Connection, name: string): Promis
   return stripVTControlCharacters((await mustGet(connection, Packages, name)).status?.buildlog ?? "");
 }
 
-export async function callView(connection: Connection, call: FunctionCall): Promise<CallResult> {
-  if (!HTTP_METHODS.some((method) => method === call.method))
+export async function callView(connection: Connection, request: FunctionCall): Promise<CallResult> {
+  if (!HTTP_METHODS.some((method) => method === request.method))
     throw new UserError(`Choose a method from ${HTTP_METHODS.join(", ")}.`);
-  return callFunction(connection, call, async ({ status, headers, body }) => {
+  return callFunction(connection, request, async ({ status, headers, body }) => {
     const chunks: Buffer[] = [];
     let size = 0;
     for await (const chunk of body as AsyncIterable<Buffer>) {
       chunks.push(chunk);
-      if ((size += chunk.length) > SHOWN_ANSWER) break;
+      if ((size += chunk.length) > MAX_RESPONSE_BYTES) break;
     }
-    const text = Buffer.concat(chunks).toString("utf8", 0, SHOWN_ANSWER);
-    return { status, type: headers["content-type"] ?? "", text, isCut: size > SHOWN_ANSWER };
+    const text = Buffer.concat(chunks).toString("utf8", 0, MAX_RESPONSE_BYTES);
+    return { status, type: headers["content-type"] ?? "", text, isTruncated: size > MAX_RESPONSE_BYTES };
   });
 }

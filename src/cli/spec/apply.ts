@@ -25,21 +25,21 @@ import type { Session } from "../framework/context.ts";
 import { print, remark } from "../output/terminal.ts";
 import { uploadFile } from "../client/storage.ts";
 import { requireReady } from "../resources/wait.ts";
-import { packAll, type Packed } from "./archives.ts";
+import { packAll, type PackedArchive } from "./archives.ts";
 import { labelWithCommit } from "./commit-label.ts";
 import { Findings, titleOf, type SpecObject, type Specs } from "./model.ts";
-import { claim, namespacesOf, type Found } from "./ownership.ts";
-import { makePlan, overLatest, rehearse, write, type Step } from "./plan.ts";
+import { setMissingOrigins, namespacesOf, type ClusterObject } from "./ownership.ts";
+import { makePlan, retryOnConflict, dryRun, write, type ApplyStep } from "./plan.ts";
 import { readSpecs, type SpecLocation } from "./read.ts";
-import { ARCHIVE_PARTS, checkReferences, placeIn, uploadNameOf } from "./references.ts";
-import { rehearseRemoval, removeAll, spareCopies } from "./prune.ts";
+import { ARCHIVE_PARTS, checkReferences, assignNamespace, uploadNameOf } from "./references.ts";
+import { dryRunDelete, deleteAll, warnOtherOrigin } from "./prune.ts";
 
-export interface Checking extends SpecLocation {
+export interface ValidateFlags extends SpecLocation {
   allowconflicts?: boolean;
   "force-namespace"?: boolean;
 }
 
-export interface Applying extends Checking {
+export interface ApplyFlags extends ValidateFlags {
   delete?: boolean;
   wait?: boolean;
   "dry-run"?: boolean;
@@ -47,10 +47,10 @@ export interface Applying extends Checking {
   commitlabel?: boolean;
 }
 
-async function load(flags: Checking, namespace: string, findings: Findings): Promise<Specs> {
-  const specs = await readSpecs(flags, findings);
-  placeIn(specs, namespace, flags["force-namespace"] ?? false, findings);
-  checkReferences(specs, findings);
+async function load(flags: ValidateFlags, namespace: string, diagnostics: Findings): Promise<Specs> {
+  const specs = await readSpecs(flags, diagnostics);
+  assignNamespace(specs, namespace, flags["force-namespace"] ?? false, diagnostics);
+  checkReferences(specs, diagnostics);
   return specs;
 }
 
@@ -70,80 +70,95 @@ async function tenantsOf(kube: KubeClient, specs: Specs, report: Findings["warn"
   return tenants;
 }
 
-export async function validate(flags: Checking & { offline?: boolean }, session: Session): Promise<void> {
-  const filesAlone = (error: unknown) => void remark(`Only the files have been checked. ${explain(error)}`);
-  const connection = flags.offline ? undefined : await session.connect().catch(filesAlone);
-  const findings = new Findings();
-  const specs = await load(flags, connection?.namespace ?? session.givenNamespace ?? "default", findings);
-  const packed = await withScratch((scratch) => packAll(specs, scratch, findings, true));
-  findings.settle();
+export async function validate(
+  flags: ValidateFlags & { offline?: boolean },
+  session: Session,
+): Promise<void> {
+  const warnOffline = (error: unknown) => void remark(`Only the files were validated. ${explain(error)}`);
+  const connection = flags.offline ? undefined : await session.connect().catch(warnOffline);
+  const diagnostics = new Findings();
+  const specs = await load(flags, connection?.namespace ?? session.givenNamespace ?? "default", diagnostics);
+  const packed = await withScratch((scratch) => packAll(specs, scratch, diagnostics, true));
+  diagnostics.settle();
 
   if (connection) {
     const { kube } = connection;
     try {
       const namespaces = await tenantsOf(kube, specs, (source, path, text) =>
-        findings.warn(source, path, `The cluster has not checked what goes there. ${text}`),
+        diagnostics.warn(source, path, `The cluster did not validate the objects in this namespace. ${text}`),
       );
-      const { steps } = await makePlan(specs, { kube, namespaces, packed, findings, ...flags });
-      await rehearse(kube, steps, findings);
+      const { steps } = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
+      await dryRun(kube, steps, diagnostics);
     } catch (error) {
       if (!(error instanceof ConnectionError)) throw error;
-      filesAlone(error);
+      warnOffline(error);
     }
   }
-  findings.settle();
+  diagnostics.settle();
   const counts = [...groupBy(specs.entries, ({ kind }) => kind.kind)].map(
     ([kind, { length }]) => `${length} ${kind}${length > 1 ? "s" : ""}`,
   );
   print(`The specs are valid: ${counts.join(", ") || "no objects"}.`);
 }
 
-export async function apply(flags: Applying, session: Session, signal?: AbortSignal): Promise<void> {
+export async function apply(flags: ApplyFlags, session: Session, signal?: AbortSignal): Promise<void> {
   const { kube, namespace } = await session.connect();
-  const findings = new Findings({ strict: flags.validation });
-  const specs = await load(flags, namespace, findings);
+  const diagnostics = new Findings({ strict: flags.validation });
+  const specs = await load(flags, namespace, diagnostics);
   if (flags.commitlabel) await labelWithCommit(specs);
-  const isRehearsal = flags["dry-run"] ?? false;
+  const isDryRun = flags["dry-run"] ?? false;
 
-  const { steps, origin, surplus, needed, doubtful } = await withScratch(async (scratch) => {
-    const packed = await packAll(specs, scratch, findings, false);
-    const namespaces = await tenantsOf(kube, specs, (...finding) => findings.mistake(...finding));
-    findings.settle();
-    const plan = await makePlan(specs, { kube, namespaces, packed, findings, ...flags });
-    await rehearse(kube, plan.steps, findings);
-    findings.settle();
-    if (!isRehearsal) await uploadAll(kube, plan.steps, packed);
+  const {
+    steps,
+    origin,
+    removed: surplus,
+    stillReferenced: needed,
+    fromOtherOrigin: doubtful,
+  } = await withScratch(async (scratch) => {
+    const packed = await packAll(specs, scratch, diagnostics, false);
+    const namespaces = await tenantsOf(kube, specs, (...finding) => diagnostics.error(...finding));
+    diagnostics.settle();
+    const plan = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
+    await dryRun(kube, plan.steps, diagnostics);
+    diagnostics.settle();
+    if (!isDryRun) await uploadAll(kube, plan.steps, packed);
     return plan;
   });
-  const doomed = flags.delete ? surplus : [];
+  const toDelete = flags.delete ? surplus : [];
   if (flags.delete) {
-    spareCopies(doubtful);
-    for (const each of needed) remark(`${titleOf(each)} stays, because the specs still refer to it.`);
+    warnOtherOrigin(doubtful);
+    for (const each of needed) remark(`${titleOf(each)} is kept, because the specs still refer to it.`);
   }
-  await rehearseRemoval(kube, doomed);
+  await dryRunDelete(kube, toDelete);
 
-  const applied: Applied[] = [];
+  const applied: AppliedObject[] = [];
   for (const step of steps) {
-    const { entry, stored, isNeeded } = step;
+    const { entry, stored, needsWrite: isNeeded } = step;
     const object =
-      isNeeded && !isRehearsal ? await overLatest(kube, step, (latest) => write(kube, step, latest)) : stored;
-    if (isNeeded)
-      print(`${titleOf(entry)} ${isRehearsal ? "would be " : ""}${stored ? "updated" : "created"}`);
-    if (object) applied.push({ kind: entry.kind, object, isNew: isNeeded });
+      isNeeded && !isDryRun
+        ? await retryOnConflict(kube, step, (latest) => write(kube, step, latest))
+        : stored;
+    if (isNeeded) print(`${titleOf(entry)} ${isDryRun ? "would be " : ""}${stored ? "updated" : "created"}`);
+    if (object) applied.push({ kind: entry.kind, object, isChanged: isNeeded });
   }
-  if (!isRehearsal) await claim(kube, applied, origin);
-  await removeAll(kube, doomed, isRehearsal);
-  if (doomed.length === 0 && !steps.some(({ isNeeded }) => isNeeded)) print("Everything up to date.");
-  if (flags.wait && !isRehearsal) await awaitAll(kube, applied, signal);
+  if (!isDryRun) await setMissingOrigins(kube, applied, origin);
+  await deleteAll(kube, toDelete, isDryRun);
+  if (toDelete.length === 0 && !steps.some(({ needsWrite: isNeeded }) => isNeeded))
+    print("Everything up to date.");
+  if (flags.wait && !isDryRun) await waitUntilReady(kube, applied, signal);
 }
 
 /**
  * Uploads each large archive once for each tenant that needs it. An upload has no effect until a Package
  * refers to it.
  */
-async function uploadAll(kube: KubeClient, steps: Step[], packed: Map<string, Packed>): Promise<void> {
+async function uploadAll(
+  kube: KubeClient,
+  steps: ApplyStep[],
+  packed: Map<string, PackedArchive>,
+): Promise<void> {
   const uploads = new Map<string, Promise<Archive>>();
-  for (const step of steps.filter(({ entry, isNeeded }) => isNeeded && entry.kind === Packages)) {
+  for (const step of steps.filter(({ entry, needsWrite: isNeeded }) => isNeeded && entry.kind === Packages)) {
     const [{ spec }, desired] = [step.entry.object as Package, step.desired(step.stored) as Package];
     const namespace = namespaceOf(desired);
     for (const part of ARCHIVE_PARTS) {
@@ -157,27 +172,27 @@ async function uploadAll(kube: KubeClient, steps: Step[], packed: Map<string, Pa
   }
 }
 
-interface Applied extends Found {
+interface AppliedObject extends ClusterObject {
   /** Whether this apply created or updated the object. */
-  isNew: boolean;
+  isChanged: boolean;
 }
 
 /**
  * Waits for builds, printing their logs, and then for functions and triggers. It reports all failures of the
  * first stage that fails.
  */
-async function awaitAll(
+async function waitUntilReady(
   kube: KubeClient,
-  applied: Applied[],
+  applied: AppliedObject[],
   signal: AbortSignal | undefined,
 ): Promise<void> {
-  const at = (object: SpecObject) => ({ kube, namespace: namespaceOf(object) });
+  const connectionFor = (object: SpecObject) => ({ kube, namespace: namespaceOf(object) });
   const each = async <T extends SpecObject>(
     kind: Kind<T>,
     check: (object: Stored<T>, isNew: boolean) => Promise<void>,
   ) => {
-    const checks = applied.flatMap((one) =>
-      one.kind === kind ? check(one.object as Stored<T>, one.isNew) : [],
+    const checks = applied.flatMap((item) =>
+      item.kind === kind ? check(item.object as Stored<T>, item.isChanged) : [],
     );
     const failures = (await Promise.allSettled(checks)).flatMap((result) =>
       result.status === "rejected" ? explain(result.reason) : [],
@@ -188,19 +203,19 @@ async function awaitAll(
 
   const changed = new Map<string, Stored<Package>>();
   await each(Packages, async (pkg, isNew) => {
-    const isNews = isNew || pkg.status?.buildstatus !== "succeeded";
-    const onLine = (line: string) => isNews && print(`${pkg.metadata.name} | ${line}`);
-    await requireBuilt(at(pkg), pkg, { onLine, signal });
+    const showsLog = isNew || pkg.status?.buildstatus !== "succeeded";
+    const onLine = (line: string) => showsLog && print(`${pkg.metadata.name} | ${line}`);
+    await requireBuilt(connectionFor(pkg), pkg, { onLine, signal });
     if (isNew) changed.set(keyOf(refOf(pkg)), pkg);
   });
   const functions: Stored<Fn>[] = [];
   await each(Functions, async (fn) => {
     const pkg = changed.get(keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) }));
-    functions.push(pkg ? await announceTo(at(fn), fn, pkg) : fn);
+    functions.push(pkg ? await announceTo(connectionFor(fn), fn, pkg) : fn);
   });
   await requireLoaded(kube, functions, signal);
   // Message queue triggers are not awaited, because a later step often sets up their broker.
   for (const kind of [HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
-    await each(kind, (trigger) => requireReady(at(trigger), kind, trigger, signal));
+    await each(kind, (trigger) => requireReady(connectionFor(trigger), kind, trigger, signal));
   print("Everything is ready.");
 }

@@ -4,11 +4,11 @@ import { expect, onTestFinished, test } from "vitest";
 import { fromBuffer, type Entry } from "yauzl";
 import { scratch } from "../../../test/support/commands.ts";
 import { packAll } from "./archives.ts";
-import { Findings, type Upload } from "./model.ts";
+import { Findings, type UploadSpec } from "./model.ts";
 
 const FILES = ["app/index.js", "app/index.test.js", "app/lib/a.js", "app/lib/a.test.js", "app/cache/x"];
 
-async function packed(upload: Pick<Upload, "include" | "exclude">, { order = FILES, time = 1e9 } = {}) {
+async function packed(upload: Pick<UploadSpec, "include" | "exclude">, { order = FILES, time = 1e9 } = {}) {
   const folder = scratch();
   onTestFinished(() => folder.remove());
   for (const name of order) utimesSync(folder.file(name, name), time, time);
@@ -59,7 +59,7 @@ test("another checkout gives the same bytes", async () => {
   expect(await packed(upload, { order: FILES.toReversed(), time: 2e9 })).toEqual(await packed(upload));
 });
 
-test("an archive of nothing is a mistake", async () => {
+test("an archive with no files is an error", async () => {
   await expect(packed({ include: ["absent/*"] })).rejects.toThrow(
     /app.yaml:1: include\[0\]: Nothing in .* matches absent/,
   );

@@ -13,9 +13,9 @@ import { explain } from "../framework/format-error.ts";
 import { matchesOf, type Match } from "../archive/globs.ts";
 import { IGNORE_FILE } from "../archive/exclusions.ts";
 import { select, zip, type Selection } from "../archive/zip.ts";
-import { ARCHIVE_SCHEME, type Findings, type Specs, type Upload } from "./model.ts";
+import { ARCHIVE_SCHEME, type Findings, type Specs, type UploadSpec } from "./model.ts";
 
-export interface Packed {
+export interface PackedArchive {
   file: string;
   /**
    * A small archive is a literal. A large one has a checksum, and keeps its `archive://` URL until it is
@@ -24,7 +24,7 @@ export interface Packed {
   archive: Archive;
 }
 
-export function rootOf({ dir }: Pick<Specs, "dir">, { rootdir }: Pick<Upload, "rootdir"> = {}): string {
+export function rootOf({ dir }: Pick<Specs, "dir">, { rootdir }: Pick<UploadSpec, "rootdir"> = {}): string {
   return rootdir ? resolve(rootdir) : resolve(dir, "..");
 }
 
@@ -32,14 +32,14 @@ export function rootOf({ dir }: Pick<Specs, "dir">, { rootdir }: Pick<Upload, "r
  * Returns the matches of each `include` pattern. As in Fission, `*` matches hidden files, and a final `**`
  * means `*`.
  */
-export function includedBy(specs: Specs, upload: Upload): Promise<Match[][]> {
+export function includedBy(specs: Specs, upload: UploadSpec): Promise<Match[][]> {
   const options = { cwd: rootOf(specs, upload), dot: true };
   return Promise.all(
     upload.include.map((pattern) => matchesOf(pattern.replace(/\*\*(\/\*)?$/, "*"), options)),
   );
 }
 
-function keeperOf(specs: Specs, upload: Upload): (path: string, isFolder: boolean) => boolean {
+function fileFilterOf(specs: Specs, upload: UploadSpec): (path: string, isFolder: boolean) => boolean {
   const excluded = ignore({ ignorecase: false }).add(
     upload.exclude?.map((pattern) => pattern.replace(/^\.\//, "/")) ?? [],
   );
@@ -49,8 +49,8 @@ function keeperOf(specs: Specs, upload: Upload): (path: string, isFolder: boolea
   };
 }
 
-export function selectionOf(specs: Specs, upload: Upload, matches: Match[]): Promise<Selection> {
-  return select(matches, rootOf(specs, upload), keeperOf(specs, upload));
+export function selectionOf(specs: Specs, upload: UploadSpec, matches: Match[]): Promise<Selection> {
+  return select(matches, rootOf(specs, upload), fileFilterOf(specs, upload));
 }
 
 /**
@@ -60,23 +60,27 @@ export function selectionOf(specs: Specs, upload: Upload, matches: Match[]): Pro
 export async function packAll(
   specs: Specs,
   scratch: string,
-  findings: Findings,
-  tolerant: boolean,
-): Promise<Map<string, Packed>> {
-  const packed = new Map<string, Packed>();
+  diagnostics: Findings,
+  allowMissing: boolean,
+): Promise<Map<string, PackedArchive>> {
+  const packed = new Map<string, PackedArchive>();
   for (const upload of specs.uploads) {
     const { source, name, include } = upload;
     try {
       const matches = await includedBy(specs, upload);
       const isEmpty = matches.flat().length === 0;
       include.forEach((pattern, i) => {
-        const absent = `Nothing in ${rootOf(specs, upload)} matches ${pattern}.`;
-        if (isEmpty && !tolerant) findings.mistake(source, ["include", i], absent);
+        const message = `Nothing in ${rootOf(specs, upload)} matches ${pattern}.`;
+        if (isEmpty && !allowMissing) diagnostics.error(source, ["include", i], message);
         else if (matches[i]?.length === 0)
-          findings.warn(source, ["include", i], isEmpty ? `${absent} It must be there for "apply".` : absent);
+          diagnostics.warn(
+            source,
+            ["include", i],
+            isEmpty ? `${message} The files must exist when you run "clad spec apply".` : message,
+          );
       });
       if (isEmpty) continue;
-      const file = await fileOf(specs, upload, matches.flat(), join(scratch, `${sha256(name)}.zip`));
+      const file = await buildArchive(specs, upload, matches.flat(), join(scratch, `${sha256(name)}.zip`));
       packed.set(name, {
         file,
         archive: (await literalOf(file)) ?? {
@@ -86,7 +90,7 @@ export async function packAll(
         },
       });
     } catch (error) {
-      findings.mistake(source, ["include"], explain(error));
+      diagnostics.error(source, ["include"], explain(error));
     }
   }
   return packed;
@@ -97,14 +101,19 @@ export async function packAll(
  * at the top level. A match such as `.env` counts as a second file although the zip omits it, because an
  * entry point that names a file needs a zip.
  */
-async function fileOf(specs: Specs, upload: Upload, matches: Match[], destination: string): Promise<string> {
-  const [keeps, selection] = [keeperOf(specs, upload), await selectionOf(specs, upload, matches)];
+async function buildArchive(
+  specs: Specs,
+  upload: UploadSpec,
+  matches: Match[],
+  destination: string,
+): Promise<string> {
+  const [keeps, selection] = [fileFilterOf(specs, upload), await selectionOf(specs, upload, matches)];
   const paths = new Set<string>();
   for (const { path } of matches)
     if (![".git", IGNORE_FILE].includes(basename(path)) && keeps(path, (await stat(path)).isDirectory()))
       paths.add(path);
   const [only] = paths;
-  if (!only) throw new UserError("exclude leaves nothing of it.");
+  if (!only) throw new UserError("The exclude patterns match every included file.");
   if (paths.size === 1 && selection.entries.size === 1 && (await stat(only)).isFile()) return only;
   await zip(selection, destination);
   return destination;

@@ -12,7 +12,9 @@ import type { Specs } from "./model.ts";
  */
 export async function labelWithCommit(specs: Specs): Promise<void> {
   const head = await git(specs.dir, "rev-parse", "--verify", "HEAD").catch(() => {
-    throw new UserError(`--commitlabel needs git, and ${specs.dir} in a repository that has a commit.`);
+    throw new UserError(
+      `--commitlabel needs git, and ${specs.dir} must be in a repository with at least one commit.`,
+    );
   });
   for (const [file, entries] of groupBy(specs.entries, ({ source }) => source.file)) {
     const [index = " ", tree = " "] = await git(

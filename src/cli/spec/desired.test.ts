@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { Packages, type Package } from "../../api/kinds.ts";
 import { markBuilt } from "../../api/packages.ts";
 import type { Stored } from "../../kube/objects.ts";
-import { desiredObject, isSame } from "./desired.ts";
+import { desiredObject, isUpToDate } from "./desired.ts";
 
 const owner = { name: "shop", uid: "1", origin: "here" };
 const BUILD = { url: markBuilt("http://storagesvc.cladding/v1/archive?id=a", "inputs") };
@@ -48,10 +48,10 @@ test.each([
   const stored = built(applied(first));
   const desired = applied(second, stored);
   expect(desired.spec.deployment).toEqual(deployment);
-  expect(isSame(Packages, desired, stored)).toBe(isUnchanged);
+  expect(isUpToDate(Packages, desired, stored)).toBe(isUnchanged);
 });
 
-test("a deployment that the file has dropped makes way for a build", () => {
+test("removing the deployment archive from the file lets the source be built", () => {
   const stored: Stored<Package> = {
     ...applied({ source: ONE, deployment: TWO }),
     status: { buildstatus: "none" },
@@ -59,10 +59,12 @@ test("a deployment that the file has dropped makes way for a build", () => {
   expect(applied({ source: ONE }, stored).spec.deployment).toBeUndefined();
 });
 
-test("a label that the file has dropped goes, and others' labels and finalizers stay", () => {
+test("a label removed from the file is deleted, and other writers' labels and finalizers are kept", () => {
   const stored = applied({ deployment: ONE }, undefined, { old: "1", kept: "1" });
   Object.assign(stored.metadata, { labels: { ...stored.metadata.labels, theirs: "1" }, finalizers: ["a/b"] });
-  expect(isSame(Packages, applied({ deployment: ONE }, stored, { old: "1", kept: "1" }), stored)).toBe(true);
+  expect(isUpToDate(Packages, applied({ deployment: ONE }, stored, { old: "1", kept: "1" }), stored)).toBe(
+    true,
+  );
   const { metadata } = applied({ deployment: ONE }, stored, { kept: "2" });
   expect([metadata.labels, metadata.finalizers]).toEqual([{ kept: "2", theirs: "1" }, ["a/b"]]);
 });
@@ -80,5 +82,7 @@ test("what Fission has applied from the same specs is left as it is", () => {
     source: { checksum: {} },
     deployment: { ...ONE, checksum: {} },
   };
-  expect(isSame(Packages, applied({ deployment: ONE }, { metadata, spec }), { metadata, spec })).toBe(true);
+  expect(isUpToDate(Packages, applied({ deployment: ONE }, { metadata, spec }), { metadata, spec })).toBe(
+    true,
+  );
 });

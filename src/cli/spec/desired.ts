@@ -1,19 +1,20 @@
 /** Computes the object to write for a spec entry, given the object that the cluster has. It does no I/O. */
 
+import { isDeepStrictEqual } from "node:util";
 import { hasContent } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { hashObject, isRecord, parseJson } from "../../base/data.ts";
 import { LAST_APPLIED } from "../../kube/metadata.ts";
 import type { Stored } from "../../kube/objects.ts";
-import type { Deployment, Entry, SpecObject } from "./model.ts";
-import { isMarkedFor, Mark, markOf } from "./ownership.ts";
-import { tidy } from "./normalize.ts";
+import type { DeploymentConfig, SpecEntry, SpecObject } from "./model.ts";
+import { hasOwnerAnnotations, OwnerAnnotation, ownerAnnotation } from "./ownership.ts";
+import { normalize } from "./normalize.ts";
 
 /** The annotation that records what the last apply set in fields that other writers also change. */
-const APPLIED = "cladding.dev/spec-applied";
+const APPLIED_ANNOTATION = "cladding.dev/spec-applied";
 
-interface Applied {
+interface AppliedRecord {
   labels?: string[];
   annotations?: string[];
   /**
@@ -24,45 +25,50 @@ interface Applied {
 }
 
 /** Annotations that a spec file must not set. A file that was exported from a cluster contains them. */
-const NOT_THEIRS = [...Object.values(Mark), APPLIED, LAST_APPLIED];
+const RESERVED_ANNOTATIONS = [...Object.values(OwnerAnnotation), APPLIED_ANNOTATION, LAST_APPLIED];
 
 export function desiredObject(
-  { kind, object }: Entry,
+  { kind, object }: SpecEntry,
   stored: Stored<SpecObject> | undefined,
-  owner: Deployment & { origin: string },
+  owner: DeploymentConfig & { origin: string },
 ): SpecObject {
-  const record = parseJson(stored?.metadata.annotations?.[APPLIED] ?? "");
-  const before: Applied = isRecord(record) ? record : {};
+  const record = parseJson(stored?.metadata.annotations?.[APPLIED_ANNOTATION] ?? "");
+  const before: AppliedRecord = isRecord(record) ? record : {};
   const labels = object.metadata?.labels ?? {};
-  const annotations = without(object.metadata?.annotations, NOT_THEIRS);
+  const annotations = without(object.metadata?.annotations, RESERVED_ANNOTATIONS);
   const keysOf = (map: object) => (Object.keys(map).length > 0 ? Object.keys(map).sort() : undefined);
-  const applied: Applied = { labels: keysOf(labels), annotations: keysOf(annotations) };
+  const applied: AppliedRecord = { labels: keysOf(labels), annotations: keysOf(annotations) };
 
   const desired = structuredClone(object);
   if (kind === Packages)
     applied.deployment = keepBuild(desired as Package, stored as Package | undefined, before);
-  if (kind === Functions) keepReload(desired as Fn, stored as Fn | undefined);
+  if (kind === Functions) keepPackageVersion(desired as Fn, stored as Fn | undefined);
 
   // An object that Fission applied gets its origin from `setMissingOrigins`. Otherwise the first apply would
   // update every object.
-  const origin = stored && isMarkedFor(owner, stored) ? markOf(stored, "origin") : owner.origin;
-  const marks = { [Mark.name]: owner.name, [Mark.uid]: owner.uid, ...(origin && { [Mark.origin]: origin }) };
+  const origin =
+    stored && hasOwnerAnnotations(owner, stored) ? ownerAnnotation(stored, "origin") : owner.origin;
+  const ownerAnnotations = {
+    [OwnerAnnotation.name]: owner.name,
+    [OwnerAnnotation.uid]: owner.uid,
+    ...(origin && { [OwnerAnnotation.origin]: origin }),
+  };
   desired.metadata = {
     ...stored?.metadata,
     ...object.metadata,
     labels: { ...without(stored?.metadata.labels, before.labels), ...labels },
     annotations: {
-      ...without(stored?.metadata.annotations, [APPLIED, before.annotations ?? []].flat()),
+      ...without(stored?.metadata.annotations, [APPLIED_ANNOTATION, before.annotations ?? []].flat()),
       ...annotations,
-      ...marks,
-      ...(Object.values(applied).some(Boolean) && { [APPLIED]: JSON.stringify(applied) }),
+      ...ownerAnnotations,
+      ...(Object.values(applied).some(Boolean) && { [APPLIED_ANNOTATION]: JSON.stringify(applied) }),
     },
   };
   return desired;
 }
 
-export function isSame({ kind }: Entry["kind"], desired: SpecObject, stored: SpecObject): boolean {
-  return hashObject(tidy(kind, desired)) === hashObject(tidy(kind, stored));
+export function isUpToDate({ kind }: SpecEntry["kind"], desired: SpecObject, stored: SpecObject): boolean {
+  return isDeepStrictEqual(normalize(kind, desired), normalize(kind, stored));
 }
 
 function without(map: Record<string, string> = {}, keys: unknown): Record<string, string> {
@@ -75,7 +81,11 @@ function without(map: Record<string, string> = {}, keys: unknown): Record<string
  * Keeps the last successful build in the Package, so that it serves while a changed source builds. Returns
  * the hash for `AppliedRecord.deployment`.
  */
-function keepBuild({ spec }: Package, stored: Package | undefined, before: Applied): string | undefined {
+function keepBuild(
+  { spec }: Package,
+  stored: Package | undefined,
+  before: AppliedRecord,
+): string | undefined {
   if (!hasContent(spec.source)) return undefined;
   const { literal, url, checksum, oci } = spec.deployment ?? {};
   const given = hasContent(spec.deployment) ? hashObject([literal, checksum?.sum ?? url, oci]) : undefined;
@@ -89,7 +99,7 @@ function keepBuild({ spec }: Package, stored: Package | undefined, before: Appli
   return given;
 }
 
-function keepReload({ spec }: Fn, stored: Fn | undefined): void {
+function keepPackageVersion({ spec }: Fn, stored: Fn | undefined): void {
   const { packageref } = spec.package;
   if (packageref) packageref.resourceversion = stored?.spec.package.packageref?.resourceversion;
 }

@@ -11,7 +11,7 @@ export async function git(cwd: string, ...args: string[]): Promise<string> {
  * Returns the host and name of a folder's repository, and the folder's path in it. These are the same in
  * every clone. Returns `undefined` without git or a remote.
  */
-export async function placeInRepository(dir: string): Promise<string[] | undefined> {
+export async function repositoryLocation(dir: string): Promise<string[] | undefined> {
   try {
     const [remote, path] = await Promise.all([
       git(dir, "config", "--local", "--get", "remote.origin.url"),

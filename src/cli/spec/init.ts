@@ -27,7 +27,7 @@ export async function initSpecs({
     const { items } = await readYaml(path, new Findings());
     if (items.some(({ value }) => isRecord(value) && value.kind === DEPLOYMENT_CONFIG))
       throw new UserError(
-        `${path} has a DeploymentConfig already. With a new uid, these specs would disown what they have deployed.`,
+        `${path} already has a DeploymentConfig. With a new uid, these specs would no longer own the objects that they have deployed.`,
       );
   }
   const config = {
@@ -36,8 +36,8 @@ export async function initSpecs({
     name: name || basename(process.cwd()),
     uid: deployid || randomUUID(),
   };
-  const advice =
-    "# The name and the uid mark what these specs own in a cluster. Keep both, and give a copy a uid of its own.\n";
-  await writeFile(join(specdir, "fission-deployment-config.yaml"), advice + toYaml(config), { flag: "wx" });
+  const header =
+    "# The name and uid identify the objects that these specs own. Do not change them.\n# If you copy these specs for another application, give the copy a new uid.\n";
+  await writeFile(join(specdir, "fission-deployment-config.yaml"), header + toYaml(config), { flag: "wx" });
   print(`Spec directory ${specdir} created. Add to it with --spec, as in "clad fn create --spec".`);
 }

@@ -35,56 +35,56 @@ export const SPEC_KINDS: Kind<SpecObject>[] = [
 export const ARCHIVE_SCHEME = "archive://";
 
 /** The keys and indexes that lead from the root of a document to a field. */
-export type Path = (string | number)[];
+export type FieldPath = (string | number)[];
 
 /** The location of one YAML document. */
-export interface Source {
+export interface SpecSource {
   file: string;
   /** Returns the line of a field or, if the field is missing, of its nearest parent. */
-  lineOf(path: Path): number;
+  lineOf(path: FieldPath): number;
 }
 
 /** A Kubernetes object in the specs. */
-export interface Entry<T extends KubeObject = SpecObject> {
+export interface SpecEntry<T extends KubeObject = SpecObject> {
   kind: Kind<T>;
   object: T;
-  source: Source;
+  source: SpecSource;
 }
 
 /** An ArchiveUploadSpec. */
-export interface Upload {
+export interface UploadSpec {
   name: string;
   include: string[];
   exclude?: string[];
   rootdir?: string;
-  source: Source;
+  source: SpecSource;
 }
 
 /** The DeploymentConfig, whose name and uid identify the application. */
-export interface Deployment {
+export interface DeploymentConfig {
   name: string;
   uid: string;
 }
 
 export interface Specs {
   dir: string;
-  deployment: Deployment;
-  entries: Entry[];
-  uploads: Upload[];
+  deployment: DeploymentConfig;
+  entries: SpecEntry[];
+  uploads: UploadSpec[];
 }
 
 export function entriesOf<T extends SpecObject>(
   { entries }: Pick<Specs, "entries">,
   kind: Kind<T>,
-): Entry<T>[] {
-  return entries.filter((entry): entry is Entry<T> => entry.kind === kind);
+): SpecEntry<T>[] {
+  return entries.filter((entry): entry is SpecEntry<T> => entry.kind === kind);
 }
 
-export function titleOf({ kind, object }: Pick<Entry, "kind" | "object">): string {
+export function titleOf({ kind, object }: Pick<SpecEntry, "kind" | "object">): string {
   return `${kind.kind} ${keyOf(refOf(object)).replace(/^\//, "")}`;
 }
 
-interface Finding {
+interface Diagnostic {
   file: string;
   line: number;
   text: string;
@@ -92,8 +92,8 @@ interface Finding {
 
 /** Collects errors and warnings, so that one run reports all of them. */
 export class Findings {
-  readonly #mistakes: Finding[] = [];
-  readonly #warnings: Finding[] = [];
+  readonly #errors: Diagnostic[] = [];
+  readonly #warnings: Diagnostic[] = [];
   readonly #isStrict: boolean;
   readonly #show: (warning: string) => void;
 
@@ -102,33 +102,33 @@ export class Findings {
     this.#show = show;
   }
 
-  mistake(source: Source, path: Path, message: string): void {
-    this.#mistakes.push(finding(source, path, message));
+  error(source: SpecSource, path: FieldPath, message: string): void {
+    this.#errors.push(diagnostic(source, path, message));
   }
 
-  warn(source: Source, path: Path, message: string): void {
-    this.#warnings.push(finding(source, path, `warning: ${message}`));
+  warn(source: SpecSource, path: FieldPath, message: string): void {
+    this.#warnings.push(diagnostic(source, path, `warning: ${message}`));
   }
 
   /**
    * Reports an error that `--validation=false` turns into a warning, because the specs can still be applied.
    */
-  doubt(source: Source, path: Path, message: string): void {
-    if (this.#isStrict) this.mistake(source, path, message);
+  strictError(source: SpecSource, path: FieldPath, message: string): void {
+    if (this.#isStrict) this.error(source, path, message);
     else this.warn(source, path, message);
   }
 
   /** Prints the warnings collected so far, and throws if there are errors. */
   settle(): void {
-    listed(this.#warnings.splice(0)).forEach((line) => this.#show(line));
-    const mistakes = listed(this.#mistakes);
-    if (mistakes.length === 0) return;
-    const count = mistakes.length === 1 ? "a mistake" : `${mistakes.length} mistakes`;
-    throw new UserError(`The specs have ${count}, so nothing has been changed.\n${mistakes.join("\n")}`);
+    formatAll(this.#warnings.splice(0)).forEach((line) => this.#show(line));
+    const errors = formatAll(this.#errors);
+    if (errors.length === 0) return;
+    const count = errors.length === 1 ? "an error" : `${errors.length} errors`;
+    throw new UserError(`The specs have ${count}, so nothing has been changed.\n${errors.join("\n")}`);
   }
 }
 
-function finding(source: Source, path: Path, message: string): Finding {
+function diagnostic(source: SpecSource, path: FieldPath, message: string): Diagnostic {
   const field = path
     .map((step) => (typeof step === "number" ? `[${step}]` : `.${step}`))
     .join("")
@@ -136,7 +136,7 @@ function finding(source: Source, path: Path, message: string): Finding {
   return { file: source.file, line: source.lineOf(path), text: field ? `${field}: ${message}` : message };
 }
 
-function listed(findings: Finding[]): string[] {
-  const sorted = findings.toSorted((a, b) => compareText(a.file, b.file) || a.line - b.line);
+function formatAll(diagnostics: Diagnostic[]): string[] {
+  const sorted = diagnostics.toSorted((a, b) => compareText(a.file, b.file) || a.line - b.line);
   return [...new Set(sorted.map(({ file, line, text }) => `${file}:${line}: ${text}`))];
 }

@@ -8,29 +8,29 @@ import { z } from "zod";
 import { methodsOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, type Fn, type HttpTrigger } from "../../api/kinds.ts";
 import { hashObject, getOrCreate, isRecord } from "../../base/data.ts";
-import type { Path } from "./model.ts";
-import { SHAPES } from "./schemas.ts";
+import type { FieldPath } from "./model.ts";
+import { SPEC_SCHEMAS } from "./schemas.ts";
 
 /** The part of JSON Schema that the CRDs use. */
-interface Shape {
+interface JsonSchema {
   type?: string;
-  properties?: Record<string, Shape>;
-  additionalProperties?: Shape;
-  items?: Shape;
+  properties?: Record<string, JsonSchema>;
+  additionalProperties?: JsonSchema;
+  items?: JsonSchema;
   required?: string[];
   enum?: unknown[];
   default?: unknown;
 }
 
-export interface Listener {
+export interface NormalizeHooks {
   /** Called for a field that the schema does not have. The field is dropped. */
-  unknown?(path: Path, known: string[]): void;
-  wrong?(path: Path, message: string): void;
-  typedAt?(path: Path): string | undefined;
+  onUnknownField?(path: FieldPath, known: string[]): void;
+  onError?(path: FieldPath, message: string): void;
+  typedAt?(path: FieldPath): string | undefined;
 }
 
 /** Fields that enable a feature by being present, even when they are empty. */
-const SWITCHES = ["streaming", "tool", "corsConfig", "podspec"];
+const PRESENCE_FIELDS = ["streaming", "tool", "corsConfig", "podspec"];
 
 /**
  * Fields that are dropped silently, by parent path. The cluster adds them, or old releases of Fission wrote
@@ -45,22 +45,27 @@ const IGNORED: Record<string, string[]> = {
   "spec.runtime": ["functionendpointport", "loadendpointpath", "loadendpointport"],
 };
 
-const shapes = new Map<string, Shape>();
+const jsonSchemas = new Map<string, JsonSchema>();
 
-export function tidy(kind: string, document: unknown, listener: Listener = {}): Record<string, unknown> {
-  const shape = getOrCreate(
-    shapes,
+export function normalize(
+  kind: string,
+  document: unknown,
+  hooks: NormalizeHooks = {},
+): Record<string, unknown> {
+  const schema = getOrCreate(
+    jsonSchemas,
     kind,
-    () => z.toJSONSchema(SHAPES[kind] ?? z.unknown(), { target: "openapi-3.0", io: "input" }) as Shape,
+    () =>
+      z.toJSONSchema(SPEC_SCHEMAS[kind] ?? z.unknown(), { target: "openapi-3.0", io: "input" }) as JsonSchema,
   );
-  const object = tidyValue(document, shape, [], listener) as Record<string, unknown>;
+  const object = normalizeValue(document, schema, [], hooks) as Record<string, unknown>;
   if (!isRecord(object.spec)) return object;
-  if (kind === Functions.kind) completeFunction(object as unknown as Fn);
-  if (kind === HttpTriggers.kind) completeRoute(object as unknown as HttpTrigger);
+  if (kind === Functions.kind) normalizeFunction(object as unknown as Fn);
+  if (kind === HttpTriggers.kind) normalizeRoute(object as unknown as HttpTrigger);
   return object;
 }
 
-function completeFunction(fn: Fn): void {
+function normalizeFunction(fn: Fn): void {
   const { spec } = fn;
   const ExecutorType = spec.InvokeStrategy?.ExecutionStrategy?.ExecutorType ?? "poolmgr";
   spec.InvokeStrategy = {
@@ -79,53 +84,58 @@ function completeFunction(fn: Fn): void {
   delete (spec.package as Fn["spec"]["package"] | undefined)?.packageref?.resourceversion;
 }
 
-function completeRoute(trigger: HttpTrigger): void {
+function normalizeRoute(trigger: HttpTrigger): void {
   if (!trigger.spec.method || !Array.isArray(trigger.spec.methods ?? [])) return;
   trigger.spec.methods = methodsOf(trigger) as HttpTrigger["spec"]["methods"];
   delete trigger.spec.method;
 }
 
-function tidyValue(value: unknown, shape: Shape, path: Path, listener: Listener): unknown {
+function normalizeValue(value: unknown, schema: JsonSchema, path: FieldPath, hooks: NormalizeHooks): unknown {
   if (Array.isArray(value))
     return value.flatMap((item, i) =>
-      item === null ? [] : [tidyValue(item, shape.items ?? {}, [...path, i], listener)],
+      item === null ? [] : [normalizeValue(item, schema.items ?? {}, [...path, i], hooks)],
     );
   if (isRecord(value))
-    return (shape.type ?? "object") === "object" ? tidyRecord(value, shape, path, listener) : value;
+    return (schema.type ?? "object") === "object" ? normalizeRecord(value, schema, path, hooks) : value;
   if (typeof value === "string" && value.includes("\uFFFD"))
-    listener.wrong?.(path, "This is not UTF-8. Save the file as UTF-8.");
+    hooks.onError?.(path, "This is not UTF-8. Save the file as UTF-8.");
 
-  const typed = listener.typedAt?.(path) ?? String(value);
+  const typed = hooks.typedAt?.(path) ?? String(value);
   // An environment variable's value is a string too. It is in a part of the pod spec that the schemas do not
   // describe.
-  if (shape.type === "string" || (path.at(-1) === "value" && path.at(-3) === "env"))
-    return shape.enum?.find((choice) => String(choice).toLowerCase() === typed.toLowerCase()) ?? typed;
-  if (shape.type === "integer" && typeof value === "string" && /^-?\d+$/.test(value)) return Number(value);
-  if (shape.type === "boolean" && /^(true|false)$/i.test(typed)) return typed.toLowerCase() === "true";
+  if (schema.type === "string" || (path.at(-1) === "value" && path.at(-3) === "env"))
+    return schema.enum?.find((choice) => String(choice).toLowerCase() === typed.toLowerCase()) ?? typed;
+  if (schema.type === "integer" && typeof value === "string" && /^-?\d+$/.test(value)) return Number(value);
+  if (schema.type === "boolean" && /^(true|false)$/i.test(typed)) return typed.toLowerCase() === "true";
   return value;
 }
 
-function tidyRecord(record: Record<string, unknown>, shape: Shape, path: Path, listener: Listener) {
-  const { properties = {}, required = [] } = shape;
-  const others = shape.type ? shape.additionalProperties : {};
+function normalizeRecord(
+  record: Record<string, unknown>,
+  schema: JsonSchema,
+  path: FieldPath,
+  hooks: NormalizeHooks,
+) {
+  const { properties = {}, required = [] } = schema;
+  const others = schema.type ? schema.additionalProperties : {};
   const known = Object.keys(properties);
   const fields = new Map<string, unknown>();
 
-  for (const [spelled, raw] of Object.entries(record).filter(
+  for (const [rawKey, raw] of Object.entries(record).filter(
     ([, value]) => value !== null && value !== undefined,
   )) {
-    const key = known.find((each) => each.toLowerCase() === spelled.toLowerCase());
-    const at = [...path, key ?? spelled];
+    const key = known.find((each) => each.toLowerCase() === rawKey.toLowerCase());
+    const at = [...path, key ?? rawKey];
     if (key === undefined) {
-      if (others) fields.set(spelled, tidyValue(raw, others, at, listener));
-      else if (!isIgnored(at)) listener.unknown?.(at, known);
+      if (others) fields.set(rawKey, normalizeValue(raw, others, at, hooks));
+      else if (!isIgnored(at)) hooks.onUnknownField?.(at, known);
       continue;
     }
-    const typedAt = (inner: Path) => listener.typedAt?.(inner.with(path.length, spelled));
-    const value = tidyValue(raw, properties[key] ?? {}, at, { ...listener, typedAt });
-    if (isUnset(value) && !(isRecord(value) && [...required, ...SWITCHES].includes(key))) continue;
+    const typedAt = (inner: FieldPath) => hooks.typedAt?.(inner.with(path.length, rawKey));
+    const value = normalizeValue(raw, properties[key] ?? {}, at, { ...hooks, typedAt });
+    if (isUnset(value) && !(isRecord(value) && [...required, ...PRESENCE_FIELDS].includes(key))) continue;
     if (fields.has(key) && !isDeepStrictEqual(fields.get(key), value))
-      listener.wrong?.([...path, spelled], `${key} is given twice, in two spellings. Remove one.`);
+      hooks.onError?.([...path, rawKey], `${key} is given twice, in two spellings. Remove one.`);
     fields.set(key, value);
   }
   const defaults = Object.entries(properties).filter(
@@ -134,7 +144,7 @@ function tidyRecord(record: Record<string, unknown>, shape: Shape, path: Path, l
   return Object.fromEntries([...fields, ...defaults.map(([key, field]) => [key, field.default] as const)]);
 }
 
-function isIgnored(path: Path): boolean {
+function isIgnored(path: FieldPath): boolean {
   return IGNORED[path.slice(0, -1).join(".")]?.includes(String(path.at(-1)).toLowerCase()) ?? false;
 }
 

@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test } from "vitest";
 import { scratch, succeed, words } from "../../../test/support/commands.ts";
 import { Environments, Functions } from "../../api/kinds.ts";
-import type { Entry, Specs } from "./model.ts";
-import { Mark, ownershipOf, type Found } from "./ownership.ts";
+import type { SpecEntry, Specs } from "./model.ts";
+import { OwnerAnnotation, ownershipOf, type ClusterObject } from "./ownership.ts";
 
 const deployment = { name: "shop", uid: "1" };
 
@@ -15,9 +15,9 @@ async function checkout(remote?: string) {
   return { dir: folder.dir, git };
 }
 
-/** Each has the Environment `node`. */
+/** Each set of specs includes the Environment `node`. */
 function specsIn(dir: string, ...functions: string[]): Specs {
-  const entry = (kind: Entry["kind"], name: string): Entry => ({
+  const entry = (kind: SpecEntry["kind"], name: string): SpecEntry => ({
     kind,
     object: { metadata: { namespace: "team", name }, spec: {} },
     source: { file: "", lineOf: () => 1 },
@@ -26,9 +26,13 @@ function specsIn(dir: string, ...functions: string[]): Specs {
   return { dir, deployment, entries, uploads: [] };
 }
 
-async function applied(specs: Specs): Promise<Found[]> {
+async function applied(specs: Specs): Promise<ClusterObject[]> {
   const { origin } = await ownershipOf(specs, []);
-  const annotations = { [Mark.name]: deployment.name, [Mark.uid]: deployment.uid, [Mark.origin]: origin };
+  const annotations = {
+    [OwnerAnnotation.name]: deployment.name,
+    [OwnerAnnotation.uid]: deployment.uid,
+    [OwnerAnnotation.origin]: origin,
+  };
   return specs.entries.map(({ kind, object }) => ({
     kind,
     object: {
@@ -38,7 +42,7 @@ async function applied(specs: Specs): Promise<Found[]> {
   }));
 }
 
-async function owned(specs: Specs, found: Found[]): Promise<string[]> {
+async function owned(specs: Specs, found: ClusterObject[]): Promise<string[]> {
   const ownership = await ownershipOf(specs, found);
   return found.flatMap(({ object }) => (ownership.isOwn(object) ? object.metadata.name : []));
 }
@@ -62,7 +66,7 @@ test("another repository in the same folder owns nothing of the first", async ()
   expect(await owned(specsIn(dir, "post"), found)).toEqual([]);
 });
 
-test("without a remote, a moved folder is known by an object in common, but not by an Environment", async () => {
+test("without a remote, a moved folder is recognized by an object in common, but not by an Environment", async () => {
   const [before, after] = await Promise.all([checkout(), checkout()]);
   const found = await applied(specsIn(before.dir, "cart", "old"));
   expect(await owned(specsIn(after.dir, "cart"), found)).toEqual(["node", "cart", "old"]);

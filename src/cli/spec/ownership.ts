@@ -8,18 +8,18 @@ import { Environments } from "../../api/kinds.ts";
 import { hashObject } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
-import { placeInRepository } from "./git.ts";
-import { SPEC_KINDS, titleOf, type Deployment, type SpecObject, type Specs } from "./model.ts";
+import { repositoryLocation } from "./git.ts";
+import { SPEC_KINDS, titleOf, type DeploymentConfig, type SpecObject, type Specs } from "./model.ts";
 
 /** The annotations that record which spec directory owns an object. */
-export const Mark = {
+export const OwnerAnnotation = {
   name: "fission-name",
   uid: "fission-uid",
   /** A hash of the location from which the application was first applied. */
   origin: "cladding.dev/spec-origin",
 } as const;
 
-export interface Found {
+export interface ClusterObject {
   kind: Kind<SpecObject>;
   object: Stored<SpecObject>;
 }
@@ -29,7 +29,10 @@ export function namespacesOf({ entries }: Specs): string[] {
 }
 
 /** Lists the objects of all SPEC_KINDS, in that order. A namespace of `undefined` means all namespaces. */
-export async function findObjects(kube: KubeClient, namespaces: (string | undefined)[]): Promise<Found[]> {
+export async function findObjects(
+  kube: KubeClient,
+  namespaces: (string | undefined)[],
+): Promise<ClusterObject[]> {
   const lists = SPEC_KINDS.flatMap((kind) =>
     namespaces.map(async (namespace) =>
       (await kube.list(kind, { namespace })).items.map((object) => ({ kind, object })),
@@ -38,16 +41,16 @@ export async function findObjects(kube: KubeClient, namespaces: (string | undefi
   return (await Promise.all(lists)).flat();
 }
 
-export function markOf({ metadata }: KubeObject, mark: keyof typeof Mark): string {
-  return metadata?.annotations?.[Mark[mark]] ?? "";
+export function ownerAnnotation({ metadata }: KubeObject, key: keyof typeof OwnerAnnotation): string {
+  return metadata?.annotations?.[OwnerAnnotation[key]] ?? "";
 }
 
 /**
  * Returns whether the object has this DeploymentConfig's uid and name. The name is compared too, because
  * people often start an application by copying another one with its uid.
  */
-export function isMarkedFor({ name, uid }: Deployment, object: KubeObject): boolean {
-  return markOf(object, "uid") === uid && markOf(object, "name") === name;
+export function hasOwnerAnnotations({ name, uid }: DeploymentConfig, object: KubeObject): boolean {
+  return ownerAnnotation(object, "uid") === uid && ownerAnnotation(object, "name") === name;
 }
 
 export interface Ownership {
@@ -63,22 +66,23 @@ export interface Ownership {
  * common Environment counts only when there are no other objects, because a copied application keeps its
  * Environments.
  */
-export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownership> {
-  const marked = found.filter(({ object }) => isMarkedFor(specs.deployment, object));
-  const hasOthers = [...specs.entries, ...marked].some(({ kind }) => kind !== Environments);
+export async function ownershipOf(specs: Specs, found: ClusterObject[]): Promise<Ownership> {
+  const annotated = found.filter(({ object }) => hasOwnerAnnotations(specs.deployment, object));
+  const hasOthers = [...specs.entries, ...annotated].some(({ kind }) => kind !== Environments);
   const titles = new Set(
     specs.entries.filter(({ kind }) => !hasOthers || kind !== Environments).map(titleOf),
   );
-  const inherited = marked.flatMap(
-    (each) => (titles.has(titleOf(each)) && markOf(each.object, "origin")) || [],
+  const existingOrigins = annotated.flatMap(
+    (each) => (titles.has(titleOf(each)) && ownerAnnotation(each.object, "origin")) || [],
   );
   // The path alone is not enough: CI may check out every repository to the same path, or one repository to a
   // new path each time.
-  const here = hashObject((await placeInRepository(specs.dir)) ?? (await realpath(specs.dir)));
-  const origins = new Set(["", here, ...inherited]);
+  const localOrigin = hashObject((await repositoryLocation(specs.dir)) ?? (await realpath(specs.dir)));
+  const origins = new Set(["", localOrigin, ...existingOrigins]);
   return {
-    origin: inherited[0] ?? here,
-    isOwn: (object) => isMarkedFor(specs.deployment, object) && origins.has(markOf(object, "origin")),
+    origin: existingOrigins[0] ?? localOrigin,
+    isOwn: (object) =>
+      hasOwnerAnnotations(specs.deployment, object) && origins.has(ownerAnnotation(object, "origin")),
   };
 }
 
@@ -87,15 +91,19 @@ export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownersh
  * their owner. This is a separate patch, so that the spec does not change. Environments are skipped, because
  * their annotations are copied to their pods.
  */
-export async function claim(kube: KubeClient, objects: Found[], origin: string): Promise<void> {
+export async function setMissingOrigins(
+  kube: KubeClient,
+  objects: ClusterObject[],
+  origin: string,
+): Promise<void> {
   for (const { kind, object } of objects) {
-    if (kind === Environments || markOf(object, "origin")) continue;
-    const metadata = { uid: object.metadata.uid, annotations: { [Mark.origin]: origin } };
+    if (kind === Environments || ownerAnnotation(object, "origin")) continue;
+    const metadata = { uid: object.metadata.uid, annotations: { [OwnerAnnotation.origin]: origin } };
     await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
   }
 }
 
-export function ownerOf(object: KubeObject): string {
-  const uid = markOf(object, "uid");
-  return uid ? `the specs of "${markOf(object, "name")}" (uid ${uid})` : "no specs";
+export function describeOwner(object: KubeObject): string {
+  const uid = ownerAnnotation(object, "uid");
+  return uid ? `the specs of "${ownerAnnotation(object, "name")}" (uid ${uid})` : "no specs";
 }

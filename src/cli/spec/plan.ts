@@ -4,57 +4,64 @@ import { Packages, type Archive, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { withRetry } from "../../base/http-client.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
 import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { flawsOf } from "../framework/format-error.ts";
 import { storedId } from "../client/storage.ts";
-import type { Packed } from "./archives.ts";
-import { desiredObject, isSame } from "./desired.ts";
+import type { PackedArchive } from "./archives.ts";
+import { desiredObject, isUpToDate } from "./desired.ts";
 import {
   entriesOf,
   titleOf,
-  type Entry,
+  type SpecEntry,
   type Findings,
-  type Path,
+  type FieldPath,
   type SpecObject,
   type Specs,
 } from "./model.ts";
-import { findObjects, isMarkedFor, ownerOf, ownershipOf, type Found } from "./ownership.ts";
+import {
+  findObjects,
+  hasOwnerAnnotations,
+  describeOwner,
+  ownershipOf,
+  type ClusterObject,
+} from "./ownership.ts";
 import { ARCHIVE_PARTS, referencesOf, uploadNameOf } from "./references.ts";
 
-export interface Step {
-  entry: Entry;
+export interface ApplyStep {
+  entry: SpecEntry;
   stored: Stored<SpecObject> | undefined;
-  isNeeded: boolean;
+  needsWrite: boolean;
   /** Returns the object to write in place of `stored`. */
   desired(stored: Stored<SpecObject> | undefined): SpecObject;
 }
 
-export interface Plan {
-  steps: Step[];
+export interface ApplyPlan {
+  steps: ApplyStep[];
   origin: string;
   /** Owned objects that the specs no longer contain. An object comes before the objects that it refers to. */
-  surplus: Found[];
+  removed: ClusterObject[];
   /** Owned objects that the specs no longer contain, but still refer to. */
-  needed: Found[];
+  stillReferenced: ClusterObject[];
   /** Objects with the same DeploymentConfig that were applied from another folder. */
-  doubtful: Found[];
+  fromOtherOrigin: ClusterObject[];
 }
 
-export interface Planning {
+export interface PlanOptions {
   kube: KubeClient;
   namespaces: string[];
-  packed: Map<string, Packed>;
+  packed: Map<string, PackedArchive>;
   allowconflicts?: boolean;
-  findings: Findings;
+  diagnostics: Findings;
 }
 
 export async function makePlan(
   specs: Specs,
-  { kube, namespaces, packed, allowconflicts, findings }: Planning,
-): Promise<Plan> {
+  { kube, namespaces, packed, allowconflicts, diagnostics }: PlanOptions,
+): Promise<ApplyPlan> {
   const found = await findObjects(kube, namespaces);
   const byTitle = new Map(found.map((each) => [titleOf(each), each.object]));
   const ownership = await ownershipOf(specs, found);
@@ -63,31 +70,37 @@ export async function makePlan(
 
   const steps = specs.entries
     .filter(({ object }) => namespaces.includes(namespaceOf(object)))
-    .map((entry): Step => {
+    .map((entry): ApplyStep => {
       const stored = byTitle.get(titleOf(entry));
       const desired = (present: typeof stored) => desiredObject(entry, present, owner);
-      const refuse = (why: string) =>
-        findings.mistake(entry.source, ["metadata", "name"], `${titleOf(entry)} ${why}`);
-      if (stored && isDeleting(stored)) refuse("is being deleted. Apply again once it has gone.");
-      else if (stored && !allowconflicts && !isMarkedFor(specs.deployment, stored))
-        refuse(
-          `exists, and belongs to ${ownerOf(stored)}. Rename it, or take it over with --allowconflicts.`,
+      const reject = (why: string) =>
+        diagnostics.error(entry.source, ["metadata", "name"], `${titleOf(entry)} ${why}`);
+      if (stored && isDeleting(stored))
+        reject("is being deleted. Apply again when the deletion has finished.");
+      else if (stored && !allowconflicts && !hasOwnerAnnotations(specs.deployment, stored))
+        reject(
+          `exists, and belongs to ${describeOwner(stored)}. Rename it, or take it over with --allowconflicts.`,
         );
-      return { entry, stored, desired, isNeeded: !stored || !isSame(entry.kind, desired(stored), stored) };
+      return {
+        entry,
+        stored,
+        desired,
+        needsWrite: !stored || !isUpToDate(entry.kind, desired(stored), stored),
+      };
     });
 
   const named = new Set(specs.entries.map(titleOf));
-  const left = found
-    .filter((each) => !named.has(titleOf(each)) && isMarkedFor(specs.deployment, each.object))
+  const notInSpecs = found
+    .filter((each) => !named.has(titleOf(each)) && hasOwnerAnnotations(specs.deployment, each.object))
     .reverse();
-  const own = left.filter(({ object }) => ownership.isOwn(object));
+  const own = notInSpecs.filter(({ object }) => ownership.isOwn(object));
   const referred = new Set(referencesOf(specs).map(({ to }) => titleOf(to)));
   return {
     steps,
     origin: ownership.origin,
-    surplus: own.filter((each) => !referred.has(titleOf(each))),
-    needed: own.filter((each) => referred.has(titleOf(each))),
-    doubtful: left.filter(({ object }) => !ownership.isOwn(object)),
+    removed: own.filter((each) => !referred.has(titleOf(each))),
+    stillReferenced: own.filter((each) => referred.has(titleOf(each))),
+    fromOtherOrigin: notInSpecs.filter(({ object }) => !ownership.isOwn(object)),
   };
 }
 
@@ -95,7 +108,7 @@ export async function makePlan(
  * Replaces `archive://` URLs with the built archives. A large archive that a Package of the same tenant
  * already has is reused.
  */
-function fillArchives(specs: Specs, packed: Map<string, Packed>, found: Found[]): void {
+function fillArchives(specs: Specs, packed: Map<string, PackedArchive>, found: ClusterObject[]): void {
   const packages = found.flatMap(({ kind, object }) => (kind === Packages ? [object as Package] : []));
   for (const { object } of entriesOf(specs, Packages)) {
     const isItself = (pkg: Package) => Number(refOf(pkg).name === refOf(object).name);
@@ -122,8 +135,8 @@ function uploadsOf(pkg: Package): Archive[] {
 
 export function write(
   kube: KubeClient,
-  step: Step,
-  stored: Step["stored"],
+  step: ApplyStep,
+  stored: ApplyStep["stored"],
   options: { dryRun?: "All" } = {},
 ) {
   const [{ kind }, desired] = [step.entry, step.desired(stored)];
@@ -132,42 +145,42 @@ export function write(
     : kube.create(kind, desired, options);
 }
 
-export async function rehearse(kube: KubeClient, steps: Step[], findings: Findings): Promise<void> {
-  const tryOne = async (step: Step) => {
+export async function dryRun(kube: KubeClient, steps: ApplyStep[], diagnostics: Findings): Promise<void> {
+  const tryOne = async (step: ApplyStep) => {
     const { source } = step.entry;
     try {
       // Retry on a conflict. The API server reports conflicts before it validates, so a concurrent status
       // update would hide an error.
-      await overLatest(kube, step, (stored) => write(kube, step, stored, { dryRun: "All" }));
+      await retryOnConflict(kube, step, (stored) => write(kube, step, stored, { dryRun: "All" }));
     } catch (error) {
       if (!hasStatus(error, 400, 403, 409, 413, 422)) throw error;
-      const flaws = flawsOf(error);
-      if (flaws.length === 0) findings.mistake(source, [], error.message);
-      for (const { field, message } of flaws)
-        findings.mistake(source, pathOf(field || (/\bspec(\.\w+)+/.exec(message)?.[0] ?? "spec")), message);
+      const causes = flawsOf(error);
+      if (causes.length === 0) diagnostics.error(source, [], error.message);
+      for (const { field, message } of causes)
+        diagnostics.error(source, pathOf(field || (/\bspec(\.\w+)+/.exec(message)?.[0] ?? "spec")), message);
     }
   };
-  const waiting = steps.filter(({ isNeeded }) => isNeeded);
-  while (waiting.length > 0) await Promise.all(waiting.splice(0, 16).map(tryOne));
+  const limiter = createLimiter(16);
+  await Promise.all(steps.filter(({ needsWrite }) => needsWrite).map((step) => limiter(() => tryOne(step))));
 }
 
 /**
  * Runs `attempt`, and after a conflict runs it again with the latest object, because controllers also write
  * these objects. It fails if the object was deleted or has a new owner.
  */
-export function overLatest<T>(
+export function retryOnConflict<T>(
   kube: KubeClient,
-  { entry, stored }: Step,
-  attempt: (stored: Step["stored"]) => Promise<T>,
+  { entry, stored }: ApplyStep,
+  attempt: (stored: ApplyStep["stored"]) => Promise<T>,
 ): Promise<T> {
   let latest = stored;
   const once = () =>
     attempt(latest).catch(async (error: unknown) => {
       if (stored && hasStatus(error, 409)) {
         latest = await kube.get(entry.kind, refOf(stored));
-        if (!latest || ownerOf(latest) !== ownerOf(stored))
+        if (!latest || describeOwner(latest) !== describeOwner(stored))
           throw new UserError(
-            `${titleOf(entry)} has just been deleted or taken over by someone else. Apply again.`,
+            `${titleOf(entry)} was deleted or got a new owner during this apply. Apply again.`,
           );
       }
       throw error;
@@ -178,7 +191,7 @@ export function overLatest<T>(
   });
 }
 
-function pathOf(field: string): Path {
+function pathOf(field: string): FieldPath {
   return field
     .split(/[.[\]]/)
     .filter(Boolean)

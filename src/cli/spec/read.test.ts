@@ -3,7 +3,7 @@ import { scratch, type Scratch } from "../../../test/support/commands.ts";
 import { messageOf } from "../../base/errors.ts";
 import { Findings } from "./model.ts";
 import { readSpecs } from "./read.ts";
-import { checkReferences, placeIn } from "./references.ts";
+import { checkReferences, assignNamespace } from "./references.ts";
 
 const CLEAN = `apiVersion: fission.io/v1
 kind: DeploymentConfig
@@ -70,7 +70,7 @@ async function read(files: Files, strict = true) {
   const findings = new Findings({ strict, show: (line) => void warnings.push(local(line)) });
   try {
     const specs = await readSpecs({ specdir: folder.dir }, findings);
-    placeIn(specs, "team", false, findings);
+    assignNamespace(specs, "team", false, findings);
     checkReferences(specs, findings);
     findings.settle();
     const uploads = specs.uploads.map(({ source: _, ...upload }) => upload);
@@ -81,7 +81,7 @@ async function read(files: Files, strict = true) {
       warnings,
     };
   } catch (error) {
-    return { mistakes: local(messageOf(error)).split("\n").slice(1) };
+    return { errors: local(messageOf(error)).split("\n").slice(1) };
   }
 }
 
@@ -90,7 +90,7 @@ function changed(from: string, to: string): Files {
   return { "app.yaml": CLEAN.replace(from, to) };
 }
 
-test("a clean file keeps what is meant by a zero or an empty mapping, and its references get its namespace", async () => {
+test("a clean file keeps meaningful zeros and empty mappings, and its references get its namespace", async () => {
   const { objects, warnings } = await read({ "app.yaml": CLEAN });
   expect(warnings).toEqual([]);
   expect(objects).toMatchObject([
@@ -237,25 +237,25 @@ test.each([
   ["archive://code", "archive://cod", '27: spec.deployment.url: The specs have no ArchiveUploadSpec "cod".'],
   ["name, name: cart", "name, name: gone", '49: spec.functionref.name: The specs have no Function "gone"'],
   ["/cart", '"/cart/{id:[}"', "47: spec.relativeurl: The router cannot use this path"],
-])("%j made %j is told with its file, line and field", async (from, to, message) => {
-  const { mistakes } = await read(changed(from, to));
-  expect(mistakes).toEqual([expect.stringMatching(/^app\.yaml:\d+: /)]);
-  expect(mistakes?.[0]).toContain(message);
+])("changing %j to %j is reported with its file, line and field", async (from, to, message) => {
+  const { errors } = await read(changed(from, to));
+  expect(errors).toEqual([expect.stringMatching(/^app\.yaml:\d+: /)]);
+  expect(errors?.[0]).toContain(message);
 });
 
 test("two objects of one name, and two routes for one path, name each other", async () => {
   const route = CLEAN.split("---\n").at(-1)!;
-  expect((await read({ "a.yaml": CLEAN, "b.yaml": route.replace("/cart", "/other") })).mistakes).toEqual([
-    "b.yaml:1: HTTPTrigger team/cart is also at a.yaml:43. Keep one, or rename one.",
+  expect((await read({ "a.yaml": CLEAN, "b.yaml": route.replace("/cart", "/other") })).errors).toEqual([
+    "b.yaml:1: HTTPTrigger team/cart is also defined at a.yaml:43. Remove or rename one of them.",
   ]);
   expect(
-    (await read({ "a.yaml": CLEAN, "b.yaml": route.replace("{ name: cart }", "{ name: again }") })).mistakes,
+    (await read({ "a.yaml": CLEAN, "b.yaml": route.replace("{ name: cart }", "{ name: again }") })).errors,
   ).toEqual([
     expect.stringContaining("b.yaml:5: spec.relativeurl: POST /cart is also the route of a.yaml:43"),
   ]);
 });
 
-test("what is not ours is left out with a warning, and so is an unknown field without validation", async () => {
+test("an unsupported kind is skipped with a warning, and so is an unknown field without validation", async () => {
   const files = {
     ...changed("idletimeout", "colour: red\n  idletimeout"),
     "secret.yaml": "apiVersion: v1\nkind: Secret\n",
@@ -263,7 +263,7 @@ test("what is not ours is left out with a warning, and so is an unknown field wi
   const { warnings, objects } = await read(files, false);
   expect(warnings).toEqual([
     expect.stringContaining("app.yaml:39: spec.colour: warning:"),
-    expect.stringContaining("secret.yaml:1: warning: Specs do not hold a Secret"),
+    expect.stringContaining("secret.yaml:1: warning: Specs cannot contain a Secret"),
   ]);
   expect(objects).toEqual((await read({ "app.yaml": CLEAN })).objects);
 });

@@ -10,10 +10,17 @@ import { CanaryConfigs, FissionTenants } from "../../api/kinds.ts";
 import { API_VERSION, GROUP } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
 import { ignoreMissing, UserError } from "../../base/errors.ts";
-import { SPEC_KINDS, type Findings, type Path, type Source, type SpecObject, type Specs } from "./model.ts";
-import { DEPLOYMENT_CONFIG, deploymentConfig, SHAPES, UPLOAD_SPEC, uploadSpec } from "./schemas.ts";
+import {
+  SPEC_KINDS,
+  type Findings,
+  type FieldPath,
+  type SpecSource,
+  type SpecObject,
+  type Specs,
+} from "./model.ts";
+import { DEPLOYMENT_CONFIG, deploymentConfig, SPEC_SCHEMAS, UPLOAD_SPEC, uploadSpec } from "./schemas.ts";
 import { suggestion } from "./suggest.ts";
-import { tidy } from "./normalize.ts";
+import { normalize } from "./normalize.ts";
 import { decodeText } from "../../base/decode-text.ts";
 import { readYaml, type YamlFile, type YamlItem } from "./yaml-file.ts";
 
@@ -25,7 +32,7 @@ export interface SpecLocation {
 export const DEFAULT_SPECDIR = "specs";
 
 /** Temporary files that macOS and Emacs create next to a file, with the same extension. */
-const LITTER = ["._*", ".\\#*"];
+const TEMPORARY_FILES = ["._*", ".\\#*"];
 
 export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecLocation): Promise<string[]> {
   if (!(await stat(specdir).catch(ignoreMissing))?.isDirectory())
@@ -36,7 +43,7 @@ export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecL
     specignore && isAbsolute(specignore) ? specignore : join(specdir, specignore ?? ".specignore");
   const reading = readFile(rules).then(decodeText);
   const ignored = ignore({ ignorecase: false })
-    .add(LITTER)
+    .add(TEMPORARY_FILES)
     .add((await (specignore ? reading : reading.catch(ignoreMissing))) ?? "");
   const names = await glob("**/*.{yaml,yml}", { cwd: specdir, dot: true, caseSensitiveMatch: false });
   return ignored
@@ -47,20 +54,22 @@ export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecL
 
 export async function readSpecs(
   location: SpecLocation,
-  findings: Findings,
+  diagnostics: Findings,
 ): Promise<Specs & { files: YamlFile[] }> {
   const { specdir: dir = DEFAULT_SPECDIR } = location;
   const files = [];
-  for (const path of await specFiles(location)) files.push(await readYaml(path, findings));
-  const documents = files.flatMap(({ items }) => items.flatMap((item) => readDocument(item, findings) ?? []));
+  for (const path of await specFiles(location)) files.push(await readYaml(path, diagnostics));
+  const documents = files.flatMap(({ items }) =>
+    items.flatMap((item) => readDocument(item, diagnostics) ?? []),
+  );
   const ofKind = (kind: string) => documents.filter((document) => document.kind === kind);
 
   const [config, ...others] = ofKind(DEPLOYMENT_CONFIG);
   for (const { source } of others.filter(({ fields }) => !isDeepStrictEqual(fields, config?.fields)))
-    findings.mistake(source, ["uid"], `${config?.source.file} has another DeploymentConfig. Keep one.`);
+    diagnostics.error(source, ["uid"], `${config?.source.file} has another DeploymentConfig. Keep one.`);
   // Stop at errors now. Otherwise each reference to an unreadable document would be reported as another
   // error.
-  findings.settle();
+  diagnostics.settle();
   if (!config) throw new UserError(`${dir} has no DeploymentConfig. Run "clad spec init --specdir ${dir}".`);
 
   return {
@@ -78,59 +87,53 @@ export async function readSpecs(
   };
 }
 
-function readDocument(source: YamlItem, findings: Findings) {
-  const kind = kindOf(source, findings);
+function readDocument(source: YamlItem, diagnostics: Findings) {
+  const kind = kindOf(source, diagnostics);
   if (!kind) return undefined;
-  const fields = tidy(kind, source.value, {
+  const fields = normalize(kind, source.value, {
     typedAt: (path) => source.typedAt(path),
-    wrong: (path, message) => findings.mistake(source, path, message),
-    unknown: (path, known) =>
-      findings.doubt(source, path, `${kind} has no such field. ${suggestion(String(path.at(-1)), known)}`),
+    onError: (path, message) => diagnostics.error(source, path, message),
+    onUnknownField: (path, known) =>
+      diagnostics.strictError(
+        source,
+        path,
+        `${kind} has no such field. ${suggestion(String(path.at(-1)), known)}`,
+      ),
   });
-  for (const { path, message } of flawsIn(kind, fields)) findings.mistake(source, path, message);
+  for (const { path, message } of schemaErrors(kind, fields)) diagnostics.error(source, path, message);
   return { kind, fields, source };
 }
 
-export function flawsIn(kind: string, fields: unknown): { path: Path; message: string }[] {
-  const issues = SHAPES[kind]?.safeParse(fields, { reportInput: true }).error?.issues ?? [];
-  return issues.map((issue) => ({ path: issue.path as Path, message: describe(issue) }));
+export function schemaErrors(kind: string, fields: unknown): { path: FieldPath; message: string }[] {
+  const issues = SPEC_SCHEMAS[kind]?.safeParse(fields, { reportInput: true }).error?.issues ?? [];
+  return issues.map((issue) => ({ path: issue.path as FieldPath, message: describe(issue) }));
 }
 
 /**
  * Returns the document's kind, or `undefined` if specs cannot hold it. A document that only resembles a spec
  * is an error, because `--delete` would otherwise treat its object as removed.
  */
-function kindOf(source: Source & { value: unknown }, findings: Findings): string | undefined {
-  const fields = new Map(
-    Object.entries(isRecord(source.value) ? source.value : {}).map(([key, value]) => [
-      key.toLowerCase(),
-      value,
-    ]),
+function kindOf(source: SpecSource & { value: unknown }, diagnostics: Findings): string | undefined {
+  const entries = Object.entries(isRecord(source.value) ? source.value : {});
+  const fields = new Map(entries.map(([key, value]) => [key.toLowerCase(), value]));
+  const [given = "", apiVersion = ""] = [fields.get("kind"), fields.get("apiversion")].map((value) =>
+    typeof value === "string" ? value : "",
   );
-  const [given = "", apiVersion = ""] = ["kind", "apiversion"]
-    .map((key) => fields.get(key))
-    .map((value) => (typeof value === "string" ? value : ""));
-  const kind = Object.keys(SHAPES).find((each) => each.toLowerCase() === given.toLowerCase());
+  const kind = Object.keys(SPEC_SCHEMAS).find((each) => each.toLowerCase() === given.toLowerCase());
   if (kind && ["", API_VERSION].includes(apiVersion.toLowerCase())) return kind;
 
-  const isOurs = apiVersion
+  const looksLikeSpec = apiVersion
     ? kind !== undefined || apiVersion.startsWith(GROUP)
     : ["kind", "spec", "include"].some((key) => fields.has(key));
-  if (!isOurs || [CanaryConfigs.kind, FissionTenants.kind, "Kustomization"].includes(given))
-    findings.warn(
-      source,
-      [],
-      given
-        ? `Specs do not hold a ${given}, so it is left out. Apply it with kubectl.`
-        : "This has no kind, so it is left out.",
-    );
-  else if (kind) findings.mistake(source, ["apiVersion"], `It must be ${API_VERSION}.`);
-  else
-    findings.mistake(
-      source,
-      ["kind"],
-      `${given ? `There is no kind ${given}.` : "It is missing."} ${suggestion(given, Object.keys(SHAPES))}`,
-    );
+  if (!looksLikeSpec || [CanaryConfigs.kind, FissionTenants.kind, "Kustomization"].includes(given)) {
+    const unsupported = `Specs cannot contain a ${given}, so this document is skipped. Apply it with kubectl.`;
+    diagnostics.warn(source, [], given ? unsupported : "This document has no kind, so it is skipped.");
+  } else if (kind) {
+    diagnostics.error(source, ["apiVersion"], `It must be ${API_VERSION}.`);
+  } else {
+    const problem = given ? `There is no kind ${given}.` : "It is missing.";
+    diagnostics.error(source, ["kind"], `${problem} ${suggestion(given, Object.keys(SPEC_SCHEMAS))}`);
+  }
   return undefined;
 }
 
@@ -157,6 +160,6 @@ function describe(issue: z.core.$ZodIssue): string {
     return `It must be one of ${issue.values.filter(Boolean).join(", ")}, not ${shown}.`;
   if (issue.code !== "invalid_format") return `${issue.message}.`;
   return ["name", "namespace"].includes(String(issue.path.at(-1)))
-    ? `${shown} is not a valid name. Use lower-case letters, digits and inner dashes.`
+    ? `${shown} is not a valid name. Use lower-case letters, digits and dashes, and start and end with a letter or digit.`
     : `${shown} must match ${issue.pattern}.`;
 }

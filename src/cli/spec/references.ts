@@ -23,10 +23,10 @@ import {
   ARCHIVE_SCHEME,
   entriesOf,
   titleOf,
-  type Entry,
+  type SpecEntry,
   type Findings,
-  type Path,
-  type Source,
+  type FieldPath,
+  type SpecSource,
   type Specs,
 } from "./model.ts";
 import { suggestion } from "./suggest.ts";
@@ -37,38 +37,44 @@ export function uploadNameOf(archive: Archive | undefined): string | undefined {
   return archive?.url?.startsWith(ARCHIVE_SCHEME) ? archive.url.slice(ARCHIVE_SCHEME.length) : undefined;
 }
 
-const placeOf = (source: Source) => `${source.file}:${source.lineOf([])}`;
+const locationOf = (source: SpecSource) => `${source.file}:${source.lineOf([])}`;
 
 /**
  * Sets the namespace of each object that has none (with `force`, of every object), and of the references in
  * it.
  */
-export function placeIn(specs: Specs, namespace: string, force: boolean, findings: Findings): void {
+export function assignNamespace(
+  specs: Specs,
+  namespace: string,
+  force: boolean,
+  diagnostics: Findings,
+): void {
   const moved = new Set(
     specs.entries.filter(({ object }) => force || !namespaceOf(object)).map(({ object }) => object),
   );
   for (const object of moved) object.metadata = { ...object.metadata, namespace };
 
-  const keepHome = ({ object, source }: Entry, path: Path, reference: { namespace?: string } | undefined) => {
-    const home = namespaceOf(object);
+  const requireSameNamespace = (
+    { object, source }: SpecEntry,
+    path: FieldPath,
+    reference: { namespace?: string } | undefined,
+  ) => {
+    const ownNamespace = namespaceOf(object);
     if (!reference) return;
-    if (!reference.namespace || moved.has(object)) reference.namespace = home;
-    if (reference.namespace !== home)
-      findings.mistake(
-        source,
-        ["spec", ...path, "namespace"],
-        `It must be ${home}, as for the object itself. Leave it out.`,
-      );
+    if (!reference.namespace || moved.has(object)) reference.namespace = ownNamespace;
+    if (reference.namespace === ownNamespace) return;
+    const message = `It must be ${ownNamespace}, the object's own namespace. You can omit the field.`;
+    diagnostics.error(source, ["spec", ...path, "namespace"], message);
   };
   for (const entry of entriesOf(specs, Packages))
-    keepHome(entry, ["environment"], entry.object.spec.environment);
-  for (const entry of entriesOf(specs, WatchTriggers)) keepHome(entry, [], entry.object.spec);
+    requireSameNamespace(entry, ["environment"], entry.object.spec.environment);
+  for (const entry of entriesOf(specs, WatchTriggers)) requireSameNamespace(entry, [], entry.object.spec);
   for (const entry of entriesOf(specs, Functions)) {
     const { spec } = entry.object;
-    keepHome(entry, ["environment"], spec.environment);
-    keepHome(entry, ["package", "packageref"], spec.package.packageref);
+    requireSameNamespace(entry, ["environment"], spec.environment);
+    requireSameNamespace(entry, ["package", "packageref"], spec.package.packageref);
     for (const list of ["secrets", "configmaps"] as const)
-      spec[list]?.forEach((reference, i) => keepHome(entry, [list, i], reference));
+      spec[list]?.forEach((reference, i) => requireSameNamespace(entry, [list, i], reference));
   }
 }
 
@@ -76,9 +82,9 @@ export function placeIn(specs: Specs, namespace: string, force: boolean, finding
  * Checks the specs against each other. It also removes exact duplicates, which are common in specs merged
  * from several directories.
  */
-export function checkReferences(specs: Specs, findings: Findings): void {
-  specs.entries = withoutRepeats(specs.entries, titleOf, findings);
-  specs.uploads = withoutRepeats(specs.uploads, ({ name }) => `ArchiveUploadSpec ${name}`, findings);
+export function checkReferences(specs: Specs, diagnostics: Findings): void {
+  specs.entries = withoutDuplicates(specs.entries, titleOf, diagnostics);
+  specs.uploads = withoutDuplicates(specs.uploads, ({ name }) => `ArchiveUploadSpec ${name}`, diagnostics);
 
   for (const { from, at, to } of referencesOf(specs)) {
     const { namespace, name } = refOf(to.object);
@@ -86,36 +92,38 @@ export function checkReferences(specs: Specs, findings: Findings): void {
       .filter(({ object }) => namespaceOf(object) === namespace)
       .map(({ object }) => refOf(object).name);
     if (names.includes(name)) continue;
-    const absent = `The specs have no ${to.kind.kind} "${name}" in ${namespace}.`;
-    if (!name) findings.mistake(from, at, "It is missing.");
+    const message = `The specs have no ${to.kind.kind} "${name}" in ${namespace}.`;
+    if (!name) diagnostics.error(from, at, "It is missing.");
     // This is only a warning, because several applications often share an Environment.
-    else if (to.kind === Environments) findings.warn(from, at, `${absent} The cluster must have it.`);
-    else findings.doubt(from, at, names.length > 0 ? `${absent} ${suggestion(name, names)}` : absent);
+    else if (to.kind === Environments)
+      diagnostics.warn(from, at, `${message} It must already exist in the cluster.`);
+    else
+      diagnostics.strictError(from, at, names.length > 0 ? `${message} ${suggestion(name, names)}` : message);
   }
-  checkArchives(specs, findings);
-  checkRoutes(specs, findings);
-  checkSchedules(specs, findings);
+  checkArchives(specs, diagnostics);
+  checkRoutes(specs, diagnostics);
+  checkSchedules(specs, diagnostics);
 }
 
-function checkSchedules(specs: Specs, findings: Findings): void {
+function checkSchedules(specs: Specs, diagnostics: Findings): void {
   for (const { object, source } of entriesOf(specs, TimeTriggers)) {
     try {
       parseSchedule(object.spec.cron);
     } catch (error) {
-      findings.doubt(source, ["spec", "cron"], messageOf(error));
+      diagnostics.strictError(source, ["spec", "cron"], messageOf(error));
     }
   }
 }
 
 interface Reference {
-  from: Source;
-  at: Path;
-  to: Pick<Entry, "kind" | "object">;
+  from: SpecSource;
+  at: FieldPath;
+  to: Pick<SpecEntry, "kind" | "object">;
 }
 
 export function referencesOf(specs: Specs): Reference[] {
   const references: Reference[] = [];
-  const refer = ({ source, object }: Entry, path: Path, kind: Entry["kind"], name = "") => {
+  const refer = ({ source, object }: SpecEntry, path: FieldPath, kind: SpecEntry["kind"], name = "") => {
     const metadata = { namespace: namespaceOf(object), name };
     references.push({ from: source, at: ["spec", ...path], to: { kind, object: { metadata, spec: {} } } });
   };
@@ -142,76 +150,65 @@ export function referencesOf(specs: Specs): Reference[] {
   return references;
 }
 
-function withoutRepeats<T extends { source: Source }>(
+function withoutDuplicates<T extends { source: SpecSource }>(
   items: T[],
   title: (item: T) => string,
-  findings: Findings,
+  diagnostics: Findings,
 ): T[] {
-  return [...groupBy(items, title)].flatMap(([name, [first, ...repeats]]) => {
+  return [...groupBy(items, title)].flatMap(([name, [first, ...duplicates]]) => {
     if (!first) return [];
-    for (const repeat of repeats.filter(
-      (each) => !isDeepStrictEqual({ ...each, source: 0 }, { ...first, source: 0 }),
-    ))
-      findings.mistake(
-        repeat.source,
-        [],
-        `${name} is also at ${placeOf(first.source)}. Keep one, or rename one.`,
-      );
+    const message = `${name} is also defined at ${locationOf(first.source)}. Remove or rename one of them.`;
+    for (const duplicate of duplicates)
+      if (!isDeepStrictEqual({ ...duplicate, source: first.source }, first))
+        diagnostics.error(duplicate.source, [], message);
     return first;
   });
 }
 
-function checkArchives(specs: Specs, findings: Findings): void {
+function checkArchives(specs: Specs, diagnostics: Findings): void {
   const names = specs.uploads.map(({ name }) => name);
   const used = new Set<string>();
   for (const { object, source } of entriesOf(specs, Packages)) {
     if (!ARCHIVE_PARTS.some((part) => hasContent(object.spec[part])))
-      findings.doubt(source, ["spec"], "The Package is empty. Give it a deployment or a source.");
+      diagnostics.strictError(source, ["spec"], "The Package is empty. Give it a deployment or a source.");
     for (const part of ARCHIVE_PARTS) {
-      const [url, name, at] = [
-        object.spec[part]?.url,
-        uploadNameOf(object.spec[part]),
-        ["spec", part, "url"],
-      ];
-      if (name !== undefined) used.add(name);
-      if (name !== undefined && !names.includes(name))
-        findings.mistake(
-          source,
-          at,
-          `The specs have no ArchiveUploadSpec "${name}". ${names.length > 0 ? suggestion(name, names) : ""}`.trim(),
-        );
-      if (url && name === undefined && !/^https?:\/\//.test(url))
-        findings.doubt(source, at, `It must start with ${ARCHIVE_SCHEME}, https:// or http://.`);
+      const url = object.spec[part]?.url;
+      const name = uploadNameOf(object.spec[part]);
+      const at = ["spec", part, "url"];
+      if (name !== undefined) {
+        used.add(name);
+        if (names.includes(name)) continue;
+        const hint = names.length > 0 ? ` ${suggestion(name, names)}` : "";
+        diagnostics.error(source, at, `The specs have no ArchiveUploadSpec "${name}".${hint}`);
+      } else if (url && !/^https?:\/\//.test(url)) {
+        diagnostics.strictError(source, at, `It must start with ${ARCHIVE_SCHEME}, https:// or http://.`);
+      }
     }
   }
   for (const { source } of specs.uploads.filter(({ name }) => !used.has(name)))
-    findings.warn(source, ["name"], "No Package uses this archive.");
+    diagnostics.warn(source, ["name"], "No Package uses this archive.");
   specs.uploads = specs.uploads.filter(({ name }) => used.has(name));
 }
 
-function checkRoutes(specs: Specs, findings: Findings): void {
-  const taken = new Map<string, Source>();
+function checkRoutes(specs: Specs, diagnostics: Findings): void {
+  const taken = new Map<string, SpecSource>();
   for (const { object, source } of entriesOf(specs, HttpTriggers)) {
     const { host = "", prefix, relativeurl = "" } = object.spec;
     const at = ["spec", prefix ? "prefix" : "relativeurl"];
     if (methodsOf(object).length === 0)
-      findings.warn(source, ["spec", "methods"], "With no method, the route matches no request.");
+      diagnostics.warn(source, ["spec", "methods"], "With no method, the route matches no request.");
     if (targetsOf(object).length === 0)
-      findings.mistake(source, ["spec", "functionref", "functionweights"], "It is missing.");
+      diagnostics.error(source, ["spec", "functionref", "functionweights"], "It is missing.");
     try {
       if (!prefix && isTemplate(relativeurl)) compileTemplate(relativeurl);
     } catch (error) {
-      findings.doubt(source, at, `The router cannot use this path: ${messageOf(error)}.`);
+      diagnostics.strictError(source, at, `The router cannot use this path: ${messageOf(error)}.`);
     }
     for (const method of methodsOf(object)) {
       const route = `${method} ${host}${prefix ? `${prefix}*` : relativeurl}`;
       const other = taken.get(route);
-      if (other)
-        findings.doubt(
-          source,
-          at,
-          `${route} is also the route of ${placeOf(other)}. Only one can be served.`,
-        );
+      const conflict = other && `${route} is also the route of ${locationOf(other)}. Only one can be served.`;
+      if (conflict) diagnostics.strictError(source, at, conflict);
       else taken.set(route, source);
     }
   }

@@ -18,7 +18,7 @@ export const uploadSpec = z.object({
   rootdir: z.string().optional(),
 });
 
-export const SHAPES: Record<string, z.ZodType> = {
+export const SPEC_SCHEMAS: Record<string, z.ZodType> = {
   ...RESOURCE_SCHEMAS,
   [DEPLOYMENT_CONFIG]: deploymentConfig,
   [UPLOAD_SPEC]: uploadSpec,

@@ -6,7 +6,7 @@ export function suggestion(word: string, choices: string[]): string {
     .map((choice) => ({ choice, edits: distance(word.toLowerCase(), choice.toLowerCase()) }))
     .filter(({ edits }) => edits <= Math.max(2, word.length / 4))
     .sort((a, b) => a.edits - b.edits);
-  return nearest ? `Did you mean ${nearest.choice}?` : `Here there may be ${choices.join(", ")}.`;
+  return nearest ? `Did you mean ${nearest.choice}?` : `Valid choices are ${choices.join(", ")}.`;
 }
 
 /** Returns the Levenshtein distance. */

@@ -9,41 +9,45 @@ import { linkedAbortController, sleepOrAbort, terminationSignal } from "../../ba
 import { explain } from "../framework/format-error.ts";
 import type { Session } from "../framework/context.ts";
 import { remark } from "../output/terminal.ts";
-import { apply, type Applying } from "./apply.ts";
+import { apply, type ApplyFlags } from "./apply.ts";
 import { includedBy, selectionOf } from "./archives.ts";
 import { Findings, type Specs } from "./model.ts";
 import { readSpecs, specFiles, type SpecLocation } from "./read.ts";
 
-const SHORTEST_PAUSE_MS = 200;
+const MIN_POLL_INTERVAL_MS = 200;
 
-export async function applyOnChange(flags: Applying, session: Session): Promise<void> {
+export async function applyOnChange(flags: ApplyFlags, session: Session): Promise<void> {
   // Fail now on the errors that editing a file cannot fix.
   await Promise.all([session.connect(), specFiles(flags)]);
   const signal = terminationSignal();
-  const look = observer(flags);
+  const readState = stateReader(flags);
 
-  for (let seen = await look(); !signal.aborted;) {
+  for (let seen = await readState(); !signal.aborted;) {
     // A new edit cancels the wait for a build, but never the writes.
     const round = linkedAbortController(signal);
     const applying = apply(flags, session, round.signal)
       .catch((error: unknown) => round.signal.aborted || remark(`Error: ${explain(error)}`))
       .then(() => round.signal.aborted || remark("Watching for changes. Press Ctrl-C to stop."));
-    seen = await nextState(look, seen, signal);
+    seen = await waitForChange(readState, seen, signal);
     round.abort();
     await applying;
   }
 }
 
 /** Waits until the files differ from `seen` and have stopped changing. Returns their new hash. */
-async function nextState(look: () => Promise<string>, seen: string, signal: AbortSignal): Promise<string> {
-  let [last, pauseMs] = [seen, SHORTEST_PAUSE_MS];
+async function waitForChange(
+  readState: () => Promise<string>,
+  seen: string,
+  signal: AbortSignal,
+): Promise<string> {
+  let [last, pauseMs] = [seen, MIN_POLL_INTERVAL_MS];
   while (!signal.aborted) {
     await sleepOrAbort(pauseMs, signal);
     const startedAt = performance.now();
-    const state = await look();
+    const state = await readState();
     if (state !== seen && state === last) break;
     // Polling takes at most a fifth of the time, however many files there are.
-    [last, pauseMs] = [state, Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - startedAt))];
+    [last, pauseMs] = [state, Math.max(MIN_POLL_INTERVAL_MS, 4 * (performance.now() - startedAt))];
   }
   return last;
 }
@@ -51,18 +55,18 @@ async function nextState(look: () => Promise<string>, seen: string, signal: Abor
 /**
  * Returns a function that hashes the metadata of the spec files and of all files that their archives include.
  */
-function observer(location: SpecLocation): () => Promise<string> {
+function stateReader(location: SpecLocation): () => Promise<string> {
   let known: { state: string; specs?: Specs } | undefined;
-  const look = async () => {
-    const state = await stateOf(await specFiles(location));
+  const readState = async () => {
+    const state = await hashFileStats(await specFiles(location));
     if (known?.state !== state) {
       known = { state };
       known.specs = await readSpecs(location, new Findings({ strict: false, show: () => undefined }));
     }
-    return state + (known.specs ? await stateOf(await includedFiles(known.specs)) : "");
+    return state + (known.specs ? await hashFileStats(await includedFiles(known.specs)) : "");
   };
   // Errors are ignored here, because the apply reports them.
-  return () => look().catch(() => known?.state ?? "");
+  return () => readState().catch(() => known?.state ?? "");
 }
 
 async function includedFiles(specs: Specs): Promise<string[]> {
@@ -74,10 +78,10 @@ async function includedFiles(specs: Specs): Promise<string[]> {
   return files.flat();
 }
 
-async function stateOf(files: string[]): Promise<string> {
-  const look = async (file: string) => {
+async function hashFileStats(files: string[]): Promise<string> {
+  const readState = async (file: string) => {
     const { size, ctimeMs, ino } = await stat(file);
     return [file, size, ctimeMs, ino];
   };
-  return hashObject(await Promise.all(files.map(look)));
+  return hashObject(await Promise.all(files.map(readState)));
 }

@@ -4,6 +4,7 @@
 
 import { stat, writeFile } from "node:fs/promises";
 import { basename, join, relative, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import {
   Environments,
   Functions,
@@ -22,12 +23,12 @@ import type { Packer } from "../archive/code.ts";
 import { matchesOf } from "../archive/globs.ts";
 import { note, print } from "../output/terminal.ts";
 import { rootOf } from "./archives.ts";
-import { ARCHIVE_SCHEME, entriesOf, Findings, type Entry, type SpecObject } from "./model.ts";
-import { DEFAULT_SPECDIR, flawsIn, readSpecs } from "./read.ts";
+import { ARCHIVE_SCHEME, entriesOf, Findings, type SpecEntry, type SpecObject } from "./model.ts";
+import { DEFAULT_SPECDIR, schemaErrors, readSpecs } from "./read.ts";
 import { UPLOAD_SPEC } from "./schemas.ts";
-import { tidy } from "./normalize.ts";
+import { normalize } from "./normalize.ts";
 
-type Read = Awaited<ReturnType<typeof readSpecs>>;
+type LoadedSpecs = Awaited<ReturnType<typeof readSpecs>>;
 
 const FILE_PREFIXES = new Map<Kind, string>([
   [Environments, "env"],
@@ -44,14 +45,14 @@ export class Draft {
    * The namespace that the user gave. It is empty otherwise, so that the specs can be applied to any tenant.
    */
   readonly namespace: string;
-  readonly #specs: Read;
+  readonly #specs: LoadedSpecs;
   readonly #isDry: boolean;
-  readonly #added: Pick<Entry, "kind" | "object">[] = [];
+  readonly #added: Pick<SpecEntry, "kind" | "object">[] = [];
   readonly #uploads: { kind: string; name: string; include: string[] }[] = [];
   /** The entries that `get` has returned, each with a copy of its object before any change. */
-  readonly #lent = new Map<Entry, SpecObject>();
+  readonly #originals = new Map<SpecEntry, SpecObject>();
 
-  private constructor(specs: Read, namespace: string, isDry: boolean) {
+  private constructor(specs: LoadedSpecs, namespace: string, isDry: boolean) {
     this.#specs = specs;
     this.namespace = namespace;
     this.#isDry = isDry;
@@ -66,7 +67,7 @@ export class Draft {
   }
 
   /** Returns the entries that are in this writer's namespace, or have no namespace yet. */
-  #entries<T extends SpecObject>(kind: Kind<T>): Entry<T>[] {
+  #entries<T extends SpecObject>(kind: Kind<T>): SpecEntry<T>[] {
     return entriesOf(this.#specs, kind).filter(
       ({ object }) => !this.namespace || ["", this.namespace].includes(namespaceOf(object)),
     );
@@ -83,19 +84,19 @@ export class Draft {
       throw new UserError(`${this.#specs.dir} has no ${kind.kind} "${name}". Create it with --spec first.`);
     if (other)
       throw new UserError(
-        `${this.#specs.dir} has several of ${kind.kind} "${name}". Choose a namespace with -n.`,
+        `${this.#specs.dir} has ${kind.kind} "${name}" in several namespaces. Choose one with -n.`,
       );
-    if (!this.#lent.has(entry)) this.#lent.set(entry, structuredClone(entry.object));
+    if (!this.#originals.has(entry)) this.#originals.set(entry, structuredClone(entry.object));
     return entry.object;
   }
 
   add<T extends SpecObject>(kind: Kind<T>, object: T): this {
-    const twin = entriesOf(this.#specs, kind).find(
+    const existing = entriesOf(this.#specs, kind).find(
       (entry) => keyOf(refOf(entry.object)) === keyOf(refOf(object)),
     );
-    if (twin && !this.#isDry)
+    if (existing && !this.#isDry)
       throw new UserError(
-        `${twin.source.file} has ${kind.kind} "${refOf(object).name}" already. Edit that, or choose another name.`,
+        `${existing.source.file} already has ${kind.kind} "${refOf(object).name}". Edit that file, or choose another name.`,
       );
     this.#added.push({ kind, object });
     return this;
@@ -104,14 +105,14 @@ export class Draft {
   readonly pack: Packer = async (inputs) => {
     for (const input of inputs)
       if ((await matchesOf(input)).length === 0)
-        note(`Nothing matches ${input} yet. It must be there for "clad spec apply".`);
+        note(`Nothing matches ${input} yet. The files must exist when you run "clad spec apply".`);
     const root = rootOf(this.#specs);
     const include = inputs.map((input) => {
       const path = relative(root, resolve(input));
       return basename(input) === "." ? `${path}/.`.replace(/^\//, "") : path;
     });
     const same = this.#specs.uploads.find(
-      (upload) => !upload.rootdir && !upload.exclude && hashObject(upload.include) === hashObject(include),
+      (upload) => !upload.rootdir && !upload.exclude && isDeepStrictEqual(upload.include, include),
     );
     const stem =
       (include[0] ?? "")
@@ -126,37 +127,40 @@ export class Draft {
   async save(): Promise<void> {
     const texts = new Map<string, string>();
     for (const { kind, object } of this.#added) {
-      const manifest = { apiVersion: API_VERSION, kind: kind.kind, ...checked(kind, object) };
+      const manifest = { apiVersion: API_VERSION, kind: kind.kind, ...validated(kind, object) };
       texts.set(
         await this.#freeName(`${FILE_PREFIXES.get(kind)}-${refOf(object).name}`),
-        this.#beside(kind) + toYaml(manifest),
+        this.#takeUploadsYaml(kind) + toYaml(manifest),
       );
     }
     if (this.#isDry)
       return void process.stdout.write([...texts.values()].map((text) => `---\n${text}`).join(""));
 
-    for (const [{ kind, object, source }, before] of this.#lent) {
+    for (const [{ kind, object, source }, before] of this.#originals) {
       const file = this.#specs.files.find(({ path }) => path === source.file);
-      const after = checked(kind, object);
-      if (!file || hashObject(before) === hashObject(after)) continue;
+      const after = validated(kind, object);
+      if (!file || isDeepStrictEqual(before, after)) continue;
       file.items.find((item) => item === source)?.edit(before, after);
       texts.set(file.path, file.render());
     }
     const [upload] = this.#uploads;
     if (upload)
-      texts.set(await this.#freeName(`archive-${upload.name}`), this.#beside(Packages).replace(/---\n$/, ""));
+      texts.set(
+        await this.#freeName(`archive-${upload.name}`),
+        this.#takeUploadsYaml(Packages).replace(/---\n$/, ""),
+      );
     for (const [path, text] of texts) {
       await writeFile(path, text);
       print(`Saved ${path}`);
     }
-    if (texts.size === 0) print("The specs say so already.");
+    if (texts.size === 0) print("The specs are already up to date.");
   }
 
   /**
    * Returns the unsaved ArchiveUploadSpecs as YAML, and removes them from the list. They go in front of their
    * Package.
    */
-  #beside(kind: Kind): string {
+  #takeUploadsYaml(kind: Kind): string {
     return (kind === Packages ? this.#uploads.splice(0) : [])
       .map((upload) => `${toYaml(upload)}---\n`)
       .join("");
@@ -174,9 +178,9 @@ export class Draft {
  * Normalizes and validates an object. No API server sees it yet, so an error would otherwise appear only at
  * the next apply.
  */
-function checked({ kind }: Kind, object: SpecObject): Record<string, unknown> {
-  const fields = tidy(kind, object);
-  const flaws = flawsIn(kind, fields).map(({ path, message }) => `\n  ${path.join(".")}: ${message}`);
-  if (flaws.length > 0) throw new UserError(`The ${kind} is not valid:${flaws.join("")}`);
+function validated({ kind }: Kind, object: SpecObject): Record<string, unknown> {
+  const fields = normalize(kind, object);
+  const errors = schemaErrors(kind, fields).map(({ path, message }) => `\n  ${path.join(".")}: ${message}`);
+  if (errors.length > 0) throw new UserError(`The ${kind} is not valid:${errors.join("")}`);
   return fields;
 }

@@ -16,7 +16,7 @@ async function read(path: string) {
   return items.map(({ value }) => value);
 }
 
-test("an anchor may be used a thousand times, but not to multiply a document or to hold itself", async () => {
+test("an anchor may be used a thousand times, but not to multiply a document or to contain itself", async () => {
   const used = `a: &a { b: 1 }\nall: [${"*a,".repeat(1000)}]`;
   expect(await read(files.file("used.yaml", used))).toMatchObject([
     { all: range(0, 1000).map(() => ({ b: 1 })) },
@@ -24,14 +24,14 @@ test("an anchor may be used a thousand times, but not to multiply a document or 
 
   const levels = range(1, 10).map((i) => `l${i}: &l${i} [${`*l${i - 1},`.repeat(10)}]`);
   await expect(read(files.file("many.yaml", ["l0: &l0 x", ...levels].join("\n")))).rejects.toThrow(
-    /many.yaml.*aliases stand for more than 10000 values/,
+    /many.yaml.*aliases expand to more than 10000 values/,
   );
   await expect(read(files.file("loop.yaml", "a: 1\nb: &b { c: [*b] }"))).rejects.toThrow(
     /loop.yaml:2.*\*b is inside its own anchor/,
   );
 });
 
-test("a file that is too large is refused unread", async () => {
+test("a file that is too large is rejected without being read", async () => {
   const path = files.file("huge.yaml", "");
   truncateSync(path, 3 * GIB);
   await expect(read(path)).rejects.toThrow(/huge.yaml is larger than 32 MiB/);

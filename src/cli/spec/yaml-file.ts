@@ -21,7 +21,7 @@ import { isRecord } from "../../base/data.ts";
 import { decodeText } from "../../base/decode-text.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { formatBytes, MIB } from "../../base/streams.ts";
-import type { Findings, Path, Source } from "./model.ts";
+import type { Findings, FieldPath, SpecSource } from "./model.ts";
 
 export interface YamlFile {
   path: string;
@@ -30,25 +30,25 @@ export interface YamlFile {
   render(): string;
 }
 
-export interface YamlItem extends Source {
+export interface YamlItem extends SpecSource {
   value: unknown;
   /** Returns the source text of a scalar, such as `1.10`. */
-  typedAt(path: Path): string | undefined;
+  typedAt(path: FieldPath): string | undefined;
   /** Edits only the fields in which `before` and `after` differ. */
   edit(before: object, after: object): void;
 }
 
-const LARGEST_FILE = 32 * MIB;
+const MAX_FILE_BYTES = 32 * MIB;
 
 /**
  * The limit on alias expansion. Nested aliases multiply, so a few lines could expand to billions of values.
  */
-const MOST_ALIASED = 10_000;
+const MAX_ALIAS_COUNT = 10_000;
 
-export async function readYaml(path: string, findings: Findings): Promise<YamlFile> {
-  if ((await stat(path)).size > LARGEST_FILE)
+export async function readYaml(path: string, diagnostics: Findings): Promise<YamlFile> {
+  if ((await stat(path)).size > MAX_FILE_BYTES)
     throw new UserError(
-      `${path} is larger than ${formatBytes(LARGEST_FILE)}. Split it, or list it in .specignore.`,
+      `${path} is larger than ${formatBytes(MAX_FILE_BYTES)}. Split it, or list it in .specignore.`,
     );
   const original = decodeText(await readFile(path));
   // Concatenated files can have a byte order mark in the middle. Fission ends a document at any line of
@@ -69,25 +69,28 @@ export async function readYaml(path: string, findings: Findings): Promise<YamlFi
 
   const items = documents.flatMap((document) => {
     const fail = (offset: number, message: string) => {
-      findings.mistake(
-        { file: path, lineOf: () => lineAt(offset) },
-        [],
-        `This is not valid YAML. ${message}.`,
-      );
+      const source = { file: path, lineOf: () => lineAt(offset) };
+      diagnostics.error(source, [], `This is not valid YAML. ${message}.`);
       return [];
     };
     const [error] = document.errors;
-    const pasted = error ? text.slice(document.range[0], document.range[2]).search(/(?<=^ *|:)\u00A0/m) : -1;
-    if (pasted >= 0) return fail(document.range[0] + pasted, "It has a no-break space. Type a plain one");
+    const noBreakSpace = error
+      ? text.slice(document.range[0], document.range[2]).search(/(?<=^ *|:)\u00A0/m)
+      : -1;
+    if (noBreakSpace >= 0)
+      return fail(
+        document.range[0] + noBreakSpace,
+        "It has a no-break space. Replace it with an ordinary space",
+      );
     if (error) return fail(error.pos[0], error.message);
     const loop = aliasInItsAnchor(document);
     if (loop) return fail(loop.range?.[0] ?? 0, `The alias *${loop.source} is inside its own anchor`);
     try {
-      return membersOf(document.toJS({ maxAliasCount: MOST_ALIASED })).map(([root, value]) =>
+      return membersOf(document.toJS({ maxAliasCount: MAX_ALIAS_COUNT })).map(([root, value]) =>
         itemOf({ document, root, value, file: path, lineAt }),
       );
     } catch (error) {
-      const tooMany = `Its aliases stand for more than ${MOST_ALIASED} values. Write some of them out`;
+      const tooMany = `Its aliases expand to more than ${MAX_ALIAS_COUNT} values. Use fewer nested aliases`;
       return fail(document.range[0], messageOf(error).replace(/^Excessive alias count.*/, tooMany));
     }
   });
@@ -106,8 +109,8 @@ function aliasInItsAnchor(document: Document): Alias | undefined {
       const isAround = (anchored: unknown) => ancestors.some((each) => each === anchored);
       // Resolving an alias searches the whole document, so do it only if an ancestor has an anchor of that
       // name.
-      const namesakes = ancestors.filter((each) => isNode(each) && each.anchor === alias.source);
-      if (namesakes.length > 0 && isAround(alias.resolve(document))) found ??= alias;
+      const sameAnchor = ancestors.filter((each) => isNode(each) && each.anchor === alias.source);
+      if (sameAnchor.length > 0 && isAround(alias.resolve(document))) found ??= alias;
     },
   });
   return found;
@@ -124,22 +127,22 @@ function withoutTimes(tags: Tags): Tags {
  * Returns the objects of a document with their paths. A document is one object, or a list as `kubectl get`
  * and `clad ... list` print it.
  */
-function membersOf(value: unknown): [Path, unknown][] {
+function membersOf(value: unknown): [FieldPath, unknown][] {
   if (Array.isArray(value)) return value.map((item, i) => [[i], item]);
   if (isRecord(value) && Array.isArray(value.items))
     return value.items.map((item, i) => [["items", i], item]);
   return value === null ? [] : [[[], value]];
 }
 
-function itemOf(place: {
+function itemOf(location: {
   document: Document;
-  root: Path;
+  root: FieldPath;
   value: unknown;
   file: string;
   lineAt: (offset: number) => number;
 }): YamlItem {
-  const { document, root, value, file, lineAt } = place;
-  const find = (path: Path) => {
+  const { document, root, value, file, lineAt } = location;
+  const find = (path: FieldPath) => {
     let node: unknown = document.contents;
     let offset = document.contents?.range?.[0] ?? 0;
     for (const step of [...root, ...path]) {

@@ -1,12 +1,13 @@
 /** Calls the API of the command that serves the page. */
 
 import { useEffect, useState } from "preact/hooks";
-import type { Questions } from "../api-types.ts";
+import type { ConsoleApi } from "../api-types.ts";
 
-type Name = keyof Questions;
-export type AnswerTo<N extends Name> = Questions[N]["answer"];
+type Name = keyof ConsoleApi;
+export type ResponseOf<N extends Name> = ConsoleApi[N]["response"];
 
-const NEW_LINK = 'Open the newest link that "clad console" has printed, or get one from "clad local up".';
+const NEW_LINK_HINT =
+  'Open the newest link that "clad console" has printed, or get one from "clad local up".';
 
 async function post<T>(path: string, fields: object, signal?: AbortSignal): Promise<T> {
   const headers = { authorization: `Bearer ${localStorage.getItem("key") ?? ""}` };
@@ -15,14 +16,14 @@ async function post<T>(path: string, fields: object, signal?: AbortSignal): Prom
   );
   if (response.ok) return (await response.json()) as T;
   const text = (await response.text()).trim();
-  throw new Error(response.status === 401 ? `${text} ${NEW_LINK}` : text);
+  throw new Error(response.status === 401 ? `${text} ${NEW_LINK_HINT}` : text);
 }
 
 /**
  * Exchanges the link's token for a session key. A used token is ignored, so a browser that has a key keeps
  * it.
  */
-export async function enter(): Promise<void> {
+export async function signIn(): Promise<void> {
   const token = /^#token=(.*)/.exec(location.hash)?.[1];
   if (token === undefined) return;
   history.replaceState(null, "", "/");
@@ -32,11 +33,11 @@ export async function enter(): Promise<void> {
   );
 }
 
-export function ask<N extends Name>(name: N, fields: Questions[N]["fields"], signal?: AbortSignal) {
-  return post<AnswerTo<N>>(`/api/${name}`, fields, signal);
+export function callApi<N extends Name>(name: N, fields: ConsoleApi[N]["fields"], signal?: AbortSignal) {
+  return post<ResponseOf<N>>(`/api/${name}`, fields, signal);
 }
 
-export function textOf(error: unknown): string {
+export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
@@ -44,20 +45,20 @@ export function textOf(error: unknown): string {
  * Polls an endpoint `everyMs` after each response, while the page is visible. An error does not clear the
  * last data.
  */
-export function useLive<N extends Name>(name: N, fields: Questions[N]["fields"], everyMs: number) {
-  const [live, setLive] = useState<{ answer?: AnswerTo<N>; error?: string }>({});
+export function usePolling<N extends Name>(name: N, fields: ConsoleApi[N]["fields"], everyMs: number) {
+  const [live, setLive] = useState<{ data?: ResponseOf<N>; error?: string }>({});
   useEffect(() => {
     const stop = new AbortController();
     let timer = 0;
     const refresh = async () => {
-      const news = document.hidden
+      const update = document.hidden
         ? {}
-        : await ask(name, fields, stop.signal).then(
-            (answer) => ({ answer, error: undefined }),
-            (error: unknown) => ({ error: textOf(error) }),
+        : await callApi(name, fields, stop.signal).then(
+            (data) => ({ data, error: undefined }),
+            (error: unknown) => ({ error: messageOf(error) }),
           );
       if (stop.signal.aborted) return;
-      setLive((last) => ({ ...last, ...news }));
+      setLive((last) => ({ ...last, ...update }));
       timer = setTimeout(() => void refresh(), document.hidden ? 500 : everyMs);
     };
     void refresh();

@@ -3,21 +3,22 @@
 import type { Point } from "../series.ts";
 
 export const WINDOW_MS = 5 * 60_000;
-const SHORTEST_SPAN_MS = 30_000;
+const MIN_SPAN_MS = 30_000;
 const [WIDTH, HEIGHT] = [300, 56];
 
 const CHARTS = [
-  { title: "Calls a second", measure: "callsPerSecond", tone: "accent" },
-  { title: "Errors a second", measure: "errorsPerSecond", tone: "bad" },
+  { title: "Calls per second", measure: "callsPerSecond", tone: "accent" },
+  { title: "Errors per second", measure: "errorsPerSecond", tone: "bad" },
   { title: "Latency, p95 in ms", measure: "p95Ms", tone: "accent" },
   { title: "Cold starts", measure: "coldStarts", tone: "waiting" },
 ] as const;
 
-const figure = (value: number) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
+const formatNumber = (value: number) =>
+  value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
 
 export function Charts({ points }: { points: Point[] }) {
   const end = points.at(-1)?.at ?? 0;
-  const span = Math.max(end - (points[0]?.at ?? 0), SHORTEST_SPAN_MS);
+  const span = Math.max(end - (points[0]?.at ?? 0), MIN_SPAN_MS);
   return (
     <div class="charts">
       {CHARTS.map(({ title, measure, tone }) => {
@@ -32,7 +33,7 @@ export function Charts({ points }: { points: Point[] }) {
         return (
           <figure class="card" aria-label={title}>
             <figcaption>
-              {title} <b>{shown === undefined ? "–" : figure(shown)}</b>
+              {title} <b>{shown === undefined ? "–" : formatNumber(shown)}</b>
             </figcaption>
             <svg
               class={tone}
@@ -44,7 +45,7 @@ export function Charts({ points }: { points: Point[] }) {
               <polyline points={line} />
             </svg>
             <small class="quiet">
-              Last {Math.round(span / 1000)} s, peak {figure(peak)}
+              Last {Math.round(span / 1000)} s, peak {formatNumber(peak)}
             </small>
           </figure>
         );

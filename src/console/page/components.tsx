@@ -7,15 +7,15 @@ import type { BudgetView, Row, State } from "../api-types.ts";
 export const TONES = { True: "good", False: "bad", Unknown: "waiting" };
 
 /** An icon for each status, so that colour is not the only signal. */
-const MARKS = { True: "●", False: "✕", Unknown: "◐" };
+const ICONS = { True: "●", False: "✕", Unknown: "◐" };
 
-const ROWS_AT_FIRST = 50;
+const INITIAL_ROWS = 50;
 
 export function Status({ state: { status, reason, message }, label }: { state: State; label?: string }) {
   return (
     <div>
       <span class={`state ${TONES[status]}`} title={message}>
-        <span aria-hidden="true">{MARKS[status]}</span> {label ?? reason}
+        <span aria-hidden="true">{ICONS[status]}</span> {label ?? reason}
       </span>
       {status !== "True" && message && <div class="why">{message}</div>}
     </div>
@@ -23,15 +23,27 @@ export function Status({ state: { status, reason, message }, label }: { state: S
 }
 
 /** Shows the error, loading indicator and notes between a page's heading and its content. */
-export function Remarks(props: { answer?: unknown; error?: string; notes?: string[] }) {
+export function Notices(props: { data?: unknown; error?: string; notes?: string[] }) {
   return (
     <>
       {props.error && <p role="alert">{props.error}</p>}
-      {props.answer === undefined && !props.error && <p class="quiet">Loading…</p>}
+      {props.data === undefined && !props.error && <p class="quiet">Loading…</p>}
       {props.notes?.map((note) => (
         <p class="note">{note}</p>
       ))}
     </>
+  );
+}
+
+export function NameFilter({ onChange }: { onChange: (text: string) => void }) {
+  const label = "Filter by name";
+  return (
+    <input
+      type="search"
+      aria-label={label}
+      placeholder={label}
+      onInput={(event) => onChange(event.currentTarget.value)}
+    />
   );
 }
 
@@ -66,7 +78,7 @@ interface TableProps {
 }
 
 export function Table({ title, columns, rows, linkTo, chosen }: TableProps) {
-  const [limit, setLimit] = useState(ROWS_AT_FIRST);
+  const [limit, setLimit] = useState(INITIAL_ROWS);
   const rank = ({ state }: Row) => Number(state.status !== "False");
   return (
     <Card title={title}>

@@ -2,10 +2,10 @@
 
 import { useState } from "preact/hooks";
 import type { CallResult } from "../api-types.ts";
-import { ask, textOf } from "./api.ts";
+import { callApi, messageOf } from "./api.ts";
 import { Card } from "./components.tsx";
 
-export function CallBox({ tenant, name }: { tenant: string; name: string }) {
+export function InvokeForm({ tenant, name }: { tenant: string; name: string }) {
   const [call, setCall] = useState<{ isBusy?: true; result?: CallResult; error?: string }>({});
   const send = async (form: HTMLFormElement) => {
     const data = new FormData(form);
@@ -14,9 +14,9 @@ export function CallBox({ tenant, name }: { tenant: string; name: string }) {
     );
     setCall({ isBusy: true });
     try {
-      setCall({ result: await ask("call", { tenant, name, method, path, body }) });
+      setCall({ result: await callApi("call", { tenant, name, method, path, body }) });
     } catch (error) {
-      setCall({ error: textOf(error) });
+      setCall({ error: messageOf(error) });
     }
   };
   const { isBusy, result, error } = call;
@@ -41,7 +41,7 @@ export function CallBox({ tenant, name }: { tenant: string; name: string }) {
         <textarea name="body" aria-label="Body" placeholder="Body" rows={2} />
       </form>
       <div aria-live="polite">
-        {isBusy && <p class="quiet">Waiting for the answer…</p>}
+        {isBusy && <p class="quiet">Waiting for the response…</p>}
         {error && <p role="alert">{error}</p>}
         {result && (
           <>
@@ -49,10 +49,10 @@ export function CallBox({ tenant, name }: { tenant: string; name: string }) {
               <b class={result.status < 400 ? "good" : "bad"}>{result.status}</b>{" "}
               <span class="quiet">
                 {result.type}
-                {result.isCut && " (only the beginning is shown)"}
+                {result.isTruncated && " (only the beginning is shown)"}
               </span>
             </p>
-            <pre tabIndex={0} aria-label="Answer">
+            <pre tabIndex={0} aria-label="Response">
               {result.text}
             </pre>
           </>

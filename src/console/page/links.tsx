@@ -2,22 +2,22 @@
 
 import { useState } from "preact/hooks";
 import type { Link } from "../api-types.ts";
-import { useLive } from "./api.ts";
-import { Remarks, Status, TONES } from "./components.tsx";
+import { usePolling } from "./api.ts";
+import { NameFilter, Notices, Status, TONES } from "./components.tsx";
 
-const LINKS_SHOWN = 200;
+const MAX_LINKS = 200;
 
 export function Links() {
-  const live = useLive("links", {}, 10_000);
+  const live = usePolling("links", {}, 10_000);
   const [filter, setFilter] = useState("");
-  const { links = [], only } = live.answer ?? {};
+  const { links = [], only } = live.data ?? {};
   const isBlocked = ({ state }: Link) => state.status === "False";
   const matching = links
     .filter(({ source, target }) => `${source} ${target}`.includes(filter.trim().toLowerCase()))
     .sort((a, b) => Number(isBlocked(b)) - Number(isBlocked(a)));
-  const shown = matching.slice(0, LINKS_SHOWN);
+  const shown = matching.slice(0, MAX_LINKS);
 
-  const fed = new Set(shown.filter(({ source }) => source).map(({ target }) => target));
+  const targets = new Set(shown.filter(({ source }) => source).map(({ target }) => target));
   const sources = [...new Set(shown.map(({ source }) => source))];
   const drawn = new Set<string>();
   /** Draws the links from a Secret. Each Secret is expanded only once, which also stops at cycles. */
@@ -40,29 +40,28 @@ export function Links() {
     );
   };
   const notes = [
-    ...(only ? [`You may not list Secrets everywhere, so these are the links of ${only}.`] : []),
-    ...(matching.length > shown.length ? [`These are ${shown.length} of ${matching.length} links.`] : []),
+    ...(only
+      ? [`You may not list Secrets in all namespaces, so this page shows only the links of ${only}.`]
+      : []),
+    ...(matching.length > shown.length ? [`Showing ${shown.length} of ${matching.length} links.`] : []),
   ];
 
   return (
     <>
       <div class="title">
         <h1>Secrets</h1>
-        {live.answer && (
+        {live.data && (
           <span class="quiet">
-            {links.length} in all, {links.filter(isBlocked).length} blocked
+            {links.length} links, {links.filter(isBlocked).length} blocked
           </span>
         )}
-        <input
-          type="search"
-          aria-label="Filter by name"
-          placeholder="Filter by name"
-          onInput={({ currentTarget }) => setFilter(currentTarget.value)}
-        />
+        <NameFilter onChange={setFilter} />
       </div>
-      <Remarks {...live} notes={notes} />
-      {live.answer && links.length === 0 && <p class="quiet">Make a link with "clad secret share".</p>}
-      {[...sources.filter((source) => !fed.has(source)), ...sources].map((source) => {
+      <Notices {...live} notes={notes} />
+      {live.data && links.length === 0 && (
+        <p class="quiet">There are no links. Create one with "clad secret share".</p>
+      )}
+      {[...sources.filter((source) => !targets.has(source)), ...sources].map((source) => {
         const branches = branchesOf(source);
         return (
           branches && (

@@ -2,7 +2,7 @@
 
 import { render } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { enter } from "./api.ts";
+import { signIn } from "./api.ts";
 import { Links } from "./links.tsx";
 import styles from "./styles.css";
 import { Tenant } from "./tenant.tsx";
@@ -15,15 +15,15 @@ const SECTIONS = { tenants: "Tenants", secrets: "Secrets", upgrade: "Upgrade" };
  * Returns the segments of a fragment such as `#/tenants/NAME/functions/NAME`. Kubernetes names need no
  * escaping.
  */
-const place = () => location.hash.split("/").slice(1);
+const currentRoute = () => location.hash.split("/").slice(1);
 
 function App() {
-  const [[section = "tenants", tenant, kind, name], setPlace] = useState(place);
+  const [[section = "tenants", tenant, kind, name], setRoute] = useState(currentRoute);
   const main = useRef<HTMLElement>(null);
   useEffect(() => {
     // The user may paste a new link into an open tab.
     addEventListener("hashchange", () =>
-      location.hash.startsWith("#token=") ? location.reload() : setPlace(place()),
+      location.hash.startsWith("#token=") ? location.reload() : setRoute(currentRoute()),
     );
   }, []);
   useEffect(() => {
@@ -66,5 +66,5 @@ function App() {
 const sheet = new CSSStyleSheet();
 sheet.replaceSync(styles);
 document.adoptedStyleSheets = [sheet];
-await enter();
+await signIn();
 render(<App />, document.body);

@@ -3,15 +3,15 @@
 import { useEffect, useState } from "preact/hooks";
 import { pointsOf } from "../series.ts";
 import type { Sample } from "../api-types.ts";
-import { useLive } from "./api.ts";
-import { CallBox } from "./invoke-form.tsx";
+import { usePolling } from "./api.ts";
+import { InvokeForm } from "./invoke-form.tsx";
 import { Charts, WINDOW_MS } from "./charts.tsx";
 import { Log } from "./log.tsx";
-import { Budget, budgetTitle, Remarks, Status, Table } from "./components.tsx";
+import { Budget, budgetTitle, Notices, Status, Table } from "./components.tsx";
 
 export function Tenant({ tenant, fn, build }: { tenant: string; fn?: string; build?: string }) {
-  const live = useLive("tenant", { tenant }, 2000);
-  const { answer: page } = live;
+  const live = usePolling("tenant", { tenant }, 2000);
+  const { data: page } = live;
   const [samples, setSamples] = useState<Sample[]>([]);
   useEffect(() => {
     const latest = page?.activity;
@@ -37,13 +37,13 @@ export function Tenant({ tenant, fn, build }: { tenant: string; fn?: string; bui
           ))}
         </div>
       </div>
-      <Remarks {...live} notes={page?.notes} />
+      <Notices {...live} notes={page?.notes} />
       {page && (
         <>
           {page.activity && <Charts points={pointsOf(samples, fn)} />}
           {fn && (
             <div class="pair" key={fn}>
-              <CallBox tenant={tenant} name={fn} />
+              <InvokeForm tenant={tenant} name={fn} />
               <Log of="log" tenant={tenant} name={fn} />
             </div>
           )}
@@ -71,7 +71,7 @@ export function Tenant({ tenant, fn, build }: { tenant: string; fn?: string; bui
             />
           </div>
           {page.budgets.length > 0 && (
-            <dl class="card budgets" aria-label="Budget use">
+            <dl class="card budgets" aria-label="Budget usage">
               {page.budgets.map((budget) => (
                 <div>
                   <dt>{budgetTitle(budget.name)}</dt>

@@ -2,37 +2,34 @@
 
 import { useState } from "preact/hooks";
 import type { TenantRow } from "../api-types.ts";
-import { useLive } from "./api.ts";
-import { Budget, budgetTitle, Head, Remarks, Status } from "./components.tsx";
+import { usePolling } from "./api.ts";
+import { Budget, budgetTitle, Head, NameFilter, Notices, Status } from "./components.tsx";
 
 export function Tenants() {
   const [filter, setFilter] = useState("");
-  const [wanted, setWanted] = useState(0);
-  const live = useLive("tenants", { filter, page: String(wanted) }, 4000);
-  const { rows = [], total = 0, troubled = 0, page = 0, pages = 1, notes } = live.answer ?? {};
+  const [requestedPage, setRequestedPage] = useState(0);
+  const live = usePolling("tenants", { filter, page: String(requestedPage) }, 4000);
+  const { rows = [], total = 0, unhealthy: troubled = 0, page = 0, pages = 1, notes } = live.data ?? {};
   const budgets = rows.find((row) => row.budgets.length > 0)?.budgets.map(({ name }) => name) ?? [];
 
   return (
     <>
       <div class="title">
         <h1>Tenants</h1>
-        {live.answer && (
+        {live.data && (
           <span class="quiet">
-            {total} in all{troubled > 0 && `, ${troubled} to look at`}
+            {total} in total{troubled > 0 && `, ${troubled} unhealthy`}
           </span>
         )}
-        <input
-          type="search"
-          aria-label="Filter by name"
-          placeholder="Filter by name"
-          onInput={({ currentTarget }) => {
-            setFilter(currentTarget.value);
-            setWanted(0);
+        <NameFilter
+          onChange={(text) => {
+            setFilter(text);
+            setRequestedPage(0);
           }}
         />
       </div>
-      <Remarks {...live} notes={notes} />
-      {live.answer && (
+      <Notices {...live} notes={notes} />
+      {live.data && (
         <div class="card">
           <table>
             <Head columns={["Tenant", "State", ...budgets.map(budgetTitle)]} />
@@ -54,20 +51,25 @@ export function Tenants() {
           </table>
           {rows.length === 0 && (
             <p class="quiet">
-              {total > 0 ? "No name matches." : 'Add one with "clad tenant enable -n NAME".'}
+              {total > 0
+                ? "No tenant matches the filter."
+                : 'There are no tenants. Add one with "clad tenant enable -n NAME".'}
             </p>
           )}
         </div>
       )}
       {pages > 1 && (
         <nav class="pages" aria-label="Pages">
-          <button aria-disabled={page === 0} onClick={() => setWanted(Math.max(page - 1, 0))}>
+          <button aria-disabled={page === 0} onClick={() => setRequestedPage(Math.max(page - 1, 0))}>
             Previous
           </button>
           <span>
             Page {page + 1} of {pages}
           </span>
-          <button aria-disabled={page === pages - 1} onClick={() => setWanted(Math.min(page + 1, pages - 1))}>
+          <button
+            aria-disabled={page === pages - 1}
+            onClick={() => setRequestedPage(Math.min(page + 1, pages - 1))}
+          >
             Next
           </button>
         </nav>
@@ -83,7 +85,7 @@ export function Tenants() {
 function Summary({ conditions }: TenantRow) {
   const ready = conditions.find(({ type }) => type === "Ready");
   const other = conditions.find(({ status }) => status !== "True");
-  if (!ready) return <span class="quiet">Not known</span>;
+  if (!ready) return <span class="quiet">Unknown</span>;
   if (ready.status !== "True") return <Status state={ready} />;
   return (
     <>

@@ -1,24 +1,24 @@
 /** Renders the progress of a takeover from Fission. */
 
-import { useLive } from "./api.ts";
-import { Remarks, Table } from "./components.tsx";
+import { usePolling } from "./api.ts";
+import { Notices, Table } from "./components.tsx";
 
 export function Upgrade() {
-  const live = useLive("upgrade", {}, 5000);
-  const { answer: page } = live;
+  const live = usePolling("upgrade", {}, 5000);
+  const { data: page } = live;
   return (
     <>
       <div class="title">
         <h1>Upgrade</h1>
         <span class="quiet">{page?.headline}</span>
       </div>
-      <Remarks {...live} />
+      <Notices {...live} />
       {page && (
         <>
           <div class="card">
             {page.windows && (
               <label>
-                {page.windows.all - page.windows.open} of {page.windows.all} windows have closed
+                {page.windows.all - page.windows.open} of {page.windows.all} migration windows have closed
                 <progress value={page.windows.all - page.windows.open} max={page.windows.all} />
               </label>
             )}
@@ -27,13 +27,13 @@ export function Upgrade() {
           {page.components.length > 0 && (
             <Table
               title="Components"
-              columns={["Name", "Fission's pods", "Ours", "Handover"]}
+              columns={["Name", "Fission's pods", "Cladding's pods", "Handover"]}
               rows={page.components}
             />
           )}
           <Table
             title="Namespaces"
-            columns={["Name", "Fission's pods", "Master key", "Outdated pods of ours", "Window"]}
+            columns={["Name", "Fission's pods", "Master key", "Outdated Cladding pods", "Migration window"]}
             rows={page.namespaces}
           />
         </>

@@ -1,9 +1,9 @@
 /** Defines `clad tenant audit`. */
 
 import { UserError } from "../../../base/errors.ts";
-import { reportAsText } from "../../audit/print.ts";
+import { formatReport } from "../../audit/print.ts";
 import { probeNetwork } from "../../audit/probe.ts";
-import { reportOn } from "../../audit/report.ts";
+import { buildReport } from "../../audit/report.ts";
 import { takeSnapshot } from "../../audit/snapshot.ts";
 import { action, toggle } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
@@ -16,21 +16,22 @@ const INCOMPLETE_STATUS = 2;
 
 export const audit = action({
   names: ["audit"],
-  summary:
-    "show who can call, read or reach what of each tenant, and fail on a breach; with -n, for one tenant",
+  summary: "check that tenants are isolated from each other, and fail on a breach; use -n for one tenant",
   flags: {
-    probe: toggle("also start a pod in a tenant, and try the connections that must be refused"),
+    probe: toggle(
+      "also start a pod in a tenant's namespace, and test that the network blocks its connections",
+    ),
     ...OUTPUT,
   },
   async run({ probe = false, output }, session) {
     const { kube } = await session.connect();
-    const snapshot = await takeSnapshot(kube, { only: session.options.namespace, withPods: probe });
-    const report = await reportOn(snapshot, probe ? await probeNetwork(kube, snapshot) : undefined);
-    if (!(await printData(report, output))) print(reportAsText(report, output === "wide"));
+    const snapshot = await takeSnapshot(kube, { tenantName: session.options.namespace, withPods: probe });
+    const report = await buildReport(snapshot, probe ? await probeNetwork(kube, snapshot) : undefined);
+    if (!(await printData(report, output))) print(formatReport(report, output === "wide"));
 
     const breaches = report.findings.filter(({ level }) => level === "breach").length;
     if (breaches > 0)
-      throw new UserError(`The audit has found ${breaches} ${breaches > 1 ? "breaches" : "breach"}.`);
+      throw new UserError(`The audit found ${breaches} ${breaches > 1 ? "breaches" : "breach"}.`);
     if (report.result === "incomplete") {
       process.exitCode = INCOMPLETE_STATUS;
       note("\nNo breach was found, but the audit is incomplete.");

@@ -5,7 +5,7 @@
 
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
 import { AUTH_SECRET, GROUP } from "../../api/names.ts";
-import { someOf } from "./findings.ts";
+import { abbreviateList } from "./findings.ts";
 
 /** What a subject can access. `calls` means invoking the tenant's functions without a route. */
 export const ASSETS = ["secrets", "code", "calls"] as const;
@@ -15,7 +15,7 @@ export type Asset = (typeof ASSETS)[number];
  * Where a role's rules apply. `accounts` is a namespace with a ServiceAccount that can access the tenant.
  * `cluster` stands for cluster-scoped resources.
  */
-export type Place = "tenant" | "controlPlane" | "accounts" | "cluster";
+export type RuleScope = "tenant" | "controlPlane" | "accounts" | "cluster";
 
 export interface Access {
   reaches: Asset[];
@@ -49,7 +49,7 @@ const right = (
  * Rights that give control of a namespace: mounting any Secret, acting as a ServiceAccount, or granting
  * oneself those rights.
  */
-const TAKE_NAMESPACE = [
+const NAMESPACE_CONTROL = [
   right("", ["pods", "replicationcontrollers"], WRITE),
   right("", ["pods/exec", "pods/attach"], ["create", "get"]),
   right("", ["pods/ephemeralcontainers"], ["update", "patch"]),
@@ -60,24 +60,24 @@ const TAKE_NAMESPACE = [
   right(RBAC, ["roles", "clusterroles"], ["bind", "escalate"]),
 ];
 
-function rightsAt(place: Place, masterName: string): Right[] {
-  switch (place) {
+function rightsIn(scope: RuleScope, masterName: string): Right[] {
+  switch (scope) {
     case "tenant":
       return [
         // This Secret holds the tenant's keys, which can download its archives and invoke its functions.
         { ...right("", ["secrets"], READ), name: AUTH_SECRET },
         right("", ["secrets"], READ, ["secrets"]),
         right(GROUP, ["packages"], READ, ["code"]),
-        ...TAKE_NAMESPACE,
+        ...NAMESPACE_CONTROL,
         right(GROUP, ["functions", "environments", "packages"], WRITE),
         right(GROUP, ["messagequeuetriggers"], WRITE, ["secrets", "calls"]),
         right(GROUP, ["httptriggers", "timetriggers", "kuberneteswatchtriggers"], WRITE, ["calls"]),
         right("", ["pods/portforward", "pods/proxy", "services/proxy"], ["create", "get"], ["calls"]),
       ];
     case "controlPlane":
-      return [{ ...right("", ["secrets"], READ), name: masterName }, ...TAKE_NAMESPACE];
+      return [{ ...right("", ["secrets"], READ), name: masterName }, ...NAMESPACE_CONTROL];
     case "accounts":
-      return TAKE_NAMESPACE;
+      return NAMESPACE_CONTROL;
     case "cluster":
       return [
         right("", ["users", "groups"], ["impersonate"]),
@@ -90,15 +90,15 @@ function rightsAt(place: Place, masterName: string): Right[] {
 }
 
 /** Returns the access that the rules give in these scopes, or `undefined` if they give none. */
-export function accessOf(rules: PolicyRule[], places: Place[], masterName: string): Access | undefined {
+export function accessOf(rules: PolicyRule[], scopes: RuleScope[], masterName: string): Access | undefined {
   if (rules.some(allowsEverything)) return { reaches: [...ASSETS], rights: ["everything"] };
-  const held = places
-    .flatMap((place) => rightsAt(place, masterName))
-    .flatMap((each) => each.resources.flatMap((resource) => heldOf(rules, each, resource) ?? []));
-  if (held.length === 0) return undefined;
+  const matches = scopes
+    .flatMap((scope) => rightsIn(scope, masterName))
+    .flatMap((each) => each.resources.flatMap((resource) => matchRight(rules, each, resource) ?? []));
+  if (matches.length === 0) return undefined;
   return {
-    reaches: ASSETS.filter((asset) => held.some(({ reaches }) => reaches.includes(asset))),
-    rights: [...new Set(held.map(({ text }) => text))],
+    reaches: ASSETS.filter((asset) => matches.some(({ reaches }) => reaches.includes(asset))),
+    rights: [...new Set(matches.map(({ text }) => text))],
   };
 }
 
@@ -106,16 +106,18 @@ export function allowsEverything({ apiGroups, resources, verbs, resourceNames }:
   return [apiGroups, resources, verbs].every((list) => list?.includes("*")) && !resourceNames?.length;
 }
 
-function heldOf(rules: PolicyRule[], { group, verbs, reaches, name }: Right, resource: string) {
+function matchRight(rules: PolicyRule[], { group, verbs, reaches, name }: Right, resource: string) {
   const subresource = resource.split("/")[1];
-  const about = rules.filter(
+  const matching = rules.filter(
     ({ apiGroups, resources }) =>
       has(apiGroups, group) &&
       (has(resources, resource) || (subresource && resources?.includes(`*/${subresource}`))),
   );
-  const granting = (verb: string) => about.filter((rule) => has(rule.verbs, verb));
-  const broad = verbs.find((verb) => granting(verb).some(({ resourceNames }) => !resourceNames?.length));
-  if (broad) return { reaches, text: `${broad} ${resource}` };
+  const granting = (verb: string) => matching.filter((rule) => has(rule.verbs, verb));
+  const unrestrictedVerb = verbs.find((verb) =>
+    granting(verb).some(({ resourceNames }) => !resourceNames?.length),
+  );
+  if (unrestrictedVerb) return { reaches, text: `${unrestrictedVerb} ${resource}` };
 
   // A create request has no name when it is authorized, so a rule with `resourceNames` allows it only on a
   // subresource.
@@ -125,7 +127,7 @@ function heldOf(rules: PolicyRule[], { group, verbs, reaches, name }: Right, res
   if (!verb) return undefined;
   return {
     reaches,
-    text: `${verb} ${resource} named ${name ?? someOf([...new Set(named.flatMap(namesFor))])}`,
+    text: `${verb} ${resource} named ${name ?? abbreviateList([...new Set(named.flatMap(namesFor))])}`,
   };
 }
 

@@ -7,8 +7,8 @@ import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.
 import { accountName, COMPONENTS, SYSTEM_NAMESPACES } from "../../api/names.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
-import { breach, kubectl, someOf, unchecked, type Finding } from "./findings.ts";
-import { accessOf, allowsEverything, type Access, type Place } from "./rights.ts";
+import { breach, kubectlCommand, abbreviateList, unchecked, type Finding } from "./findings.ts";
+import { accessOf, allowsEverything, type Access, type RuleScope } from "./role-access.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 /** A subject with access to a tenant, as the report lists it. */
@@ -28,7 +28,7 @@ export interface Reader extends Access {
   through?: string;
 }
 
-export interface Readers {
+export interface AccessResult {
   readers: Reader[];
   findings: Finding[];
 }
@@ -45,7 +45,7 @@ const ASSET_NAMES = { secrets: "read the Secrets", code: "read the code", calls:
 type Binding = Stored<Omit<RoleBinding, "kind">>;
 
 /** The state of a search for the subjects that can access one tenant or, without `tenant`, every tenant. */
-interface Search extends Readers {
+interface AccessSearch extends AccessResult {
   tenant?: AuditedTenant;
   /**
    * The namespaces whose RoleBindings are checked. The search adds the namespace of each ServiceAccount that
@@ -57,16 +57,16 @@ interface Search extends Readers {
 /** Answers who can access a tenant. Access that applies to every tenant is computed once. */
 export class AccessIndex {
   /** The subjects that can access every tenant. */
-  readonly shared: Readers;
+  readonly shared: AccessResult;
   readonly #snapshot: Snapshot;
   readonly #tenantIn: Map<string, string>;
   readonly #clusterRoles: Map<string, PolicyRule[]> | undefined;
   /** Caches `accessOf` by rules and scopes, because a thousand tenants bind the same few ClusterRoles. */
-  readonly #judged = new Map<PolicyRule[], Map<string, Access | null>>();
+  readonly #accessCache = new Map<PolicyRule[], Map<string, Access | null>>();
   readonly #sharedNamespaces: Set<string>;
 
   constructor(snapshot: Snapshot) {
-    const { controlPlane, clusterRoles, clusterRoleBindings, tenants, chosen } = snapshot;
+    const { controlPlane, clusterRoles, clusterRoleBindings, tenants, audited: chosen } = snapshot;
     this.#snapshot = snapshot;
     this.#tenantIn = new Map(
       (tenants ?? chosen).flatMap(({ name, namespaces }) => namespaces.map((each) => [each, name] as const)),
@@ -74,59 +74,67 @@ export class AccessIndex {
     this.#clusterRoles =
       clusterRoles && new Map(clusterRoles.map((each) => [each.metadata.name, each.rules ?? []]));
 
-    const search: Search = { readers: [], findings: [], namespaces: new Set([controlPlane]) };
-    if (!clusterRoleBindings) search.findings.push(notRead("ClusterRoleBindings"));
+    const search: AccessSearch = { readers: [], findings: [], namespaces: new Set([controlPlane]) };
+    if (!clusterRoleBindings) search.findings.push(uncheckedAccess("ClusterRoleBindings"));
     if (!tenants) {
       const message = "You may not list FissionTenants, so other tenants' accounts are shown as `other`.";
       search.findings.push(unchecked("access", message));
     }
     for (const binding of clusterRoleBindings ?? [])
-      this.#judge(binding, ["tenant", "controlPlane", "cluster"], search);
+      this.#checkBinding(binding, ["tenant", "controlPlane", "cluster"], search);
     for (const namespace of search.namespaces)
-      this.#judgeAllIn(namespace, namespace === controlPlane ? "controlPlane" : "accounts", search);
-    this.shared = finished(search);
+      this.#checkBindingsIn(namespace, namespace === controlPlane ? "controlPlane" : "accounts", search);
+    this.shared = resultOf(search);
     this.#sharedNamespaces = search.namespaces;
   }
 
   /** Returns the subjects that can access this tenant, in addition to those in `shared`. */
-  of(tenant: AuditedTenant): Readers {
-    const search: Search = { tenant, readers: [], findings: [], namespaces: new Set(tenant.namespaces) };
+  of(tenant: AuditedTenant): AccessResult {
+    const search: AccessSearch = {
+      tenant,
+      readers: [],
+      findings: [],
+      namespaces: new Set(tenant.namespaces),
+    };
     for (const namespace of search.namespaces) {
-      if (tenant.namespaces.includes(namespace)) this.#judgeAllIn(namespace, "tenant", search);
-      else if (!this.#sharedNamespaces.has(namespace)) this.#judgeAllIn(namespace, "accounts", search);
+      if (tenant.namespaces.includes(namespace)) this.#checkBindingsIn(namespace, "tenant", search);
+      else if (!this.#sharedNamespaces.has(namespace)) this.#checkBindingsIn(namespace, "accounts", search);
     }
-    return finished(search);
+    return resultOf(search);
   }
 
-  #judgeAllIn(namespace: string, place: Place, search: Search): void {
+  #checkBindingsIn(namespace: string, scope: RuleScope, search: AccessSearch): void {
     const bindings = this.#snapshot.roleBindings(namespace);
-    if (!bindings) search.findings.push(notRead(`RoleBindings in ${namespace}`));
-    for (const binding of bindings ?? []) this.#judge(binding, [place], search);
+    if (!bindings) search.findings.push(uncheckedAccess(`RoleBindings in ${namespace}`));
+    for (const binding of bindings ?? []) this.#checkBinding(binding, [scope], search);
   }
 
-  #judge(binding: Binding, places: Place[], search: Search): void {
+  #checkBinding(binding: Binding, scopes: RuleScope[], search: AccessSearch): void {
     const { roleRef, subjects = [] } = binding;
     const namespace = namespaceOf(binding);
     const rules = this.#rulesOf(binding);
     if (!rules) {
-      search.findings.push(notRead(roleRef.kind === "Role" ? `Roles in ${namespace}` : "ClusterRoles"));
+      search.findings.push(
+        uncheckedAccess(roleRef.kind === "Role" ? `Roles in ${namespace}` : "ClusterRoles"),
+      );
       return;
     }
     const access = getOrCreate(
-      getOrCreate(this.#judged, rules, () => new Map<string, Access | null>()),
-      places.join(),
-      () => accessOf(rules, places, this.#snapshot.masterName) ?? null,
+      getOrCreate(this.#accessCache, rules, () => new Map<string, Access | null>()),
+      scopes.join(),
+      () => accessOf(rules, scopes, this.#snapshot.masterName) ?? null,
     );
     if (!access) return;
 
     for (const subject of subjects) {
-      const home = toTenantRef(subject, namespace);
-      if (home && search.tenant?.namespaces.includes(home)) continue;
-      const name = subject.kind === "ServiceAccount" ? `${home ?? ""}/${subject.name}` : subject.name;
-      const isDirect = places.includes("tenant");
+      const accountNamespace = serviceAccountNamespace(subject, namespace);
+      if (accountNamespace && search.tenant?.namespaces.includes(accountNamespace)) continue;
+      const name =
+        subject.kind === "ServiceAccount" ? `${accountNamespace ?? ""}/${subject.name}` : subject.name;
+      const isDirect = scopes.includes("tenant");
       const reader: Reader = {
         subject: `${subject.kind} ${name}`,
-        type: this.#typeOf(subject, home) ?? typeByBinding(namespace, isDirect, rules),
+        type: this.#typeOf(subject, accountNamespace) ?? typeByBinding(namespace, isDirect, rules),
         binding: namespace
           ? `RoleBinding ${keyOf(refOf(binding))}`
           : `ClusterRoleBinding ${binding.metadata.name}`,
@@ -136,8 +144,10 @@ export class AccessIndex {
       };
       search.readers.push(reader);
       if (reader.type === "tenant" || reader.type === "everyone")
-        search.findings.push(breachBy(reader, binding, this.#tenantIn.get(home ?? ""), search.tenant));
-      else if (home) search.namespaces.add(home);
+        search.findings.push(
+          accessBreach(reader, binding, this.#tenantIn.get(accountNamespace ?? ""), search.tenant),
+        );
+      else if (accountNamespace) search.namespaces.add(accountNamespace);
     }
   }
 
@@ -152,13 +162,14 @@ export class AccessIndex {
     return roles && (roles.find(({ metadata }) => metadata.name === name)?.rules ?? []);
   }
 
-  #typeOf({ kind, name }: Subject, home: string | undefined): Reader["type"] | undefined {
+  #typeOf({ kind, name }: Subject, accountNamespace: string | undefined): Reader["type"] | undefined {
     if (EVERYONE.includes(`${kind} ${name}`)) return "everyone";
-    if (home === undefined) return /^system:(kube-|nodes?\b)/.test(name) ? "kubernetes" : undefined;
-    if (this.#tenantIn.has(home)) return "tenant";
-    if (SYSTEM_NAMESPACES.includes(home)) return "kubernetes";
-    const isOurs = name.startsWith("cladding-") || COMPONENTS.some((each) => accountName(each) === name);
-    return home === this.#snapshot.controlPlane && isOurs ? "component" : "other";
+    if (accountNamespace === undefined)
+      return /^system:(kube-|nodes?\b)/.test(name) ? "kubernetes" : undefined;
+    if (this.#tenantIn.has(accountNamespace)) return "tenant";
+    if (SYSTEM_NAMESPACES.includes(accountNamespace)) return "kubernetes";
+    const isComponent = name.startsWith("cladding-") || COMPONENTS.some((each) => accountName(each) === name);
+    return accountNamespace === this.#snapshot.controlPlane && isComponent ? "component" : "other";
   }
 }
 
@@ -171,18 +182,21 @@ function typeByBinding(namespace: string, isDirect: boolean, rules: PolicyRule[]
  * Returns the namespace of a ServiceAccount subject. A binding can name one as a ServiceAccount, a User or a
  * Group.
  */
-function toTenantRef({ kind, name, namespace }: Subject, bindingNamespace: string): string | undefined {
+function serviceAccountNamespace(
+  { kind, name, namespace }: Subject,
+  bindingNamespace: string,
+): string | undefined {
   if (kind === "ServiceAccount") return namespace || bindingNamespace;
   return (kind === "User" ? /^system:serviceaccount:([^:]+):/ : /^system:serviceaccounts:(.+)/).exec(
     name,
   )?.[1];
 }
 
-function breachBy(
-  { subject, reaches, rights, through, binding: named }: Reader,
+function accessBreach(
+  { subject, reaches, rights, through, binding: bindingName }: Reader,
   binding: Binding,
   owner: string | undefined,
-  victim: AuditedTenant | undefined,
+  target: AuditedTenant | undefined,
 ): Finding {
   const who = owner
     ? `${subject}, of tenant ${owner},`
@@ -191,20 +205,20 @@ function breachBy(
     .map((asset) => ASSET_NAMES[asset])
     .join(", ")
     .replace(/, (?=[^,]*$)/, " and ");
-  const how = `${named} lets it ${rights[0] === "everything" ? "do everything" : someOf(rights)}`;
+  const how = `${bindingName} lets it ${rights[0] === "everything" ? "do everything" : abbreviateList(rights)}`;
   const where = through ? ` in ${through}, whose keys or ServiceAccounts have that access` : "";
   const kind = namespaceOf(binding) ? "RoleBinding" : "ClusterRoleBinding";
   return breach(
     "access",
-    `${who} can ${what} of ${victim ? `tenant ${victim.name}` : "every tenant"}: ${how}${where}.`,
-    `Take it out of the binding: ${kubectl("edit", kind, refOf(binding))}`,
+    `${who} can ${what} of ${target ? `tenant ${target.name}` : "every tenant"}: ${how}${where}.`,
+    `Remove the subject from the binding: ${kubectlCommand("edit", kind, refOf(binding))}`,
   );
 }
 
-function notRead(what: string): Finding {
-  return unchecked("access", `You may not list ${what}, so there may be further readers.`);
+function uncheckedAccess(what: string): Finding {
+  return unchecked("access", `You may not list ${what}, so more subjects may have access than are shown.`);
 }
 
-function finished({ readers, findings }: Search): Readers {
+function resultOf({ readers, findings }: AccessSearch): AccessResult {
   return { readers, findings: [...new Map(findings.map((each) => [each.message, each])).values()] };
 }

@@ -2,9 +2,9 @@ import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import { expect, test } from "vitest";
 import { snapshotWith, stored } from "../../../test/support/audit.ts";
 import { roleRef, rule } from "../../api/rbac-rules.ts";
-import { AccessIndex } from "./readers.ts";
-import { readingOf } from "./reading.ts";
-import { accessOf } from "./rights.ts";
+import { AccessIndex } from "./access-index.ts";
+import { groupByNamespace } from "./namespaced-list.ts";
+import { accessOf } from "./role-access.ts";
 
 const ALL = ["secrets", "code", "calls"];
 
@@ -30,7 +30,7 @@ test.each<[PolicyRule, string[] | undefined]>([
   expect(accessOf([given], ["tenant"], "master")?.reaches).toEqual(reaches);
 });
 
-test("in our namespace, only the master's own Secret counts, under the name that it has", () => {
+test("in the control plane's namespace, only the master key's Secret counts, under its configured name", () => {
   const reading = (name: string) =>
     accessOf([rule("", ["secrets"], ["get"], [name])], ["controlPlane"], "my-key");
   expect(reading("fission-internal-auth")).toBeUndefined();
@@ -46,8 +46,8 @@ const bind = (namespace: string, role: string, subject: Subject, name = role) =>
 const account = (namespace: string) => ({ kind: "ServiceAccount", namespace, name: "default" });
 
 function readersOfA(...bindings: ReturnType<typeof bind>[]) {
-  const snapshot = snapshotWith(["a", "b"], { clusterRoles, roleBindings: readingOf(bindings) });
-  return new AccessIndex(snapshot).of(snapshot.chosen[0]!);
+  const snapshot = snapshotWith(["a", "b"], { clusterRoles, roleBindings: groupByNamespace(bindings) });
+  return new AccessIndex(snapshot).of(snapshot.audited[0]!);
 }
 
 test.each<[Subject, string | undefined]>([
@@ -70,7 +70,7 @@ test.each<[Subject, string | undefined]>([
   expect(findings.length).toBe(Number(type === "tenant" || type === "everyone"));
 });
 
-test("a tenant that can run pods beside an account with access has that access, over any number of steps", () => {
+test("a tenant that can run pods in the namespace of an account with access has that access, over any number of steps", () => {
   const chain = [bind("a", "reader", account("ci")), bind("ci", "runner", account("ops"))];
   const circle = bind("ops", "runner", account("ci"), "circle");
   expect(readersOfA(...chain, circle, bind("elsewhere", "runner", account("b"))).findings).toEqual([]);
@@ -87,8 +87,8 @@ test("a binding's name stays one argument of the command that is suggested", () 
   expect(finding!.fix).toContain(`kubectl edit 'rolebinding/x'\\''; reboot #' -n a`);
 });
 
-test("a role that cannot be read is not taken for an empty one", () => {
-  const roleBindings = readingOf([bind("a", "reader", account("b"))]);
+test("a role that cannot be read is not treated as empty", () => {
+  const roleBindings = groupByNamespace([bind("a", "reader", account("b"))]);
   const snapshot = snapshotWith(["a", "b"], { clusterRoles: undefined, roleBindings });
-  expect(new AccessIndex(snapshot).of(snapshot.chosen[0]!).findings).toMatchObject([{ level: "unchecked" }]);
+  expect(new AccessIndex(snapshot).of(snapshot.audited[0]!).findings).toMatchObject([{ level: "unchecked" }]);
 });

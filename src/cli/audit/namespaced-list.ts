@@ -6,14 +6,14 @@ import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts"
 import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 
 /** Returns the objects of one kind in a namespace, or `undefined` if they could not be read. */
-export type Reading<T extends KubeObject> = (namespace: string) => Stored<T>[] | undefined;
+export type NamespacedList<T extends KubeObject> = (namespace: string) => Stored<T>[] | undefined;
 
-export interface ReadOptions<T extends KubeObject> extends Scope {
+export interface ListOptions<T extends KubeObject> extends Scope {
   transform?: (object: Stored<T>) => Stored<T>;
 }
 
 /** Maps over items eight at a time, because there may be a thousand tenants. */
-export function mapInTurns<T, R>(items: T[], work: (item: T) => Promise<R>): Promise<R[]> {
+export function mapLimited<T, R>(items: T[], work: (item: T) => Promise<R>): Promise<R[]> {
   const limiter = createLimiter(8);
   return Promise.all(items.map((item) => limiter(() => work(item))));
 }
@@ -22,14 +22,14 @@ export function mapInTurns<T, R>(items: T[], work: (item: T) => Promise<R>): Pro
 export async function listIfAllowed<T extends KubeObject>(
   kube: KubeClient,
   kind: Kind<T>,
-  { transform = (object) => object, ...scope }: ReadOptions<T> = {},
+  { transform = (object) => object, ...scope }: ListOptions<T> = {},
 ): Promise<Stored<T>[] | undefined> {
-  const lean = (object: Stored<T>) =>
+  const transformObject = (object: Stored<T>) =>
     transform({ ...object, metadata: { ...object.metadata, managedFields: undefined } });
-  return (await kube.list(kind, scope, { transform: lean }).catch(ignoreStatus(403)))?.items;
+  return (await kube.list(kind, scope, { transform: transformObject }).catch(ignoreStatus(403)))?.items;
 }
 
-export function readingOf<T extends KubeObject>(objects: Stored<T>[]): Reading<T> {
+export function groupByNamespace<T extends KubeObject>(objects: Stored<T>[]): NamespacedList<T> {
   const byNamespace = groupBy(objects, namespaceOf);
   return (namespace) => byNamespace.get(namespace) ?? [];
 }
@@ -37,15 +37,15 @@ export function readingOf<T extends KubeObject>(objects: Stored<T>[]): Reading<T
 /**
  * Lists a kind in the given namespaces. With `clusterWide`, it first tries a single list of all namespaces.
  */
-export async function readIn<T extends KubeObject>(
+export async function listInNamespaces<T extends KubeObject>(
   kube: KubeClient,
   kind: Kind<T>,
   { namespaces, clusterWide }: { namespaces: string[]; clusterWide: boolean },
-  options: ReadOptions<T> = {},
-): Promise<Reading<T>> {
+  options: ListOptions<T> = {},
+): Promise<NamespacedList<T>> {
   const all = clusterWide && (await listIfAllowed(kube, kind, options));
-  if (all) return readingOf(all);
-  const lists = await mapInTurns(
+  if (all) return groupByNamespace(all);
+  const lists = await mapLimited(
     namespaces,
     async (namespace) => [namespace, await listIfAllowed(kube, kind, { ...options, namespace })] as const,
   );
