@@ -172,7 +172,7 @@ test("a policy that widens Cladding's own, and an admission policy that only war
   undo.push(() => acting("Deny"));
 
   const { status, stdout, stderr } = await cluster.tryClad("tenant audit");
-  expect([status, stderr]).toEqual([1, "Error: The audit has found 3 breaches.\n"]);
+  expect([status, stderr]).toEqual([1, "Error: The audit found 3 breaches.\n"]);
   expect(stdout).toContain(
     `BREACH (function-network, ${A}): NetworkPolicy ${AWAY}/open opens function pods to every tenant.`,
   );

@@ -30,7 +30,7 @@ test("a port counts as open only if it is still open after the network plugin ha
   shut.close();
   late.server.once("connection", late.close);
   const result = await run({ controls: [control.target], closed: [open.target, shut.target, late.target] });
-  expect(answer).toEqual({ controls: [true], closed: [true, false, false], metrics: [] });
+  expect(result).toEqual({ controls: [true], closed: [true, false, false], metrics: [] });
 });
 
 test("without a control that connects, nothing else is tried", async () => {
