@@ -1,3 +1,5 @@
+/** Installs, uses, uninstalls and reinstalls the chart on a real cluster. */
+
 import { randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { CustomResourceDefinitions, Namespaces, NetworkPolicies, Secrets } from "../../src/kube/kinds.ts";
@@ -22,12 +24,12 @@ const masterKey = async () =>
   (await kube.get(Secrets, { namespace: "cladding", name: "fission-internal-auth" }))?.data;
 
 beforeAll(async () => {
-  // Fails on a cluster that has this namespace already, and so never touches an install that is not the tests' own.
+  // This fails if the namespace exists, so the tests never change an install that they did not create.
   await kube.create(Namespaces, { metadata: { name: "cladding", labels: RESTRICTED } });
   await installChart();
 });
 
-test("one install, into a restricted namespace, brings the CRDs and leaves no installer behind", async () => {
+test("one install into a restricted namespace creates the CRDs and leaves no installer behind", async () => {
   expect((await cluster.kubectl("get crd -o name")).match(/fission\.io/g)).toHaveLength(9);
   expect(
     await cluster.kubectl("get jobs,serviceaccounts,clusterroles,clusterrolebindings -n cladding -o name"),
@@ -56,7 +58,7 @@ test("a tenant joins, deploys from storage with a Secret, is called, and reads i
   expect(await kube.get(NetworkPolicies, { namespace: "shop", name: "cladding-functions" })).toBeDefined();
 });
 
-test("a tenant's admin uploads with no right of ours but the proxy to storage, and its use shows", async () => {
+test("a tenant's admin needs only the proxy to storage to upload, and the usage is reported", async () => {
   const admin = await asMember(cluster, files, "shop", "admin");
   const create = () =>
     admin.tryClad(
@@ -88,7 +90,7 @@ test("a function sees neither a token nor a key, and callers cannot reach its ru
   expect((await callOnceRouted(`${path}/v2/specialize`, { method: "POST" })).text).toContain("reserved_path");
 });
 
-// Stock images run as root, so this needs the images that are built from runtimes/.
+// Fission's images run as root, so this test needs the images that are built from runtimes/.
 test.runIf(ownNode)("function pods run in a restricted namespace", async () => {
   await cluster.tenant("strict", RESTRICTED);
   await cluster.environment("strict");
@@ -97,7 +99,7 @@ test.runIf(ownNode)("function pods run in a restricted namespace", async () => {
 });
 
 describe("the tenant controller", () => {
-  // With the label, only the rule on system namespaces stands in the way.
+  // Add the label, so that only the rule against system namespaces can reject the binding.
   beforeAll(() => cluster.kubectl("label namespace kube-public fission.io/enabled=true"));
 
   const executor = { kind: "ServiceAccount", name: "fission-executor", namespace: "cladding" };
@@ -121,7 +123,7 @@ test("an uninstall keeps CRDs, archives and the master key, and a reinstall serv
   await cluster.clad("tenant disable -n default");
   await helm("uninstall cladding --wait");
   await eventually(async () => expect(await cluster.pods("cladding")).toEqual([]));
-  // The next call has to fetch the archive again, and the next install has a CRD to bring up to date.
+  // Make the next request fetch the archive again, and give the next install a CRD to update.
   await cluster.kubectl("delete pods -n shop -l functionName --grace-period 1");
   const crd = clusterRef("functions.fission.io");
   await kube.patch(CustomResourceDefinitions, crd, { spec: { names: { shortNames: ["outdated"] } } });

@@ -1,3 +1,5 @@
+/** Tests that changes and outages of the control plane do not affect running functions. */
+
 import { beforeAll, expect, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { sleepOrAbort } from "../../src/base/time.ts";
@@ -8,7 +10,7 @@ import { eventually } from "../support/eventually.ts";
 import {
   callOnceRouted,
   cluster,
-  controlPlaneSettled,
+  waitForControlPlane,
   files,
   installChart,
   killContainer,
@@ -24,8 +26,11 @@ const namespace = "steady";
 const path = "/steady/hello";
 const nextTag = process.env.E2E_NEXT_TAG;
 
-/** No request fails, and the same pod, never restarted, answers them all. */
-async function unnoticed(disruption: () => Promise<unknown>): Promise<void> {
+/**
+ * Runs a disruption under load. Expects no failed request, and the same pod to serve throughout without a
+ * restart.
+ */
+async function expectNoImpact(disruption: () => Promise<unknown>): Promise<void> {
   await cluster.recordedPods(namespace, "hello");
   const before = await cluster.incarnations(namespace, "functionName=hello");
   const load = await underLoad(`${path}?ms=10`, disruption);
@@ -46,9 +51,9 @@ beforeAll(async () => {
   await eventually(async () => expect((await cluster.call(path)).status).toBe(200));
 });
 
-test("onboarding another tenant goes unnoticed, and restarts no component", async () => {
+test("onboarding another tenant fails no request and restarts no component", async () => {
   const components = await cluster.incarnations("cladding");
-  await unnoticed(async () => {
+  await expectNoImpact(async () => {
     await cluster.clad("tenant enable -n newcomer");
     await cluster.clad(`env create -n newcomer --name node --image ${RUNTIMES.node} --poolsize 1`);
     await cluster.clad(
@@ -68,7 +73,7 @@ test.runIf(nextTag)(
     await cluster.kube.patch(CustomResourceDefinitions, crd, {
       spec: { names: { shortNames: ["outdated"] } },
     });
-    await unnoticed(async () => {
+    await expectNoImpact(async () => {
       await installChart(`${RECOMMENDED} --set imageTag=${nextTag}`);
       await eventually(async () => {
         const pods = [...(await cluster.pods("cladding")), ...(await cluster.warmPods(namespace, "node", 1))];
@@ -82,54 +87,55 @@ test.runIf(nextTag)(
   },
 );
 
-test("a rolling restart of the routers goes unnoticed, even by a request that outlasts it", async () => {
+test("a rolling restart of the routers fails no request, even one that lasts longer", async () => {
   const routers = await cluster.incarnations("cladding", "svc=router");
-  await unnoticed(async () => {
+  await expectNoImpact(async () => {
     const long = cluster.call(`${path}?ms=25000`);
     await cluster.kubectl("rollout restart deployment/router -n cladding");
     await cluster.kubectl("rollout status deployment/router -n cladding");
     expect((await long).status).toBe(200);
-    await controlPlaneSettled();
+    await waitForControlPlane();
   });
   expect(
     (await cluster.incarnations("cladding", "svc=router")).filter((each) => routers.includes(each)),
   ).toEqual([]);
 });
 
-test("stopping the leading executor goes unnoticed: the standby takes over", async () => {
+test("stopping the leading executor fails no request, and the standby takes over", async () => {
   const [leader, standby] = [await leaderOf("executor"), await cluster.pods("cladding", "svc=executor")];
   expect(standby.map(isReady)).toEqual([true, true]);
-  await unnoticed(async () => {
+  await expectNoImpact(async () => {
     await cluster.kube.delete(Pods, { namespace: "cladding", name: leader! });
     await coldStart("handed-over");
   });
   expect(standby.map(({ metadata }) => metadata.name).filter((name) => name !== leader)).toEqual([
     await leaderOf("executor"),
   ]);
-  await controlPlaneSettled();
+  await waitForControlPlane();
 });
 
 test.runIf(ownNode)(
   "killing the leading executor goes unnoticed: a cold start waits for the Lease to pass",
   async () => {
     const leader = { namespace: "cladding", name: (await leaderOf("executor"))! };
-    await unnoticed(async () => {
+    await expectNoImpact(async () => {
       await killContainer(leader, "executor");
-      // Or the kubelet would restart it, and it would resume under its own name.
+      // Delete the pod. Otherwise the kubelet would restart it, and it would resume as leader under the same
+      // name.
       await cluster.kube.delete(Pods, leader, { gracePeriodSeconds: 0 });
       await coldStart("taken-over");
     });
-    await controlPlaneSettled();
+    await waitForControlPlane();
   },
 );
 
-test.runIf(ownNode)("60 s without the API server go unnoticed, and restart no component", async () => {
+test.runIf(ownNode)("60 s without the API server fail no request and restart no component", async () => {
   const components = await cluster.incarnations("cladding");
-  await unnoticed(async () => {
+  await expectNoImpact(async () => {
     await stopFor("kube-apiserver", 60_000);
     await eventually(() => cluster.kubectl("get --raw /readyz"));
     await coldStart("reconnected");
-    // Until Kubernetes' own controllers are back and have had their say too.
+    // Keep the load running until Kubernetes' controllers have recovered and reconciled too.
     await cluster.warmPods(namespace, "node", 1);
     await sleepOrAbort(5000);
   });

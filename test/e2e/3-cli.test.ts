@@ -1,4 +1,5 @@
-/** What the embedded cluster cannot show: commands that go through the API server's proxy, and a kubelet's logs. */
+/** Tests the commands that need a real cluster: those that use the API server's proxy or a kubelet's logs. */
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -33,7 +34,7 @@ test("a member applies specs with a large archive, calls the function, and gets 
   expect(await cluster.clad("version")).toContain("server v");
 });
 
-test("fn test is let in whatever its path and query hold, or says what the proxy cannot carry", async () => {
+test("fn test authenticates with any path and query, or says what the proxy cannot pass", async () => {
   await cluster.deploy(
     namespace,
     "path",

@@ -1,3 +1,5 @@
+/** Tests the executor types on a real cluster with several routers. */
+
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Deployments, NetworkPolicies, Pods, Secrets } from "../../src/kube/kinds.ts";
@@ -8,7 +10,7 @@ import { range } from "../support/load.ts";
 import {
   callOnceRouted,
   cluster,
-  controlPlaneSettled,
+  waitForControlPlane,
   IMAGE,
   leaderOf,
   logOf,
@@ -25,8 +27,8 @@ const available = (name: string) => cluster.reason(Functions, ref(name), "Availa
 const setCode = (name: string, code: string) =>
   kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
 
-/** Until every router has the route, as far as a few calls can show. */
-async function routed(path: string): Promise<string> {
+/** Waits until several requests succeed, which suggests that every router has the route. */
+async function waitForRoute(path: string): Promise<string> {
   await eventually(async () => {
     for (const _ of range(0, 6)) expect((await cluster.call(path, { method: "TRACE" })).status).toBe(405);
   });
@@ -42,7 +44,7 @@ afterAll(() => cluster.dropTenant(namespace));
 describe.concurrent("in a restricted namespace", () => {
   test("a newdeploy function rolls with no failed request, and its Service works", async () => {
     const slow = (word: string) => ABRUPT_SLEEPER.replace("process.env.HOSTNAME", `"${word}"`);
-    const path = await routed(
+    const path = await waitForRoute(
       await cluster.deploy(namespace, "rolled", slow("one"), { spec: runBy("newdeploy") }),
     );
     await available("rolled");
@@ -55,7 +57,7 @@ describe.concurrent("in a restricted namespace", () => {
     });
     expect(load).toMatchObject({ failures: [], bodies: ["one", "two"] });
 
-    // The tenant's NetworkPolicy admits only our components, until it adds one of its own.
+    // The tenant's NetworkPolicy admits only Cladding's components, so the tenant adds its own policy.
     const podSelector = { matchLabels: { functionName: "rolled" } };
     await kube.create(NetworkPolicies, {
       metadata: ref("from-this-namespace"),
@@ -69,9 +71,9 @@ describe.concurrent("in a restricted namespace", () => {
     await kube.delete(Pods, ref("client"));
   });
 
-  test("it is loaded again after a crash, goes to zero and comes back", async () => {
+  test("a newdeploy function reloads after a crash, scales to zero and scales up again", async () => {
     const code = `module.exports = async ({ request }) => (request.query.die ? process.exit(1) : { status: 200, body: process.env.HOSTNAME });`;
-    const path = await routed(
+    const path = await waitForRoute(
       await cluster.deploy(namespace, "phoenix", code, { spec: runBy("newdeploy", { MinScale: 0 }) }),
     );
     await available("phoenix");
@@ -85,10 +87,10 @@ describe.concurrent("in a restricted namespace", () => {
     expect((await cluster.call(path)).status).toBe(200);
   });
 
-  test("a pooled function becomes a container, which then rolls on its Secret, with no failed request", async () => {
+  test("changing from poolmgr to container, and then changing a Secret, fails no request", async () => {
     await kube.create(Secrets, { metadata: ref("words"), stringData: { WORD: "old" } });
     const spec = { requestsPerPod: 9, functionTimeout: 5, secrets: [{ name: "words" }] };
-    const path = await routed(await cluster.deploy(namespace, "web", answering("pooled"), { spec }));
+    const path = await waitForRoute(await cluster.deploy(namespace, "web", answering("pooled"), { spec }));
     await cluster.answers(path, "pooled");
     const load = await underLoad(`${path}?ms=200`, async () => {
       await kube.patch(Functions, ref("web"), {
@@ -105,10 +107,12 @@ describe.concurrent("in a restricted namespace", () => {
   });
 });
 
-test("onceOnly pods are used once, whichever router is asked", async () => {
-  const path = await routed(await cluster.deploy(namespace, "once", SLEEPER, { spec: { onceOnly: true } }));
-  const answers = await Promise.all(range(0, 3).map(() => callOnceRouted(path)));
-  expect([answers.map(({ status }) => status), new Set(answers.map(({ text }) => text)).size]).toEqual([
+test("onceOnly pods are used once, whichever router gets the request", async () => {
+  const path = await waitForRoute(
+    await cluster.deploy(namespace, "once", SLEEPER, { spec: { onceOnly: true } }),
+  );
+  const responses = await Promise.all(range(0, 3).map(() => callOnceRouted(path)));
+  expect([responses.map(({ status }) => status), new Set(responses.map(({ text }) => text)).size]).toEqual([
     [200, 200, 200],
     3,
   ]);
@@ -116,14 +120,14 @@ test("onceOnly pods are used once, whichever router is asked", async () => {
 
 test("strict concurrency holds for all routers together, and through a change of executor", async () => {
   expect((await cluster.pods("cladding", "svc=router")).length).toBeGreaterThan(1);
-  const path = await routed(
+  const path = await waitForRoute(
     await cluster.deploy(namespace, "strict", crowdLimited(1), { spec: { concurrency: 1 } }),
   );
   const statuses = async () =>
     new Set(
       (await Promise.all(range(0, 16).map(() => cluster.call(`${path}?ms=200`)))).map(({ status }) => status),
     );
-  // Without it, each router lets one request in.
+  // Without strict concurrency, each router admits one request.
   await eventually(async () => expect(await statuses()).toContain(409));
 
   await cluster.kubectl(`annotate -n ${namespace} function strict fission.io/concurrency-enforcement=strict`);
@@ -135,5 +139,5 @@ test("strict concurrency holds for all routers together, and through a change of
     expect(await statuses()).toEqual(new Set([200]));
   });
   expect(load.failures).toEqual([]);
-  await controlPlaneSettled();
+  await waitForControlPlane();
 });

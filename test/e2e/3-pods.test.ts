@@ -1,3 +1,5 @@
+/** Tests function pods that crash, are evicted, lose their address or are forged. */
+
 import { writeFileSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { podAndContainerId } from "../../src/api/function-pods.ts";
@@ -12,7 +14,7 @@ import { pathOn } from "./node/processes.ts";
 const { kube } = cluster;
 const [VICTIM, FORGER] = ["victim", "forger"];
 
-/** Looks like a runtime, and logs whose requests it gets. */
+/** A server that imitates a runtime, and logs the function of each request that it receives. */
 const DECOY = `require("http").createServer((request, response) => {
   console.log("request for", request.headers["x-fission-function-namespace"]);
   response.end("decoy");
@@ -24,8 +26,8 @@ async function decoy(ref: Ref, options?: Parameters<typeof runScript>[2]) {
   return pod;
 }
 
-/** Deploys a function and gives its one pod. */
-async function started(name: string, code = SLEEPER) {
+/** Deploys a function and returns its only pod. */
+async function deployAndGetPod(name: string, code = SLEEPER) {
   const path = await cluster.deploy(VICTIM, name, code, { spec: { requestsPerPod: 50 } });
   expect((await callOnceRouted(path)).status).toBe(200);
   const [pod] = await cluster.recordedPods(VICTIM, name);
@@ -33,14 +35,14 @@ async function started(name: string, code = SLEEPER) {
   return { path, pod: pod! };
 }
 
-/** Enough calls to pass through every router. */
-async function answersOf(path: string): Promise<string[]> {
-  const answers = await Promise.all(Array.from({ length: 20 }, () => cluster.call(path)));
-  return [...new Set(answers.map(({ status, text }) => (status === 200 ? text : `${status} ${text}`)))];
+/** Returns the responses to enough requests to reach every router. */
+async function responsesOf(path: string): Promise<string[]> {
+  const responses = await Promise.all(Array.from({ length: 20 }, () => cluster.call(path)));
+  return [...new Set(responses.map(({ status, text }) => (status === 200 ? text : `${status} ${text}`)))];
 }
 
-/** The name of the pod that serves in place of this one. */
-const successorOf = ({ metadata }: Stored) =>
+/** Returns the name of the pod that replaces the given pod. */
+const replacementOf = ({ metadata }: Stored) =>
   eventually(async () => {
     const serving = await cluster.servingPods(VICTIM, metadata.labels!.functionName!);
     return serving.find((pod) => pod.metadata.uid !== metadata.uid)!.metadata.name;
@@ -53,52 +55,52 @@ beforeAll(async () => {
 
 test("a runtime that crashes gets no further request, and its pod is replaced", async () => {
   const code = `module.exports = async ({ request }) => (request.query.die ? process.exit(1) : { status: 200, body: process.env.HOSTNAME });`;
-  const { path, pod } = await started("fragile", code);
+  const { path, pod } = await deployAndGetPod("fragile", code);
   expect((await cluster.call(`${path}?die=1`)).text).toContain("function_error");
 
-  expect(await answersOf(path)).toEqual([await successorOf(pod)]);
+  expect(await responsesOf(path)).toEqual([await replacementOf(pod)]);
   await eventually(async () => expect(await kube.get(Pods, refOf(pod))).toBeUndefined());
 });
 
-test("an evicted pod finishes its request, and then goes without waiting out its grace period", async () => {
-  const { path, pod } = await started("evicted", ABRUPT_SLEEPER);
-  const answer = cluster.call(`${path}?ms=6000`);
+test("an evicted pod finishes its request, and then exits before its grace period ends", async () => {
+  const { path, pod } = await deployAndGetPod("evicted", ABRUPT_SLEEPER);
+  const response = cluster.call(`${path}?ms=6000`);
   await eventually(async () => expect(await logOf(refOf(pod), "-c node")).toContain("started\nstarted"));
   await kube.delete(Pods, refOf(pod));
-  expect(await answer).toMatchObject({ status: 200, text: pod.metadata.name });
+  expect(await response).toMatchObject({ status: 200, text: pod.metadata.name });
   await eventually(async () => expect(await kube.get(Pods, refOf(pod))).toBeUndefined());
 });
 
 test("a pod that is deleted by force is replaced with no failed request", async () => {
-  const { path, pod } = await started("forced");
+  const { path, pod } = await deployAndGetPod("forced");
   const load = await underLoad(path, async () => {
     await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
-    await successorOf(pod);
+    await replacementOf(pod);
   });
-  expect(load).toMatchObject({ failures: [], bodies: [pod.metadata.name, await successorOf(pod)] });
+  expect(load).toMatchObject({ failures: [], bodies: [pod.metadata.name, await replacementOf(pod)] });
 });
 
 test.runIf(ownNode)("a pod that is given a deleted pod's address gets none of its requests", async () => {
-  const { path, pod } = await started("reused");
+  const { path, pod } = await deployAndGetPod("reused");
   const [address, nodeName] = [pod.status!.podIP!, pod.spec!.nodeName!];
   const previous = address.replace(/\d+$/, (last) => String(Number(last) - 1));
-  await answersOf(path);
+  await responsesOf(path);
   await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
 
-  // Addresses are given out in rotation, so the rotation is turned back until the decoy gets this one.
+  // Pod IPs are assigned round-robin, so reset the allocator until the decoy gets the deleted pod's IP.
   let attempts = 0;
-  const heir = await eventually(async () => {
+  const addressReuser = await eventually(async () => {
     writeFileSync(pathOn(nodeName, LAST_POD_IP), previous);
     const candidate = await decoy({ namespace: FORGER, name: `heir-${attempts++}` }, { nodeName });
     expect(candidate.status!.podIP).toBe(address);
     return candidate;
   });
-  expect(await answersOf(path)).toEqual([await successorOf(pod)]);
-  expect(await logOf(refOf(heir))).toBe("listening\n");
+  expect(await responsesOf(path)).toEqual([await replacementOf(pod)]);
+  expect(await logOf(refOf(addressReuser))).toBe("listening\n");
 });
 
-test("forged labels and svcHost draw no other tenant's traffic, and lead to no other tenant's pod", async () => {
-  const { path, pod: real } = await started("wanted");
+test("forged labels and svcHost neither receive another tenant's requests nor reach its pods", async () => {
+  const { path, pod: real } = await deployAndGetPod("wanted");
   const forgerPath = await cluster.deploy(FORGER, "wanted", SLEEPER, { env: "absent" });
   const forge = async (name: string, hostNetwork: boolean) => {
     const pod = await decoy({ namespace: FORGER, name }, { hostNetwork });
@@ -112,9 +114,9 @@ test("forged labels and svcHost draw no other tenant's traffic, and lead to no o
   };
   const forgeries = [await forge("on-host", true), await forge("copy", false)];
 
-  // The forgery is good enough to be routed to, but only for its own tenant, and only at its own address.
-  await eventually(async () => expect(await answersOf(forgerPath)).toEqual(["decoy"]));
-  expect(await answersOf(path)).toEqual([real.metadata.name]);
+  // The forged pod does get requests, but only those of its own tenant, and only at its own IP.
+  await eventually(async () => expect(await responsesOf(forgerPath)).toEqual(["decoy"]));
+  expect(await responsesOf(path)).toEqual([real.metadata.name]);
   const [onHost, copy] = await Promise.all(forgeries.map((ref) => logOf(ref)));
   expect([onHost, [...new Set(copy!.trim().split("\n"))]]).toEqual([
     "listening\n",

@@ -1,3 +1,5 @@
+/** Tests triggers on a real cluster with several routers. */
+
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
 import { SECOND } from "../../src/base/time.ts";
@@ -9,8 +11,8 @@ import { cluster, killContainer, ownNode, underLoad } from "./fixtures.ts";
 const namespace = "triggered";
 const clad = (line: string, ...more: string[]) => cluster.clad(`-n ${namespace} ${line}`, ...more);
 
-/** One pod, which answers with every value of this header that it has seen. */
-async function collecting(name: string, header: string) {
+/** Deploys a function with one pod, which responds with every value of `header` that it has received. */
+async function deployCollector(name: string, header: string) {
   const code = `const seen = [];
     module.exports = async ({ request: { headers } }) => {
       if (headers["${header}"]) seen.push(headers["${header}"]);
@@ -35,7 +37,7 @@ afterAll(() => cluster.dropTenant(namespace));
 test.skipIf(!ownNode)(
   "a leader that is killed repeats no tick, and loses at most the one that it had claimed",
   async () => {
-    const atLeast = await collecting("ticked", "x-cladding-scheduled-time");
+    const atLeast = await deployCollector("ticked", "x-cladding-scheduled-time");
     await atLeast(0);
     await clad("tt create --name beat --function ticked --cron", "@every 2s");
     await atLeast(1);
@@ -47,8 +49,8 @@ test.skipIf(!ownNode)(
   },
 );
 
-test("a canary adds up what both routers have counted, and a watch hears of the pod that it starts", async () => {
-  const atLeast = await collecting("watching", "x-kubernetes-event-type");
+test("a canary sums the counts of both routers, and a watch trigger fires for the new pod", async () => {
+  const atLeast = await deployCollector("watching", "x-kubernetes-event-type");
   await clad("watch create --function watching --labels functionName=new");
   for (const name of ["old", "new"]) await cluster.deploy(namespace, name, answering(name));
   await clad(

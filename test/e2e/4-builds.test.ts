@@ -1,3 +1,5 @@
+/** Tests builds, Cladding's runtime images and OCI packages on a real cluster. */
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -25,7 +27,7 @@ async function sourceOf(name: string, content: Record<string, string>): Promise<
   return join(files.dir, `${name}.zip`);
 }
 
-describe.runIf(ownNode)("our own images, for a new tenant with restricted pods", () => {
+describe.runIf(ownNode)("Cladding's images, for a new tenant with restricted pods", () => {
   beforeAll(async () => {
     await cluster.tenant(namespace, RESTRICTED);
     for (const name of ["node", "python", "binary"]) await environment(name);
@@ -67,7 +69,7 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
   test.for(["node", "python", "binary"])(
     "the %s images reap orphans, have CA certificates, and can write",
     async (name) => {
-      // The orphan's entry in /proc stays for as long as nobody has waited for it.
+      // An orphaned process stays in /proc until PID 1 reaps it.
       const script = `orphan=$(sleep 0.2 > /dev/null & echo $!)
       for _ in $(seq 100); do [ -e /proc/$orphan ] && sleep 0.2; done
       [ -e /proc/$orphan ] || echo reaped
@@ -113,8 +115,10 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
     expect((await call("shipped")).trim()).toBe("GET");
   });
 
-  /** Waits for a build's first output, and then deletes its Package. Ends when the scratch space is empty. */
-  async function abandonBuild(env: string) {
+  /**
+   * Waits for a build's first output, deletes its Package, and waits until the builder has removed its files.
+   */
+  async function cancelBuild(env: string) {
     const ref = { namespace, name: `endless-${env}` };
     const zip = await sourceOf(ref.name, { "build.sh": 'echo begun; mkdir "$DEPLOY_PKG"; sleep 600' });
     await kube.create(Packages, {
@@ -138,8 +142,8 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
   const builderOf = async (env: string) =>
     (await cluster.pods(namespace, `envName=${env}`))[0]!.metadata.name;
 
-  test("our builder's output shows while it runs, and it tidies up after a build that is given up", async () => {
-    expect(await abandonBuild("binary")).toEqual({ isReplaced: false });
+  test("the builder streams its output, and cleans up after a cancelled build", async () => {
+    expect(await cancelBuild("binary")).toEqual({ isReplaced: false });
   });
 
   test.runIf(process.env.E2E_STOCK_IMAGES)(
@@ -147,7 +151,7 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
     async () => {
       await cluster.kubectl(`label namespace ${namespace} ${Object.keys(RESTRICTED).join()}-`);
       await environment("node", "stock-node");
-      expect(await abandonBuild("stock-node")).toEqual({ isReplaced: true });
+      expect(await cancelBuild("stock-node")).toEqual({ isReplaced: true });
     },
   );
 });

@@ -1,3 +1,5 @@
+/** Tests Cladding with Fission's own runtime and builder images. */
+
 import { beforeAll, describe, expect, test } from "vitest";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { reading } from "../support/cluster.ts";
@@ -55,7 +57,7 @@ describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (nee
     ).toContain("does not load");
   });
 
-  test("Fission's builder takes our signed calls, and its result runs", async () => {
+  test("Fission's builder accepts Cladding's signed requests, and its output runs", async () => {
     await cluster.clad(`env update -n ${namespace} --name node --builder localhost/stock-node-builder:e2e`);
     const { stdout } = await deployAndCall(
       "built",
@@ -72,10 +74,11 @@ describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (nee
     ).toBe("[]\n");
   });
 
-  test("their function pods go without waiting out the grace period", async () => {
+  test("function pods exit before their grace period ends", async () => {
     for (const env of ["node", "python"]) await cluster.warmPods(namespace, env, 1);
     await cluster.clad(`tenant disable -n ${namespace} --force`);
-    // The Python server survives SIGTERM, so its waiting pod lasts until it is killed. Function pods get a short grace.
+    // Fission's Python server ignores SIGTERM, so its pool pod runs until it is killed and is not checked
+    // here. Function pods get a short grace period.
     for (const selector of ["functionName", "environmentName=node"]) {
       await eventually(async () => expect(await cluster.pods(namespace, selector)).toEqual([]));
     }

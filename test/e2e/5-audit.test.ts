@@ -1,4 +1,8 @@
-/** `clad tenant audit --probe` on two nodes that enforce NetworkPolicy, with the chart's policies and without. */
+/**
+ * Tests `clad tenant audit --probe` on two nodes that enforce NetworkPolicy, with and without the chart's
+ * policies.
+ */
+
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { NetworkPolicies } from "../../src/kube/kinds.ts";
 import { auditOf } from "../support/audit.ts";
@@ -57,19 +61,19 @@ describe.runIf(ownNode && enforcesPolicy)("the audit's probe (needs Go)", () => 
     for (const name of Object.keys(TARGETS)) await cluster.warmPods(name, "node", 1);
   });
 
-  // Later files install the chart with values of their own.
+  // Later test files install the chart with their own values.
   afterAll(async () => {
     for (const name of [SOURCE, ...Object.keys(TARGETS)]) await cluster.dropTenant(name);
   });
 
-  test("a default install refuses all that it should, on both nodes", async () => {
+  test("a default install blocks every forbidden connection, on both nodes", async () => {
     const { status, findings, outcomes } = await probe();
     expect(findings.filter(({ level }) => level !== "notice")).toEqual([]);
     expect(outcomes).toEqual(all("refused"));
     expect(status).toBe(0);
   });
 
-  test("it finds another tenant's pod that a further policy has opened", async () => {
+  test("the probe finds another tenant's pod that an extra policy has exposed", async () => {
     const ref = { namespace: "audited-far", name: "open" };
     await cluster.kube.create(NetworkPolicies, { metadata: ref, spec: { podSelector: {}, ingress: [{}] } });
     const { status, checks, outcomes } = await probe().finally(() =>
@@ -79,7 +83,7 @@ describe.runIf(ownNode && enforcesPolicy)("the audit's probe (needs Go)", () => 
     expect([status, checks]).toEqual([1, ["probe"]]);
   });
 
-  test("without the policies it connects everywhere, and still reads no tenant's name", async () => {
+  test("without the policies the probe connects everywhere, but reads no tenant's name", async () => {
     await installChart(`${RECOMMENDED} --set networkPolicy.enabled=false`);
     for (const namespace of [SOURCE, ...Object.keys(TARGETS)])
       await eventually(async () =>

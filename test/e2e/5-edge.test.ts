@@ -1,4 +1,8 @@
-/** Tokens, WebSockets and Ingresses, with the chart's own Secret, mounts and rights. */
+/**
+ * Tests router tokens, WebSockets and Ingresses with the Secret, mounts and RBAC rules that the chart
+ * creates.
+ */
+
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { HttpTriggers } from "../../src/api/kinds.ts";
 import { Pods, Secrets } from "../../src/kube/kinds.ts";
@@ -12,7 +16,7 @@ const WITH_TOKENS = `${RECOMMENDED} --set authentication.enabled=true,router.rep
 
 const CHAT = `module.exports = async (caller, _) => caller.send("welcome");`;
 
-/** In a pod, because the API server's proxy takes the Authorization header for itself. */
+/** A client script. It runs in a pod, because the API server's proxy removes the Authorization header. */
 const client = (credentials: object) => `(async () => {
   const router = "http://router.cladding";
   const login = await fetch(router + "/auth/login", { method: "POST", body: '${JSON.stringify(credentials)}' });
@@ -37,7 +41,7 @@ beforeAll(async () => {
 
 afterAll(() => cluster.clad(`tenant disable -n ${namespace} --force`));
 
-test("a trigger gets its Ingress once its tenant may have one with no host", async () => {
+test("a trigger gets its Ingress once its tenant is allowed an Ingress with no host", async () => {
   await cluster.reason(HttpTriggers, { namespace, name: "chat" }, "HostNotAllowed", "Exposed");
   await cluster.clad(`tenant enable -n ${namespace} --allow-exposed-hosts`, "*");
   await cluster.reason(HttpTriggers, { namespace, name: "chat" }, "Exposed", "Exposed");
@@ -45,12 +49,12 @@ test("a trigger gets its Ingress once its tenant may have one with no host", asy
   expect(ingress!.spec!.rules![0]!.http!.paths).toMatchObject([{ path: "/edge/chat" }]);
 });
 
-test("the generated password outlasts an upgrade, and its token opens a WebSocket", async () => {
+test("the generated password survives an upgrade, and its token opens a WebSocket", async () => {
   const before = await login();
   await installChart(`${WITH_TOKENS},authentication.authUsername=operator`);
   expect((await login()).data).toEqual({ ...before.data, username: btoa("operator") });
 
-  // The routers were not restarted. A change to a pod makes its kubelet bring the Secret at once.
+  // The routers were not restarted. Annotating a pod makes the kubelet update its Secret volume immediately.
   await cluster.kubectl("annotate pods -n cladding -l svc=router refreshed=now");
   const credentials = { username: "operator", password: secretValue(before, "password")!.toString() };
   await cluster.answers("/auth/login", 201, { method: "POST", body: JSON.stringify(credentials) });

@@ -1,4 +1,5 @@
-/** The chart with other values than its defaults. */
+/** Tests the chart with values other than the defaults. */
+
 import { beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { decodeKey, deriveKey } from "../../src/auth/derive.ts";
@@ -13,7 +14,7 @@ const QUICK = "--set router.lingerSeconds=0";
 const LISTED =
   "--set additionalFissionNamespaces={listed},functionNamespace=default-pods,propagation.namespaces={platform},internalAuth.existingSecret=my-key,crds.install=false";
 
-async function serves(namespace: string): Promise<void> {
+async function expectServes(namespace: string): Promise<void> {
   await cluster.environment(namespace);
   await cluster.deploy(namespace, "hello", answering(namespace), { spec: { requestsPerPod: 10 } });
   expect(await cluster.clad(`fn test -n ${namespace} --name hello`)).toBe(namespace);
@@ -25,7 +26,7 @@ beforeAll(async () => {
   await helm("uninstall cladding --wait");
 });
 
-test("Fission's settings serve the listed namespaces and no others, with a master key of one's own", async () => {
+test("Fission's values serve only the listed namespaces, with a user-provided master key", async () => {
   await kube.create(Secrets, {
     metadata: { namespace: "cladding", name: "my-key" },
     stringData: { secret: "my very own" },
@@ -35,7 +36,7 @@ test("Fission's settings serve the listed namespaces and no others, with a maste
     `${LISTED} --set tenancy.mode=static,tenancy.requireNamespaceLabel=false,networkPolicy.enabled=false`,
   );
 
-  for (const namespace of ["default", "listed"]) await serves(namespace);
+  for (const namespace of ["default", "listed"]) await expectServes(namespace);
   for (const namespace of ["default-pods", "listed"]) await cluster.recordedPods(namespace, "hello");
   const serving = (namespace: string) => cluster.servingPods(namespace, "hello").then(({ length }) => length);
   expect(await Promise.all(["default", "default-pods", "listed"].map(serving))).toEqual([0, 1, 1]);
@@ -66,7 +67,7 @@ test("Fission's settings serve the listed namespaces and no others, with a maste
   );
 });
 
-test("in static mode, a listed tenant cannot be disabled, and one that is not listed says so and can", async () => {
+test("in static mode, only an unlisted tenant can be disabled, and its status says it is unlisted", async () => {
   expect((await cluster.tryClad("tenant disable -n listed --force")).stderr).toContain(
     "additionalFissionNamespaces",
   );
@@ -76,7 +77,7 @@ test("in static mode, a listed tenant cannot be disabled, and one that is not li
   await eventually(async () => expect(await cluster.pods("shop")).toEqual([]));
 });
 
-test("the flip to dynamic mode is logged and recorded, and fails no request of a namespace that has no tenant", async () => {
+test("the migration to dynamic mode is logged and recorded, and fails no request without a tenant", async () => {
   await cluster.kubectl("delete ftenant listed");
   const before = await cluster.incarnations("listed", "functionName");
   const load = await underLoad("/listed/hello", () =>
@@ -103,7 +104,7 @@ test("cluster mode serves any new namespace until it opts out, here with interna
   );
   await kube.create(Namespaces, { metadata: { name: "unannounced" } });
   await cluster.reason(FissionTenants, clusterRef("unannounced"), "Onboarded");
-  await serves("unannounced");
+  await expectServes("unannounced");
 
   await cluster.kubectl("label namespace unannounced fission.io/enabled=false");
   await eventually(async () =>

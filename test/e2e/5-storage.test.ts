@@ -1,4 +1,8 @@
-/** The chart on S3. The server listens on our own node's address, which exists only in the tests' network namespace. */
+/**
+ * Tests the chart with S3 storage. The S3 server listens on a node address that exists only in the tests'
+ * network namespace.
+ */
+
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { Pods } from "../../src/kube/kinds.ts";
@@ -10,7 +14,7 @@ import { NODE_1 } from "./node/config.ts";
 
 const program = ownNode && (await findMinio());
 
-test.skipIf(!program)("two replicas share a bucket, and one serves on when the other goes", async () => {
+test.skipIf(!program)("two replicas share a bucket, and one keeps serving when the other stops", async () => {
   const minio = await startMinio(program!, join(files.dir, "s3"), { host: NODE_1.ip });
   onTestFinished(() => minio.stop());
   const entries = Object.entries(MINIO_KEYS).map(([name, value]) => `--from-literal ${name}=${value}`);

@@ -1,3 +1,5 @@
+/** Tests an install that has only the Secret propagator. */
+
 import { expect, test } from "vitest";
 import { Propagations } from "../../src/api/kinds.ts";
 import { Namespaces } from "../../src/kube/kinds.ts";
@@ -10,7 +12,7 @@ import { cluster, helm, IMAGE, RESTRICTED } from "./fixtures.ts";
 const { kube } = cluster;
 const { create, arrives, rotate, reported } = secretsOn(kube);
 
-test("the propagator installs with nothing else, and has rights only where it is listed", async () => {
+test("the propagator installs alone, and has permissions only in the listed namespaces", async () => {
   await helm("uninstall cladding --wait --ignore-not-found");
   await eventually(async () => expect(await cluster.pods("cladding", "svc=propagator")).toEqual([]));
   await cluster.kubectl(

@@ -1,3 +1,5 @@
+/** Provides the cluster, the chart install and the load generator that the end-to-end tests share. */
+
 import { randomUUID } from "node:crypto";
 import { afterAll, expect } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
@@ -20,11 +22,11 @@ export const RUNTIMES = {
   python: env.E2E_PYTHON_IMAGE ?? PYTHON_IMAGE,
 };
 
-/** Tests that reach under Kubernetes can run only on our own nodes. */
+/** Set if the tests started the nodes. Tests that access a node's processes or network need this. */
 export const ownNode = env.E2E_OWN_NODE;
 export const enforcesPolicy = Boolean(env.E2E_ENFORCES_POLICY);
 
-/** The part of a pod's spec that keeps it on one of our own nodes. */
+/** Returns the pod spec fields that pin a pod to a test node. */
 export const pinnedTo = ({ name }: TestNode) => ({ nodeSelector: { [HOSTNAME_LABEL]: name } });
 
 export const RESTRICTED = { "pod-security.kubernetes.io/enforce": "restricted" };
@@ -48,10 +50,10 @@ export async function installChart(flags = RECOMMENDED, chart = CHART): Promise<
   const [, image, tag] = /^(.*):([^:/]+)$/.exec(IMAGE) ?? [];
   const where = `--set repository=,image=${image},imageTag=${tag},routerServiceType=ClusterIP`;
   await helm(`upgrade --install cladding ${chart} --wait --timeout 5m ${where} ${flags}`);
-  await controlPlaneSettled();
+  await waitForControlPlane();
 }
 
-export async function controlPlaneSettled(): Promise<void> {
+export async function waitForControlPlane(): Promise<void> {
   await eventually(async () => {
     const unsettled = (await cluster.pods("cladding", "svc")).filter(
       (pod) => !isReady(pod) || pod.metadata.deletionTimestamp,
@@ -61,12 +63,15 @@ export async function controlPlaneSettled(): Promise<void> {
   if (ownNode) await servicesAnswer(cluster.kube, "cladding");
 }
 
-/** Only the leading router says that a route is admitted, and each of the others hears of it in its own time. */
-export function callOnceRouted(...call: Parameters<typeof cluster.call>) {
+/**
+ * Sends a request, and retries until the route exists. The leader reports a route as admitted before every
+ * router has it.
+ */
+export function callOnceRouted(...args: Parameters<typeof cluster.call>) {
   return eventually(async () => {
-    const answer = await cluster.call(...call);
-    expect(answer.text).not.toContain("no_route");
-    return answer;
+    const response = await cluster.call(...args);
+    expect(response.text).not.toContain("no_route");
+    return response;
   });
 }
 
@@ -75,7 +80,7 @@ export async function leaderOf(component: string): Promise<string | undefined> {
     ?.holderIdentity;
 }
 
-/** Runs a script in a pod, from our image because every cluster under test has it. */
+/** Runs a Node.js script in a pod. It uses Cladding's image, which every cluster under test has. */
 export async function runScript(
   ref: Ref,
   script: string,
@@ -112,7 +117,10 @@ export async function runScript(
 export const logOf = ({ namespace, name }: Ref, flags = "") =>
   cluster.kubectl(`logs -n ${namespace} ${name} ${flags}`);
 
-/** Half of its clients keep their connections, and half connect anew each time. It ends by itself. */
+/**
+ * A load generator that exits on its own. Half of its clients reuse connections, and half reconnect for each
+ * request.
+ */
 const loadScript = (paths: string[]) => `
   const paths = ${JSON.stringify(paths)};
   const http = require("http");
@@ -134,7 +142,7 @@ const loadScript = (paths: string[]) => `
   setInterval(() => console.log(JSON.stringify(report)), 500);
   setTimeout(() => process.exit(), 600000);`;
 
-/** Calls routes in turn through the router's Service, from inside the cluster, for as long as `during` runs. */
+/** Sends requests to the paths in turn while `during` runs, from a pod and through the router's Service. */
 export async function underLoad(
   paths: string | string[],
   during: () => Promise<unknown>,
@@ -146,7 +154,7 @@ export async function underLoad(
       expect(report.succeeded + report.failures.length).toBeGreaterThan(beyond + 10);
       return report;
     });
-  // On the node that no test drains or cuts off.
+  // Run on the first node, which no test drains or disconnects.
   await runScript(ref, loadScript([paths].flat()), { nodeName: ownNode && NODE_1.name });
   try {
     await progress(0);
@@ -157,7 +165,7 @@ export async function underLoad(
   }
 }
 
-/** As an out-of-memory kill would: the process gets no chance to tidy up. */
+/** Kills a container without letting it clean up, as an out-of-memory kill does. */
 export async function killContainer(pod: Ref, container: string): Promise<void> {
   const { spec, status } = (await cluster.kube.get(Pods, pod))!;
   const id = status!.containerStatuses!.find(({ name }) => name === container)!.containerID!;

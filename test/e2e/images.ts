@@ -1,4 +1,5 @@
-/** Writes the images that the suites' nodes load. */
+/** Writes the image archives that the test nodes load. */
+
 import { join } from "node:path";
 import { buildImage, IMAGES } from "../../scripts/image/images.ts";
 import { VERSION } from "../../src/base/version.ts";
@@ -12,7 +13,7 @@ const SHARED: typeof IMAGES = ["cladding", "node-env"];
 
 async function writeOwnImages(folder: string, node: string, names: typeof IMAGES): Promise<void> {
   for (const name of names) {
-    // With the chart's own tag too, so that the command that `clad upgrade check` prints runs as it is.
+    // Add the chart's default tag too, so that the command that `clad upgrade check` prints runs unchanged.
     const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
     await buildImage(name, { tags, node, tini: await shippedTini(), output: join(folder, `${name}.tar`) });
   }
@@ -51,7 +52,7 @@ const EXTRA: Partial<Record<Suite, Group>> = {
   upgrade: "release",
 };
 
-/** Gives a function that gives the folders of a suite's archives. Those that suites share are written once. */
+/** Writes each image once, and returns a function that lists the archive folders of a suite. */
 export async function writeImages(dir: string, suites: Suite[]): Promise<(suite: Suite) => string[]> {
   console.error("Building the images");
   const groupsOf = (suite: Suite): Group[] => (EXTRA[suite] ? ["shared", EXTRA[suite]] : ["shared"]);

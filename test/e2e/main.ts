@@ -1,4 +1,8 @@
-// Runs the end-to-end tests: on the cluster in KUBECONFIG if an image is named, and otherwise on nodes of their own.
+/**
+ * Runs the end-to-end tests. With E2E_IMAGE they use the cluster in KUBECONFIG. Otherwise they start their
+ * own nodes.
+ */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { delimiter, join } from "node:path";
@@ -32,7 +36,7 @@ const OWN_CLUSTER = {
   E2E_PYTHON_IMAGE: "localhost/python-env:e2e",
 };
 
-async function passes([program = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<boolean> {
+async function runToSuccess([program = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<boolean> {
   const child = spawn(program, args, { stdio: "inherit", env: { ...process.env, ...env } });
   return (await once(child, "exit"))[0] === 0;
 }
@@ -42,7 +46,7 @@ async function onGivenCluster(args: string[]): Promise<boolean> {
     throw new Error("With E2E_IMAGE, set KUBECONFIG to a cluster that can be thrown away.");
   const helm = (await onPath("helm")).length > 0 ? [] : [await condaTools([HELM])];
   const PATH = [...helm, process.env.PATH].join(delimiter);
-  return passes([...VITEST, ...args], { PATH, E2E_SUITE: "install" });
+  return runToSuccess([...VITEST, ...args], { PATH, E2E_SUITE: "install" });
 }
 
 async function onOwnNodes(args: string[]): Promise<boolean> {
@@ -50,7 +54,7 @@ async function onOwnNodes(args: string[]): Promise<boolean> {
   const suites = wanted.filter(canRun);
   const bin = await nodePrograms("Or set KUBECONFIG and E2E_IMAGE to use another cluster.");
   const kubeRouter = await findKubeRouter();
-  // Now, because the tests have no network to install it from.
+  // Install MinIO now, because the tests have no network access.
   if (suites.includes("install")) await findMinio();
 
   const images = scratch();
@@ -60,13 +64,13 @@ async function onOwnNodes(args: string[]): Promise<boolean> {
     await inParallel(suites, JOBS, async (suite) => {
       if (failed.length > 0 && forVitest.some((flag) => flag.startsWith("--bail"))) return;
       const [files, startedAt] = [scratch(), performance.now()];
-      // The install that is taken over has no NetworkPolicy.
+      // The Fission install in the takeover suite has no NetworkPolicy.
       const env = {
         ...nodeVariables(files.dir, imagesOf(suite), bin, suite === "takeover" ? undefined : kubeRouter),
         ...OWN_CLUSTER,
         E2E_SUITE: suite,
       };
-      if (await passes(isolated([...VITEST, ...forVitest]), env)) {
+      if (await runToSuccess(isolated([...VITEST, ...forVitest]), env)) {
         console.error(
           `The suite ${suite} has passed in ${Math.round((performance.now() - startedAt) / SECOND)} s.`,
         );

@@ -1,4 +1,5 @@
-/** The second node is drained, and then cut off, while functions on it serve. */
+/** Drains the second node, and then disconnects it, while it runs function pods. */
+
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
@@ -11,7 +12,7 @@ import { request } from "../support/load.ts";
 import {
   callOnceRouted,
   cluster,
-  controlPlaneSettled,
+  waitForControlPlane,
   installChart,
   RECOMMENDED,
   underLoad,
@@ -22,11 +23,14 @@ import { originOf } from "./node/services.ts";
 
 const { kube } = cluster;
 
-/** Calls must move this soon, which is long before Kubernetes notices that the node has gone. */
+/** How soon requests must fail over. Kubernetes takes much longer to mark the node as not ready. */
 const FAILOVER_MS = 15 * SECOND;
 
-/** Answers with a word and its pod's name. It takes a moment, so that some requests are always in flight. */
-const saying = (word: string) => `module.exports = async () => {
+/**
+ * Returns a function that responds with a word and its pod's name. It is slow, so that requests are always in
+ * flight.
+ */
+const respondingWith = (word: string) => `module.exports = async () => {
   await new Promise((resolve) => setTimeout(resolve, 20));
   return { status: 200, body: "${word} " + process.env.HOSTNAME };
 };`;
@@ -43,7 +47,9 @@ const secondNodeIsReady = async () =>
     'jsonpath={.status.conditions[?(@.type=="Ready")].status}',
   )) === "True";
 
-/** Makes a tenant whose pods, warm and serving, are all on the second node. Gives its functions' paths. */
+/**
+ * Creates a tenant whose pool and function pods are all on the second node, and returns its functions' paths.
+ */
 async function deployOnSecondNode(
   namespace: string,
   functions: Record<string, Deployment>,
@@ -54,7 +60,7 @@ async function deployOnSecondNode(
   for (const name of environments) await cluster.environment(namespace, name, { poolsize: 3 });
   const paths = [];
   for (const [name, deployment] of Object.entries(functions)) {
-    paths.push(await cluster.deploy(namespace, name, saying("old"), deployment));
+    paths.push(await cluster.deploy(namespace, name, respondingWith("old"), deployment));
     expect((await callOnceRouted(paths.at(-1)!)).status).toBe(200);
     await cluster.recordedPods(namespace, name);
   }
@@ -64,8 +70,8 @@ async function deployOnSecondNode(
   return paths;
 }
 
-/** Sends five calls a second until it is stopped. None waits for an earlier one, as with many callers. */
-function startCalls(origin: string, path: string) {
+/** Sends five requests a second until it is stopped, without waiting for earlier responses. */
+function startRequests(origin: string, path: string) {
   const calls: { path: string; sentAt: number; answeredAt?: number; status?: number; text?: string }[] = [];
   let until = performance.now() + 5 * MINUTE;
   void (async () => {
@@ -93,26 +99,27 @@ test("draining a node fails no request", async () => {
 
   const load = await underLoad(paths, async () => {
     await cluster.kubectl(`drain ${NODE_2.name} --delete-emptydir-data --timeout 3m`);
-    await controlPlaneSettled();
+    await waitForControlPlane();
   });
   expect(load.failures).toEqual([]);
   expect([await nodesOf(namespace), await nodesOf("cladding")]).toEqual([[NODE_1.name], [NODE_1.name]]);
   await cluster.clad(`tenant disable -n ${namespace} --force`);
 });
 
-test("when a node is cut off, calls move to the other, and nothing is lost when it returns", async () => {
-  // The components stay on the first node. A router that is cut off stays in its Service until Kubernetes notices.
+test("when a node is disconnected, requests fail over, and nothing is lost when it returns", async () => {
+  // Move the components to the first node. A disconnected router would stay in its Service until the node is
+  // marked as not ready.
   await cluster.kubectl(`drain ${NODE_2.name} --delete-emptydir-data --timeout 3m`);
-  await controlPlaneSettled();
+  await waitForControlPlane();
   await cluster.kubectl(`uncordon ${NODE_2.name}`);
 
   const namespace = "cut-off";
-  // Long enough for the requests that are in flight to outlast the cut.
-  const patient = { functionTimeout: 240 };
-  // Two Environments, or the many pods that `single` asks for would use up the warm pods that are cut off.
+  // The timeout lets requests in flight wait until the node is reconnected.
+  const longTimeout = { functionTimeout: 240 };
+  // Use two Environments. Otherwise the many pods that `single` needs would use up the unreachable pool pods.
   const functions = {
-    single: { env: "first", spec: patient },
-    shared: { env: "second", spec: { ...patient, requestsPerPod: 50 } },
+    single: { env: "first", spec: longTimeout },
+    shared: { env: "second", spec: { ...longTimeout, requestsPerPod: 50 } },
     idle: { env: "first", spec: { retainPods: 1 } },
     updated: { env: "first", spec: { retainPods: 1 } },
   };
@@ -122,11 +129,11 @@ test("when a node is cut off, calls move to the other, and nothing is lost when 
     await cluster.warmPods(namespace, name, 5);
     expect(await nodesOf(namespace, `environmentName=${name}`)).toEqual([NODE_1.name, NODE_2.name]);
   }
-  const { text: idleAnswer } = await cluster.call(idle);
+  const { text: idleResponse } = await cluster.call(idle);
   const components = await cluster.incarnations("cladding");
 
   const router = await originOf(kube, { namespace: "cladding", name: "router" });
-  const loads = [single, shared].map((path) => startCalls(router, path));
+  const loads = [single, shared].map((path) => startRequests(router, path));
   onTestFinished(() => loads.forEach(({ stop }) => stop()));
   await eventually(() => expect(loads[0]!.calls.length).toBeGreaterThan(5));
   const restoreLink = await cutLink();
@@ -144,7 +151,7 @@ test("when a node is cut off, calls move to the other, and nothing is lost when 
   }
   expect(await secondNodeIsReady()).toBe(true);
 
-  const literal = btoa(saying("new"));
+  const literal = btoa(respondingWith("new"));
   await kube.patch(Packages, { namespace, name: "updated" }, { spec: { deployment: { literal } } });
   await eventually(async () => expect(await secondNodeIsReady()).toBe(false));
   const later = loads.flatMap(({ calls }) => calls).filter(({ sentAt }) => sentAt > cutAt + FAILOVER_MS);
@@ -167,7 +174,7 @@ test("when a node is cut off, calls move to the other, and nothing is lost when 
   for (const name of ["first", "second"]) await cluster.warmPods(namespace, name, 5);
   for (const name of Object.keys(functions))
     await cluster.reason(Functions, { namespace, name }, "Available");
-  expect((await cluster.call(idle)).text).toBe(idleAnswer);
+  expect((await cluster.call(idle)).text).toBe(idleResponse);
   expect((await cluster.call(updated)).text).toMatch(/^new /);
   expect(await cluster.incarnations("cladding")).toEqual(components);
 });

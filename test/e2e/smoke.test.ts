@@ -1,4 +1,5 @@
-/** The shortest path through a real install. It runs for every change, so it must stay short. */
+/** Tests the main paths of a real install. It runs for every change, so it must stay short. */
+
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FORWARDER_POD } from "../../src/api/forwarder.ts";
@@ -11,7 +12,7 @@ import { SHIPPED_NODE_MAJOR } from "../support/tools.ts";
 import {
   callOnceRouted,
   cluster,
-  controlPlaneSettled,
+  waitForControlPlane,
   enforcesPolicy,
   files,
   installChart,
@@ -22,7 +23,9 @@ import {
 import { NODE_1, NODE_2 } from "./node/config.ts";
 import { runOn } from "./node/processes.ts";
 
-/** With `?host=` and `?port=`, it says whether its pod can connect there. Otherwise it gives its Node.js version. */
+/**
+ * A function that reports whether its pod can connect to `?host=` and `?port=`, or else its Node.js version.
+ */
 const PROBE = `module.exports = ({ request: { query } }) => new Promise((resolve) => {
   const answer = (body) => resolve({ status: 200, body });
   if (!query.host) return answer(process.version);
@@ -30,7 +33,7 @@ const PROBE = `module.exports = ({ request: { query } }) => new Promise((resolve
   socket.on("error", () => answer("blocked")).on("connect", () => answer("connected") || socket.destroy());
 });`;
 
-/** Each function has an Environment of its own name, which keeps its pods on one node. */
+/** Each function has an Environment with the same name, which pins its pods to one node. */
 const FUNCTIONS = [
   { tenant: "team-a", name: "near", node: NODE_1 },
   { tenant: "team-a", name: "far", node: NODE_2 },
@@ -42,7 +45,7 @@ beforeAll(async () => {
     "values.json",
     JSON.stringify({ ...pinnedTo(NODE_1), forwarder: { enabled: true } }),
   );
-  // A node of ours stands for the metadata service.
+  // The second test node's address takes the place of the cloud metadata service.
   await installChart(`-f ${values} --set networkPolicy.blockedRanges={${NODE_2.ip}/32} --create-namespace`);
   for (const tenant of ["team-a", "team-b"]) await cluster.clad(`tenant enable -n ${tenant}`);
   for (const { tenant, name, node } of FUNCTIONS) {
@@ -79,16 +82,17 @@ describe("with a firewall between the API server and pods", () => {
   };
 
   beforeAll(async () => {
-    // The API server shares the first node with a kubelet, whose probes of port 8080 must pass.
+    // Move the pods off the first node. Its kubelet has the same address as the API server, and its probes of
+    // port 8080 must pass.
     const moved = JSON.stringify({ spec: { template: { spec: pinnedTo(NODE_2) } } });
     await cluster.kubectl("patch -n cladding deployment/tenantcontroller -p", moved);
     await cluster.kubectl("rollout status -n cladding deployment/tenantcontroller");
-    await controlPlaneSettled();
+    await waitForControlPlane();
     await change("--insert");
   });
   afterAll(() => change("--delete"));
 
-  test("the service proxy gets no answer", async () => {
+  test("the API server's service proxy gets no response", async () => {
     for (const service of ["storagesvc:80", "router-internal:8889", "tenantcontroller:80"]) {
       const target = `/api/v1/namespaces/cladding/services/${service}/proxy/healthz`;
       await expect(cluster.kube.send({ target, signal: AbortSignal.timeout(500) })).rejects.toThrow(
@@ -105,13 +109,13 @@ describe("with a firewall between the API server and pods", () => {
     await clad(`fn delete -n team-b --name ${name}`);
   }
 
-  test("an administrator uploads, downloads, calls a function, and hears from the tenant controller", async () => {
+  test("an administrator uploads, downloads, calls a function, and queries the tenant controller", async () => {
     await uploadsAndCalls({ clad: (line) => cluster.clad(line) }, "by-admin");
     expect(await cluster.clad("keys status")).toContain("team-a");
     expect(await cluster.clad("version")).toContain("server v");
   });
 
-  test("a member does so through the forwarder, and can forward a port to nothing else", async () => {
+  test("a member does the same through the forwarder, and cannot port-forward to other pods", async () => {
     const member = await asMember(cluster, files, "team-b", "admin");
     await cluster.kubectl(
       `create rolebinding team-b -n cladding --role cladding-uploader --user ${member.user}`,
@@ -136,7 +140,7 @@ describe("with a firewall between the API server and pods", () => {
 });
 
 describe.runIf(enforcesPolicy)("NetworkPolicy (needs Go)", () => {
-  /** From each of team-a's pods, to the runtime and the fetcher of team-b's. */
+  /** Tries to connect from each of team-a's pods to the runtime and fetcher of team-b's pods. */
   async function connections(): Promise<string[]> {
     const [pod] = await cluster.recordedPods("team-b", "far");
     const outcomes = [];
@@ -185,7 +189,7 @@ describe.runIf(enforcesPolicy)("NetworkPolicy (needs Go)", () => {
     await callOnceRouted("/team-b/far");
     await eventually(async () => expect(await connections()).toEqual(Array(4).fill("blocked")));
 
-    // Or it would put the policy back.
+    // Stop the tenant controller, which would recreate the policy.
     await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 0");
     await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
     await cluster.kube.delete(NetworkPolicies, { namespace: "team-b", name: "cladding-functions" });

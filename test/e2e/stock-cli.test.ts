@@ -1,4 +1,5 @@
-/** Fission's own command line, with each of its commands that talks to a cluster. */
+/** Runs every command of Fission's CLI that uses a cluster against Cladding. */
+
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
@@ -55,7 +56,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await prints("tenant list", new RegExp(`${namespace}.*True`));
   });
 
-  test("version, and check, which misses only the webhook and its own version", async () => {
+  test("version and check, which fails only for the webhook and the CLI's own version", async () => {
     expect(await fission("version")).toMatch(/server:.*Version: v\d/s);
     expect(await fission("check --pre")).toContain("√ kubernetes");
     const report = await fission("check -n cladding");
@@ -76,7 +77,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     expect(await fission("env pods --name node")).toContain(pod!.metadata.name);
   });
 
-  test("fn create, wait, update, and all that show a function", async () => {
+  test("fn create, wait, update, and the commands that show a function", async () => {
     await cluster.kubectl(`create secret generic db -n ${namespace} --from-literal password=sesame`);
     const code = `console.log("loaded"); ${reading(`${namespace}/db/password`)}`;
     await fission(
@@ -102,7 +103,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     expect(await fission("fn tools")).toContain("Greets");
   });
 
-  test("a function of 100 MB goes to storage, runs as newdeploy, and comes back whole", async () => {
+  test("a 100 MB function is stored, runs as newdeploy, and downloads unchanged", async () => {
     largeFunction(files, "ballast", 100e6);
     files.file(
       "app.js",
@@ -185,18 +186,18 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
       "fn create --name listener --env node --requestsperpod 10 --code",
       files.file("listener.js", code),
     );
-    const hears = (name: string) => prints("fn log --name listener --all-pods", `called by ${name}`);
+    const expectReceives = (name: string) => prints("fn log --name listener --all-pods", `called by ${name}`);
 
     await fission("timetrigger create --name tick --function listener --cron @yearly");
     await waitFor("timetrigger", "tick");
     await fission("timetrigger update --name tick --cron", "@every 1s");
-    await hears("tick");
+    await expectReceives("tick");
     await deletes("timetrigger", "tick");
 
     await fission("watch create --name services --function listener --type service");
     await waitFor("watch", "services");
     await cluster.kubectl(`create service clusterip newcomer -n ${namespace} --clusterip None`);
-    await hears("newcomer");
+    await expectReceives("newcomer");
     await deletes("watch", "services");
   });
 
@@ -216,7 +217,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission(
       "canary create --name trial --httptrigger split --oldfunction hello --newfunction next --increment-step 50 --increment-interval 1h",
     );
-    // That CLI does not retry an update that conflicts with the first status.
+    // Wait for the first status write, because Fission's CLI does not retry an update after a conflict.
     await cluster.reason(CanaryConfigs, { namespace, name: "trial" }, "InProgress");
     await fission("canary update --name trial --increment-interval 2s");
     await eventually(async () => {
@@ -250,7 +251,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await cluster.answers("/declared", "declared");
     expect(await fission("spec list")).toContain("/declared");
 
-    // The Function names its Package's version, which our first status has changed.
+    // The Function refers to its Package's resourceVersion, which Cladding's first status write has changed.
     await cluster.recordedPods(namespace, "declared");
     const pods = await cluster.incarnations(namespace, "functionName=declared");
     await fission("spec apply");
@@ -263,7 +264,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     expect(await kube.get(Functions, { namespace, name: "declared" })).toBeUndefined();
   });
 
-  test("support dump holds the components' logs", async () => {
+  test("support dump contains the components' logs", async () => {
     await fission("support dump --nozip --output dump");
     const dumped = readdirSync(join(files.dir, "dump"), { recursive: true, encoding: "utf8" });
     for (const name of ["router", "executor", "buildermgr", "storagesvc"])
@@ -282,7 +283,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     );
   });
 
-  test("token create gives a token that the router takes", async () => {
+  test("token create returns a token that the router accepts", async () => {
     const password = secretValue(
       await kube.get(Secrets, { namespace: "cladding", name: "router" }),
       "password",

@@ -1,7 +1,11 @@
-/** The real-node suites. Each has a cluster to itself, on which Cladding has never been. */
+/** Lists the end-to-end suites. Each suite runs on its own new cluster. */
+
 import { readdirSync } from "node:fs";
 
-/** Which files of test/e2e each one runs. They start in this order. The takeover is late, since its load slows any suite beside it. */
+/**
+ * The test files of each suite, in the order that the suites start. The takeover starts late, because its
+ * load slows other suites.
+ */
 const SUITES = {
   install: /^\d/,
   "node-failure": /^node-failure/,
@@ -20,7 +24,7 @@ export function filesOf(suite: Suite): string[] {
     .map((name) => `test/e2e/${name}`);
 }
 
-/** Splits the command's arguments into the suites that it names, or else all, and the rest, which are for Vitest. */
+/** Splits the arguments into suite names and arguments for Vitest. With no suite name, all suites run. */
 export function parseArguments(args: string[]): { suites: Suite[]; forVitest: string[] } {
   const named = NAMES.filter((suite) => args.includes(suite));
   const [first] = args;

@@ -1,4 +1,5 @@
-/** `helm upgrade` from the last release to this checkout. */
+/** Tests `helm upgrade` from the last release to this checkout. */
+
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
@@ -12,7 +13,7 @@ import { CHART, cluster, files, helm, IMAGE, installChart, underLoad } from "./f
 
 const RELEASED_IMAGE = "localhost/cladding:released";
 
-/** Where the tenants' pods run. */
+/** The namespaces of the tenants' pods. */
 const NAMESPACES = ["zeta", "alpha-pods"];
 
 const { dir, clad } = await buildRelease();
@@ -23,7 +24,7 @@ const released = await TestCluster.connect({
 });
 let expectWhole: Awaited<ReturnType<typeof storeWithRelease>>;
 
-/** The images of ours that these pods run. */
+/** Returns the Cladding images that the pods in these namespaces run. */
 async function imagesOf(namespaces: string[], state?: string): Promise<string[]> {
   const pods = (await Promise.all(namespaces.map((namespace) => cluster.pods(namespace)))).flat();
   const images = pods
@@ -59,9 +60,9 @@ test("the upgrade fails no request and restarts no serving pod", async () => {
   expect(await functionContainers()).toEqual(expect.arrayContaining(before));
 });
 
-test("all that the release has stored is whole", () => expectWhole(cluster));
+test("everything that the release stored is intact", () => expectWhole(cluster));
 
-test("a quiet tenant has the new budgets, since the release's components could say what it uses", async () => {
+test("a tenant with low usage gets the new budgets, because the release reported its usage", async () => {
   expect(await cluster.clad("tenant status -n zeta")).toMatch(/^functionPods +\d+ +200 /m);
 });
 

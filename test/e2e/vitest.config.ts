@@ -1,8 +1,10 @@
+/** Configures Vitest for one end-to-end suite. */
+
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 import { filesOf, type Suite } from "./suites.ts";
 
-/** The files of the suite `install` build on each other, so they run in the order of their names. */
+/** Runs files in name order, because each file of the `install` suite depends on the earlier files. */
 class ByName extends BaseSequencer {
   override sort(files: TestSpecification[]) {
     return Promise.resolve(files.toSorted((a, b) => a.moduleId.localeCompare(b.moduleId)));

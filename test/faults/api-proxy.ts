@@ -1,4 +1,8 @@
-/** Stands between the components and the real API server, with its certificate, and misbehaves when told to. */
+/**
+ * A proxy between the components and the real API server that injects faults. It uses the API server's
+ * certificate.
+ */
+
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, createSecureServer, type Http2Session, type ServerHttp2Stream } from "node:http2";
@@ -6,15 +10,15 @@ import type { AddressInfo } from "node:net";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import type { Pki } from "../../src/local/pki.ts";
 
-export interface Refusal {
+export interface InjectedError {
   status: number;
-  /** The server has done as it was asked, and only its answer is lost. */
-  afterwards?: boolean;
+  /** If true, the API server executes the request and only its response is replaced. */
+  afterExecuting?: boolean;
 }
 
 const ignore = () => undefined;
 
-function refuse(stream: ServerHttp2Stream, status: number): void {
+function sendError(stream: ServerHttp2Stream, status: number): void {
   if (stream.destroyed) return;
   stream.resume().respond({ ":status": status, "content-type": "application/json", "retry-after": "1" });
   stream.end(JSON.stringify({ kind: "Status", code: status, message: "an injected fault" }));
@@ -24,11 +28,11 @@ export async function startApiProxy(server: string, pki: Pki) {
   const sessions = new Set<Http2Session>();
   const watches = new Set<{ pause(): void; resume(): void }>();
   const proxy = {
-    /** Asked for each request. */
-    refusal: ignore as (isWatch: boolean) => Refusal | undefined,
-    /** All but those of Leases. */
+    /** Called for each request. Returns the error to inject, if any. */
+    injectedError: ignore as (isWatch: boolean) => InjectedError | undefined,
+    /** The write requests, except those for Leases. */
     writes: [] as string[],
-    /** The watches stay open, and say nothing until the result is called. */
+    /** Pauses the events of all open watches, and returns a function that resumes them. */
     stall() {
       const stalled = [...watches];
       for (const watch of stalled) watch.pause();
@@ -51,21 +55,23 @@ export async function startApiProxy(server: string, pki: Pki) {
     session.on("stream", (stream, headers) => {
       const { ":method": method, ":path": path = "" } = headers;
       const isWatch = path.includes("watch=true");
-      const refusal = proxy.refusal(isWatch);
+      const injectedError = proxy.injectedError(isWatch);
       stream.on("error", ignore);
       if (method !== "GET" && !path.includes("/leases")) proxy.writes.push(`${method} ${path}`);
-      if (refusal && !refusal.afterwards) return refuse(stream, refusal.status);
+      if (injectedError && !injectedError.afterExecuting) return sendError(stream, injectedError.status);
       if (upstream.destroyed || upstream.closed) return session.destroy();
 
-      const call = upstream.request(headers, { endStream: false }).on("error", () => stream.destroy());
-      stream.on("close", () => call.destroy()).pipe(call);
-      call.on("response", (head) => {
-        if (refusal) return refuse(stream, refusal.status);
+      const upstreamRequest = upstream
+        .request(headers, { endStream: false })
+        .on("error", () => stream.destroy());
+      stream.on("close", () => upstreamRequest.destroy()).pipe(upstreamRequest);
+      upstreamRequest.on("response", (responseHeaders) => {
+        if (injectedError) return sendError(stream, injectedError.status);
         if (stream.destroyed) return;
-        stream.respond(head);
+        stream.respond(responseHeaders);
         const watch = {
-          pause: () => void call.unpipe(stream),
-          resume: () => void (stream.destroyed || call.pipe(stream)),
+          pause: () => void upstreamRequest.unpipe(stream),
+          resume: () => void (stream.destroyed || upstreamRequest.pipe(stream)),
         };
         watch.resume();
         if (isWatch) watches.add(watch);

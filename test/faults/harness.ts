@@ -1,4 +1,5 @@
-/** An embedded cluster whose components can be hurt: through their API server, their clocks and their disk. */
+/** Starts an embedded cluster in which the components' API server, clocks and disk can be made to fail. */
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { COMPONENTS, type Component } from "../../src/api/names.ts";
@@ -14,9 +15,9 @@ import { eventually } from "../support/eventually.ts";
 import { familyOf } from "../support/processes.ts";
 import { startApiProxy } from "./api-proxy.ts";
 
-export type Stage = Awaited<ReturnType<typeof startStage>>;
+export type Harness = Awaited<ReturnType<typeof startHarness>>;
 
-/** Runs in each component before its own code. SIGUSR2 moves its clock five minutes ahead, or back again. */
+/** A script that each component preloads. SIGUSR2 moves the clock five minutes ahead, or back again. */
 const preload = (port: number) => `
 process.env.KUBERNETES_SERVICE_PORT = "${port}";
 let skew = 0;
@@ -26,21 +27,24 @@ globalThis.Date = new Proxy(Object.assign(Date, { now }), {
   construct: (Real, given) => new Real(...(given.length > 0 ? given : [now()])),
 });`;
 
-/** A real filesystem of 64 MiB, which takes no root: it is in the mount namespace of a process of ours. */
+/**
+ * Creates a 64 MiB filesystem. It needs no root, because it is mounted in the mount namespace of a child
+ * process.
+ */
 async function smallDisk() {
   const bubblewrap = await findBubblewrap(new AbortController().signal);
   if (!bubblewrap) return undefined;
-  let said = "";
+  let output = "";
   const mounts = ["--dev-bind", "/", "/", "--size", `${64 * MIB}`, "--tmpfs", "/mnt"];
   const holder = new Child({
     command: [bubblewrap, ...mounts, "--die-with-parent", "sh", "-c", "echo $$; exec sleep infinity"],
-    onOutput: (chunk) => (said += chunk.toString()),
+    onOutput: (chunk) => (output += chunk.toString()),
   });
-  const pid = await eventually(() => /^\d+(?=\n)/.exec(said)![0]);
+  const pid = await eventually(() => /^\d+(?=\n)/.exec(output)![0]);
   return { path: `/proc/${pid}/root/mnt`, remove: () => holder.stop(0) };
 }
 
-export async function startStage() {
+export async function startHarness() {
   const files = scratch();
   const dir = join(files.dir, "cluster");
   const summary = await startLocal(dir, "--empty");
@@ -48,7 +52,7 @@ export async function startStage() {
   const pki = await ensurePki(join(dir, "pki"));
   const api = await startApiProxy((await loadKubeconfig([summary.kubeconfig])).server, pki);
   const disk = await smallDisk();
-  const family = async () => familyOf((await readState(dir))!.pid!);
+  const processTree = async () => familyOf((await readState(dir))!.pid!);
 
   if (disk) {
     const volumes = [{ name: "archives", hostPath: { path: disk.path } }];
@@ -66,15 +70,15 @@ export async function startStage() {
     api,
     pki,
     disk: disk?.path,
-    etcd: /--etcd-servers=(\S+)/.exec((await family()).map(({ command }) => command).join(" "))![1]!,
+    etcd: /--etcd-servers=(\S+)/.exec((await processTree()).map(({ command }) => command).join(" "))![1]!,
     logOf: (component: Component) => readFileSync(join(dir, "logs", `${component}.log`), "utf8"),
 
-    /** Once it is ready, and so past its preload. */
+    /** Returns a component's PID once it is ready, and so has run the preload script. */
     pidOf: async (component: Component): Promise<number> => {
       await cluster.kubectl(`wait -n cladding pods -l svc=${component} --for condition=Ready --timeout 170s`);
-      const isIt = (command: string) =>
+      const isComponent = (command: string) =>
         command.startsWith(process.execPath) && command.endsWith(` serve ${component}`);
-      return eventually(async () => (await family()).find(({ command }) => isIt(command))!.pid);
+      return eventually(async () => (await processTree()).find(({ command }) => isComponent(command))!.pid);
     },
 
     async stop(keepLogs: boolean) {

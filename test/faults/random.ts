@@ -1,12 +1,14 @@
+/** Provides seeded random choices, so that a failed run can be repeated. */
+
 import { sha256 } from "../../src/base/data.ts";
 
-/** The same seed gives the same throws. */
-export function dice(seed: string) {
-  let throws = 0;
-  const next = () => parseInt(sha256(`${seed} ${throws++}`).slice(0, 8), 16) / 2 ** 32;
+/** Returns a generator. The same seed produces the same sequence. */
+export function seededRandom(seed: string) {
+  let draws = 0;
+  const next = () => parseInt(sha256(`${seed} ${draws++}`).slice(0, 8), 16) / 2 ** 32;
   return {
-    chance: (share: number) => next() < share,
-    between: (least: number, most: number) => least + next() * (most - least),
+    chance: (probability: number) => next() < probability,
+    between: (min: number, max: number) => min + next() * (max - min),
     shuffled: <T>(items: readonly T[]): T[] =>
       items
         .map((item) => ({ item, rank: next() }))
@@ -15,4 +17,4 @@ export function dice(seed: string) {
   };
 }
 
-export type Dice = ReturnType<typeof dice>;
+export type SeededRandom = ReturnType<typeof seededRandom>;

@@ -1,4 +1,8 @@
-/** What tenants do meanwhile. Anything but a warm call may fail for a time, and nothing may be wrong. */
+/**
+ * The tenants' activity during the faults. Anything but a warm request may fail temporarily, but no result
+ * may be wrong.
+ */
+
 import { randomBytes } from "node:crypto";
 import { FissionTenants, Packages, TimeTriggers } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
@@ -17,13 +21,13 @@ import { upload } from "../e2e/takeover/upload.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { secretsOn } from "../support/secrets.ts";
-import type { Stage } from "./harness.ts";
+import type { Harness } from "./harness.ts";
 
-/** All have functions of the same names, so that a mix-up has somewhere to go. */
+/** All tenants use the same function names, so that a request sent to the wrong tenant is detected. */
 export const TENANTS = ["red", "green", "blue"];
-const VISITOR = "visitor";
+const TEMPORARY_TENANT = "visitor";
 
-/** Older ones are checked and removed, so that what the components should remember stays the same. */
+/** Older archives are verified and deleted, so that the components' state does not grow. */
 const ARCHIVES_KEPT = 12;
 
 const [SOURCE, COPY] = [
@@ -35,24 +39,24 @@ const ticking = `let ticks = 0;
 module.exports = async ({ request }) => ({ status: 200, body: String(request.method === "POST" ? ++ticks : ticks) });`;
 
 export class Workload {
-  readonly done = { warmCalls: 0, functions: 0, archives: 0, builds: 0, visits: 0, rotations: 0 };
+  readonly done = { warmCalls: 0, functions: 0, archives: 0, builds: 0, onboardings: 0, rotations: 0 };
   readonly failedWarmCalls: string[] = [];
-  readonly wrongAnswers: string[] = [];
+  readonly wrongResponses: string[] = [];
   readonly lostArchives: string[] = [];
-  /** Of the chores. Each has waited for minutes before it gives one. */
+  /** The errors of the background tasks. A task retries for minutes before it fails. */
   readonly errors: string[] = [];
-  readonly #stage: Stage;
+  readonly #harness: Harness;
   readonly #archives: { ref: Ref; url: string; sum: string }[] = [];
   #running?: { stop: AbortController; ended: Promise<unknown> };
   #routerIsBackAt = 0;
   #serial = 0;
 
-  constructor(stage: Stage) {
-    this.#stage = stage;
+  constructor(harness: Harness) {
+    this.#harness = harness;
   }
 
   async prepare(): Promise<void> {
-    const { cluster } = this.#stage;
+    const { cluster } = this.#harness;
     const spec = { idletimeout: 86_400, requestsPerPod: 100, concurrency: 1 };
     for (const tenant of TENANTS) {
       await cluster.tenant(tenant);
@@ -65,29 +69,29 @@ export class Workload {
     await cluster.answers(await cluster.deploy("green", "ticks", ticking, { spec }), 200);
     await secretsOn(cluster.kube).link(SOURCE, COPY);
     await cluster.kube.create(Namespaces, {
-      metadata: { name: VISITOR, labels: { "fission.io/enabled": "true" } },
+      metadata: { name: TEMPORARY_TENANT, labels: { "fission.io/enabled": "true" } },
     });
   }
 
   start(): void {
     const stop = linkedAbortController();
-    const repeat = async (pauseMs: number, chore: () => Promise<unknown>) => {
+    const repeat = async (pauseMs: number, task: () => Promise<unknown>) => {
       for (; !stop.signal.aborted; await sleepOrAbort(pauseMs, stop.signal))
-        await chore().catch((error: unknown) => this.errors.push(messageOf(error)));
+        await task().catch((error: unknown) => this.errors.push(messageOf(error)));
     };
     const ended = Promise.all([
-      ...TENANTS.map((tenant) => repeat(20, () => this.#callWarm(tenant))),
+      ...TENANTS.map((tenant) => repeat(20, () => this.#invokeWarm(tenant))),
       repeat(SECOND / 2, () => this.#deployAndRemove()),
       repeat(SECOND / 2, () => this.#store()),
       repeat(SECOND, () => this.#rotate()),
-      repeat(3 * SECOND, () => this.#visit()),
+      repeat(3 * SECOND, () => this.#onboardAndOffboard()),
       repeat(5 * SECOND, () => this.#build()),
-      repeat(5 * SECOND, () => this.#tick()),
+      repeat(5 * SECOND, () => this.#runTimeTrigger()),
     ]);
     this.#running = { stop, ended };
   }
 
-  /** Lets each chore finish, which shows that what it waits for has come back. */
+  /** Waits for each task to finish, which shows that the components it needs have recovered. */
   async stop(): Promise<void> {
     this.#running?.stop.abort();
     await this.#running?.ended;
@@ -96,16 +100,16 @@ export class Workload {
   async withoutRouter(during: () => Promise<void>): Promise<void> {
     this.#routerIsBackAt = Infinity;
     await during();
-    await this.#stage.cluster.answers("/router-healthz", 200);
+    await this.#harness.cluster.answers("/router-healthz", 200);
     this.#routerIsBackAt = performance.now();
   }
 
   async checkArchives(keep = 0): Promise<void> {
     for (const { ref, url, sum } of this.#archives.splice(0, this.#archives.length - keep)) {
-      if (sha256(await this.#askStorage("GET", ref.namespace, url)) !== sum) this.lostArchives.push(url);
+      if (sha256(await this.#requestStorage("GET", ref.namespace, url)) !== sum) this.lostArchives.push(url);
       this.done.archives++;
-      await this.#stage.cluster.kube.delete(Packages, ref);
-      await this.#askStorage("DELETE", ref.namespace, url);
+      await this.#harness.cluster.kube.delete(Packages, ref);
+      await this.#requestStorage("DELETE", ref.namespace, url);
     }
   }
 
@@ -113,16 +117,16 @@ export class Workload {
     return this.#upload("red", randomBytes(bytes));
   }
 
-  /** Every function answers with its own path. */
-  async #call(path: string): Promise<void> {
-    const { status, text } = await this.#stage.cluster.call(path);
+  /** Invokes a function, and checks that it responds with its own path. */
+  async #invoke(path: string): Promise<void> {
+    const { status, text } = await this.#harness.cluster.call(path);
     if (status !== 200) throw new Error(`${path} answers ${status} ${text}`);
-    if (text !== path) this.wrongAnswers.push(`${path} was answered by ${text}`);
+    if (text !== path) this.wrongResponses.push(`${path} was answered by ${text}`);
   }
 
-  async #callWarm(tenant: string): Promise<void> {
+  async #invokeWarm(tenant: string): Promise<void> {
     const sentAt = performance.now();
-    await this.#call(`/${tenant}/warm`).then(
+    await this.#invoke(`/${tenant}/warm`).then(
       () => this.done.warmCalls++,
       (error: unknown) =>
         sentAt > this.#routerIsBackAt &&
@@ -131,7 +135,7 @@ export class Workload {
   }
 
   async #deployAndRemove(): Promise<void> {
-    const { kube } = this.#stage.cluster;
+    const { kube } = this.#harness.cluster;
     const { functions } = this.done;
     const name = `brief-${Math.floor(functions / TENANTS.length)}`;
     const ref = { namespace: TENANTS[functions % TENANTS.length]!, name };
@@ -139,23 +143,23 @@ export class Workload {
     const deployment = await eventually(() => this.#upload(ref.namespace, zip));
     await objects.createPackage(kube, ref, { deployment });
     await this.#serveOnce(ref);
-    await this.#askStorage("DELETE", ref.namespace, deployment.url);
+    await this.#requestStorage("DELETE", ref.namespace, deployment.url);
     this.done.functions++;
   }
 
   async #build(): Promise<void> {
     const ref = { namespace: "blue", name: `built-${++this.#serial}` };
     const source = objects.literal(await objects.zipOf(answering(objects.pathOf(ref))));
-    await objects.createPackage(this.#stage.cluster.kube, ref, { source });
+    await objects.createPackage(this.#harness.cluster.kube, ref, { source });
     await this.#serveOnce(ref);
     this.done.builds++;
   }
 
   async #serveOnce(ref: Ref): Promise<void> {
-    const { kube } = this.#stage.cluster;
+    const { kube } = this.#harness.cluster;
     await objects.createFunction(kube, ref, objects.fromZip(ref));
     await objects.createRoute(kube, ref);
-    await eventually(() => this.#call(objects.pathOf(ref))).finally(() => objects.deleteAll(kube, ref));
+    await eventually(() => this.#invoke(objects.pathOf(ref))).finally(() => objects.deleteAll(kube, ref));
   }
 
   async #store(): Promise<void> {
@@ -163,34 +167,34 @@ export class Workload {
     const content = randomBytes(200 * KIB);
     const deployment = await eventually(() => this.#upload(ref.namespace, content));
     this.#archives.push({ ref, url: deployment.url, sum: sha256(content) });
-    await objects.createPackage(this.#stage.cluster.kube, ref, { deployment });
+    await objects.createPackage(this.#harness.cluster.kube, ref, { deployment });
     await this.checkArchives(Math.min(ARCHIVES_KEPT, this.#archives.length));
   }
 
   async #rotate(): Promise<void> {
-    const { rotate, arrives } = secretsOn(this.#stage.cluster.kube);
+    const { rotate, arrives } = secretsOn(this.#harness.cluster.kube);
     const password = `${++this.#serial}`;
     await rotate(SOURCE, password);
     await arrives(COPY, password);
     this.done.rotations++;
   }
 
-  async #visit(): Promise<void> {
-    const { cluster } = this.#stage;
-    const ref = clusterRef(VISITOR);
+  async #onboardAndOffboard(): Promise<void> {
+    const { cluster } = this.#harness;
+    const ref = clusterRef(TEMPORARY_TENANT);
     await cluster.kube
-      .create(FissionTenants, { metadata: { name: VISITOR }, spec: { namespace: VISITOR } })
+      .create(FissionTenants, { metadata: { name: TEMPORARY_TENANT }, spec: { namespace: TEMPORARY_TENANT } })
       .catch(ignoreStatus(409));
     await cluster.reason(FissionTenants, ref, "Onboarded");
-    await cluster.dropTenant(VISITOR);
+    await cluster.dropTenant(TEMPORARY_TENANT);
     await eventually(async () => {
       if (await cluster.kube.get(FissionTenants, ref)) throw new Error("the visitor is still a tenant");
     });
-    this.done.visits++;
+    this.done.onboardings++;
   }
 
-  async #tick(): Promise<void> {
-    const { cluster } = this.#stage;
+  async #runTimeTrigger(): Promise<void> {
+    const { cluster } = this.#harness;
     const metadata = { namespace: "green", name: `timer-${++this.#serial}` };
     const { text: before } = await cluster.answers("/green/ticks", 200);
     const spec = { cron: "@every 1s", functionref: { type: "name", name: "ticks" } } as const;
@@ -202,23 +206,23 @@ export class Workload {
   }
 
   async #signerOf(namespace: string) {
-    const secret = await this.#stage.cluster.kube.get(Secrets, { namespace, name: AUTH_SECRET });
+    const secret = await this.#harness.cluster.kube.get(Secrets, { namespace, name: AUTH_SECRET });
     return { key: decodeKey(secretValue(secret, "storageKey")!), namespace };
   }
 
   async #upload(tenant: string, content: Buffer) {
-    const storage = { origin: this.#stage.summary.storage, controlPlane: "cladding" };
+    const storage = { origin: this.#harness.summary.storage, controlPlane: "cladding" };
     return upload(storage, await this.#signerOf(tenant), content);
   }
 
-  /** Until storage has given the archive, or has said that there is none. */
-  #askStorage(method: string, tenant: string, url: string): Promise<Buffer> {
+  /** Sends a request to the storage service, and retries until the status is 200 or 404. */
+  #requestStorage(method: string, tenant: string, url: string): Promise<Buffer> {
     const { pathname, search } = new URL(url);
     return eventually(async () => {
-      const call = signed(await this.#signerOf(tenant), { method, target: pathname + search });
-      const answer = await httpClient(this.#stage.summary.storage)(call);
-      const body = await readLimited(answer.body);
-      if (![200, 404].includes(answer.status)) throw new Error(`storage answers ${answer.status}`);
+      const request = signed(await this.#signerOf(tenant), { method, target: pathname + search });
+      const response = await httpClient(this.#harness.summary.storage)(request);
+      const body = await readLimited(response.body);
+      if (![200, 404].includes(response.status)) throw new Error(`storage answers ${response.status}`);
       return body;
     });
   }

@@ -16,7 +16,7 @@ import { files, summary } from "../support/fixtures.ts";
 import { familyOf, processes } from "../support/processes.ts";
 
 /** A function that ignores SIGTERM and starts a child process. */
-const STUBBORN = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => {});
+const IGNORES_SIGTERM = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => {});
 require("child_process").spawn(process.execPath, ["-e", "setInterval(() => {}, 1000) // grandchild"]);
 module.exports = async () => ({ status: 200, body: "stubborn" });`;
 
@@ -56,7 +56,9 @@ test.each([
     await eventually(async () => (await findRunning(dir))!.summary ?? Promise.reject(new Error("starting"))),
   );
   await cluster.tenant("team").then(() => cluster.environment("team"));
-  expect((await cluster.call(await cluster.deploy("team", "stubborn", STUBBORN))).text).toBe("stubborn");
+  expect((await cluster.call(await cluster.deploy("team", "stubborn", IGNORES_SIGTERM))).text).toBe(
+    "stubborn",
+  );
 
   const family = await familyOf(up.pid!);
   for (const program of ["etcd", "kube-apiserver", "serve router", "fetcher.cjs", "grandchild"]) {

@@ -14,7 +14,7 @@ import { attempt, scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { serveProgram } from "../support/program.ts";
 import { BINARY_CASES } from "../support/runtime-cases/binary.ts";
-import type { Case, Outcome } from "../support/runtime-cases/case.ts";
+import type { Case, CaseOutcome } from "../support/runtime-cases/case.ts";
 import { NODE_CASES } from "../support/runtime-cases/node.ts";
 import { PYTHON_CASES } from "../support/runtime-cases/python.ts";
 import {
@@ -40,7 +40,7 @@ const CASES = (["node", "python", "binary"] as const).flatMap((runtime) =>
  * The runtimes and builders of Cladding or of Fission. `dir` is a folder of `files`. `build` turns its
  * `source` into its `deployarchive`, and returns the log if it fails.
  */
-interface Side {
+interface Implementation {
   build(runtime: Runtime, dir: string, env: object): Promise<string | undefined>;
   start(
     runtime: Runtime,
@@ -49,7 +49,7 @@ interface Side {
   ): Promise<ReturnType<typeof clientOf> & { userfunc: string }>;
 }
 
-const ours: Side = {
+const ours: Implementation = {
   async build(runtime, dir, env) {
     const packages = join(files.dir, dir);
     const answer = await (await startBuilder(runtime, packages, env)).post("/", { srcPkgFilename: "source" });
@@ -66,7 +66,7 @@ const ours: Side = {
 const checkout = process.env.FISSION_ENVIRONMENTS_DIR ?? "";
 const BINARY_PORT = 8888;
 
-const fissions: Side = {
+const fissions: Implementation = {
   async build(runtime, dir, env) {
     const script = {
       node: "nodejs/builder/build.sh",
@@ -105,18 +105,23 @@ const hasBusyBox = () => readFileSync(realpathSync("/bin/sh")).includes("BusyBox
 const like = (text: string | RegExp): unknown =>
   typeof text === "string" ? text : expect.stringMatching(text);
 
-async function check(side: Side, given: Case & { runtime: Runtime }, outcome: Outcome | string) {
+async function check(
+  implementation: Implementation,
+  given: Case & { runtime: Runtime },
+  outcome: CaseOutcome | string,
+) {
   const { runtime, code, entryPoint = "", isBuilt, env = {}, request, atOnce = 1 } = given;
   const wanted = typeof outcome === "string" ? { text: outcome } : outcome;
   const dir = randomUUID();
   writeCode(files, join(dir, isBuilt ? "source" : "deployarchive"), code, isBuilt && 0o755);
 
   // npm would otherwise ask its registry about advisories and its own version.
-  const failure = isBuilt && (await side.build(runtime, dir, { ...env, npm_config_offline: "true" }));
+  const failure =
+    isBuilt && (await implementation.build(runtime, dir, { ...env, npm_config_offline: "true" }));
   if ("buildFails" in wanted) return expect(failure).toEqual(like(wanted.buildFails));
   expect(failure).toBeUndefined();
 
-  const server = await side.start(runtime, dir, env);
+  const server = await implementation.start(runtime, dir, env);
   const loaded = await server.post("/v2/specialize", {
     filepath: `${server.userfunc}/deployarchive`,
     functionName: entryPoint,
@@ -136,7 +141,7 @@ async function check(side: Side, given: Case & { runtime: Runtime }, outcome: Ou
   await eventually(() => expect(server.output()).toMatch(log), 10 * SECOND);
 }
 
-describe("ours", () => {
+describe("Cladding's", () => {
   for (const each of CASES)
     test(`${each.runtime}: ${each.title}`, async ({ skip }) => {
       if (each.runtime === "python") await python.system().catch(() => skip("needs Python"));

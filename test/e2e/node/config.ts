@@ -1,4 +1,5 @@
-/** Settings of the real nodes. Their addresses exist only inside their own network namespaces. */
+/** Configures the test nodes. Their addresses exist only inside their network namespaces. */
+
 import type { Pki } from "../../../src/local/pki.ts";
 
 export interface TestNode {
@@ -7,7 +8,7 @@ export interface TestNode {
   podRange: string;
 }
 
-/** Runs Kubernetes' control plane, DNS and the test process as well as pods. */
+/** The first node runs the Kubernetes control plane, DNS and the test process, as well as pods. */
 export const NODE_1: TestNode = { name: "node-1", ip: "10.90.0.1", podRange: "10.91.1.0/24" };
 export const NODE_2: TestNode = { name: "node-2", ip: "10.90.0.2", podRange: "10.91.2.0/24" };
 
@@ -18,16 +19,19 @@ export const PORTS = { apiServer: 6443, etcd: 2379, etcdPeer: 2380 };
 export const PAUSE_IMAGE = "localhost/pause:e2e";
 export const HOSTNAME_LABEL = "kubernetes.io/hostname";
 
-/** Where the address plugin remembers the last address that it gave out. */
+/** The file in which the host-local IPAM plugin stores the last IP that it assigned. */
 export const LAST_POD_IP = "/var/lib/cni/networks/pods/last_reserved_ip.0";
 
-/** Routed, not bridged, so that all traffic between pods passes through iptables without any kernel module. */
+/**
+ * Returns a routed pod network. With a bridge, traffic between pods would need a kernel module to reach
+ * iptables.
+ */
 export function cniConfig({ podRange }: TestNode) {
   const ipam = { type: "host-local", subnet: podRange, routes: [{ dst: "0.0.0.0/0" }] };
   return { cniVersion: "1.0.0", name: "pods", plugins: [{ type: "ptp", ipam }] };
 }
 
-/** The node may itself be a container, in which cgroups, AppArmor and OOM scores are not ours to set. */
+/** Returns a config that works inside a container, where cgroups, AppArmor and OOM scores cannot be set. */
 export function containerdConfig(cniConfigDir: string, plugins: string): string {
   return `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -51,7 +55,7 @@ export function kubeletConfig(pki: Pki) {
     clusterDNS: [NODE_1.ip],
     clusterDomain: "cluster.local",
     resolvConf: "",
-    // It has no say over the machine's cgroups, memory or disk.
+    // The kubelet must not manage the machine's cgroups, memory or disk.
     featureGates: { KubeletInUserNamespace: true },
     cgroupsPerQOS: false,
     enforceNodeAllocatable: [],
@@ -67,7 +71,7 @@ export function corefile(kubeconfig: string): string {
   return `. {\n  bind ${NODE_1.ip}\n  kubernetes cluster.local {\n    kubeconfig ${kubeconfig}\n  }\n}\n`;
 }
 
-/** There is no provisioner, so the chart's claim gets this. */
+/** Returns a PersistentVolume for the chart's claim, because the cluster has no provisioner. */
 export function archiveVolume(path: string) {
   const onNode = { key: HOSTNAME_LABEL, operator: "In", values: [NODE_1.name] };
   return {

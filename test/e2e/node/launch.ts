@@ -1,4 +1,5 @@
-/** What a process needs from outside before it can start real nodes, which `start.ts` then does. */
+/** Prepares the programs, namespaces and variables that `start.ts` needs to start the test nodes. */
+
 import { delimiter, join } from "node:path";
 import { writeImage } from "../../../scripts/image/archive.ts";
 import { programs } from "../../../scripts/image/host-files.ts";
@@ -25,14 +26,16 @@ async function requirePrograms(names: string[]): Promise<void> {
   }
 }
 
-/** Gives the folder of the programs that it has installed. `otherwise` is advice for those who are not root. */
+/**
+ * Installs the nodes' programs and returns their folder. `otherwise` is advice for a user who is not root.
+ */
 export async function nodePrograms(otherwise = ""): Promise<string> {
   if (process.getuid?.() !== 0) throw new Error(`A real node needs root. ${otherwise}`.trim());
   await requirePrograms(FROM_SYSTEM);
   return condaTools(FROM_CONDA);
 }
 
-/** Gives the folder of kube-router, which enforces NetworkPolicy, or nothing if there is no Go to build it with. */
+/** Returns the folder of kube-router, which enforces NetworkPolicy, or `undefined` if Go is not installed. */
 export async function findKubeRouter(): Promise<string | undefined> {
   const bin = await goTool(KUBE_ROUTER);
   if (bin) return requirePrograms(["ipset"]).then(() => bin);
@@ -49,13 +52,19 @@ export async function writePauseImage(folder: string): Promise<void> {
   await writeImage(pause, [PAUSE_IMAGE], join(folder, "pause.tar"));
 }
 
-/** In private namespaces, with which everything ends. Their first process is a shell, which reaps orphans. */
+/**
+ * Wraps a command in private Linux namespaces, so that all of its processes end with it. PID 1 is a shell,
+ * which reaps orphans.
+ */
 export function isolated(command: string[]): string[] {
   const unshare = words("unshare --net --mount --uts --pid --fork --kill-child --mount-proc");
   return [...unshare, "bash", "-c", '"$@"; exit $?', "bash", ...command];
 }
 
-/** `images` are folders of archives. Without `kubeRouter`, no NetworkPolicy is enforced. */
+/**
+ * Returns the variables for `start.ts`. `images` are folders of archives. Without `kubeRouter`, NetworkPolicy
+ * is not enforced.
+ */
 export function nodeVariables(
   dir: string,
   images: string[],

@@ -1,4 +1,5 @@
-/** The Linux namespaces that stand for the nodes' machines, and the link between them. */
+/** Creates the Linux namespaces that act as the nodes' machines, and the network link between them. */
+
 import { readFileSync } from "node:fs";
 import { onAbort } from "../../../src/base/time.ts";
 import { Child } from "../../../src/local/child-process.ts";
@@ -7,14 +8,19 @@ import { eventually } from "../../support/eventually.ts";
 import { NODE_1, NODE_2, type TestNode } from "./config.ts";
 import { onNode, pidOf, runOn, writeFile } from "./processes.ts";
 
-/** The kubelet writes these at its start, and they are not the namespace's own but the whole machine's. */
-const MACHINE_SETTINGS = words(
+/**
+ * The sysctls that the kubelet writes at startup. They are not namespaced, so they would change the whole
+ * machine.
+ */
+const HOST_SYSCTLS = words(
   "vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys kernel/keys/root_maxbytes",
 );
 
 const PRIVATE_FOLDERS = words("/run /var/log /var/lib/cni /var/lib/containerd /var/lib/kubelet");
 
-/** The first node has this process's namespaces. Those of the second last until `signal` aborts. */
+/**
+ * Sets up the nodes. The first uses this process's namespaces, and the second's last until `signal` aborts.
+ */
 export async function createMachines(nodes: TestNode[], signal: AbortSignal): Promise<void> {
   if (process.ppid !== 1)
     throw new Error('Start these tests with "npm run test:e2e", which gives them namespaces of their own.');
@@ -43,7 +49,7 @@ async function createNamespaces({ name }: TestNode, signal: AbortSignal): Promis
 async function mountPrivateFiles({ name }: TestNode): Promise<void> {
   await runOn(name, "mount --make-rshared /");
   for (const path of PRIVATE_FOLDERS) await runOn(name, "mount --mkdir -t tmpfs tmpfs", path);
-  for (const setting of MACHINE_SETTINGS) {
+  for (const setting of HOST_SYSCTLS) {
     const path = `/proc/sys/${setting}`;
     await runOn(
       name,
@@ -59,7 +65,7 @@ async function configureNetwork(node: TestNode, nodes: TestNode[]): Promise<void
     "link set lo up",
     "link set eth0 up",
     `address add ${node.ip}/24 dev eth0`,
-    // It leads nowhere. Without it, a Service's address would be refused before kube-proxy's rules saw it.
+    // Without a default route, a connection to a Service IP would fail before it reached kube-proxy's rules.
     "route add default dev eth0",
     ...nodes.filter((other) => other !== node).map(({ podRange, ip }) => `route add ${podRange} via ${ip}`),
   ];
@@ -67,7 +73,10 @@ async function configureNetwork(node: TestNode, nodes: TestNode[]): Promise<void
   await runOn(node.name, "sysctl net.ipv4.ip_forward=1");
 }
 
-/** Drops every packet between the nodes with no error to the sender, as a cloud's network does. Gives the way back. */
+/**
+ * Silently drops every packet between the nodes, as a cloud network does. Returns a function that restores
+ * the link.
+ */
 export async function cutLink(): Promise<() => Promise<void>> {
   const change = async (action: string) => {
     await runOn(NODE_2.name, `iptables -t raw ${action} PREROUTING -i eth0 -j DROP`);

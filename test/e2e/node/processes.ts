@@ -1,4 +1,8 @@
-/** Runs programs on the real nodes. Its state is in files, since Vitest's setup and its tests are different processes. */
+/**
+ * Runs programs on the test nodes. The state is in files, because Vitest's setup and tests run in different
+ * processes.
+ */
+
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { onAbort, poll, SECOND, sleepOrAbort } from "../../../src/base/time.ts";
@@ -9,7 +13,7 @@ import { NODE_1, type TestNode } from "./config.ts";
 
 export const CLUSTER_DIR = process.env.E2E_OWN_NODE ?? "";
 
-/** Writes a file in the cluster's folder, and gives its path. */
+/** Writes a file in the cluster's folder, and returns its path. */
 export function writeFile(name: string, content: string | object): string {
   const path = join(CLUSTER_DIR, name);
   mkdirSync(dirname(path), { recursive: true });
@@ -21,13 +25,13 @@ export function pidOf(node: string, program: string): number {
   return Number(readFileSync(join(CLUSTER_DIR, node, `${program}.pid`), "utf8"));
 }
 
-/** The command that runs `command` in a node's namespaces. The caller is in those of the first node. */
+/** Wraps `command` to run in a node's namespaces. The caller is already in those of the first node. */
 export function onNode(node: string, command: string[]): string[] {
   if (node === NODE_1.name) return command;
   return [...words(`nsenter --net --mount --uts --target ${pidOf(node, "namespaces")}`), ...command];
 }
 
-/** The path by which this process reaches one of a node's files. */
+/** Returns the path at which this process can access a node's file. */
 export function pathOn(node: string, path: string): string {
   return node === NODE_1.name ? path : `/proc/${pidOf(node, "namespaces")}/root${path}`;
 }
@@ -59,7 +63,7 @@ export async function supervise(
   }
 }
 
-/** Kills one of the first node's programs, and keeps it from restarting for a while. */
+/** Kills a program on the first node, and keeps it from restarting for `ms`. */
 export async function stopFor(program: string, ms: number): Promise<void> {
   const held = writeFile(`${NODE_1.name}/${program}.held`, "");
   process.kill(pidOf(NODE_1.name, program), "SIGKILL");

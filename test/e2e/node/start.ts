@@ -1,4 +1,5 @@
-/** Starts a real Kubernetes cluster. `launch.ts` has put this process into private namespaces, which end with it. */
+/** Starts a real Kubernetes cluster, inside the private Linux namespaces that `launch.ts` has created. */
+
 import { existsSync, mkdirSync, readdirSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { linkedAbortController, MINUTE, poll } from "../../../src/base/time.ts";
@@ -43,7 +44,8 @@ async function startControlPlane(pki: Pki): Promise<void> {
   start(NODE_1, "kube-apiserver", { ...apiServerFlags(layout), ...reachable });
   await eventually(() => kubectl("get --raw /readyz"));
 
-  // With leader election, as anywhere: an outage of the API server restarts them, and with that the nodes' grace period.
+  // Keep leader election on, as in production. An API server outage then restarts these programs, which
+  // resets the nodes' grace period.
   const common = { kubeconfig, "secure-port": 0 };
   const signing = {
     "root-ca-file": pki.cert("cluster-ca"),
@@ -74,7 +76,7 @@ async function startKubelet(node: TestNode, pki: Pki): Promise<void> {
   start(node, "kubelet", {
     ...identity,
     "node-ip": node.ip,
-    // Every kubelet sees the cgroups of the whole machine, and no test reads their statistics.
+    // Collect statistics rarely. Every kubelet sees the whole machine's cgroups, and no test reads them.
     "housekeeping-interval": "10m",
     "volume-plugin-dir": "/run/flex",
     config: writeFile(`${node.name}/kubelet.json`, config.kubeletConfig(pki)),
@@ -83,13 +85,15 @@ async function startKubelet(node: TestNode, pki: Pki): Promise<void> {
     ...identity,
     "cluster-cidr": config.POD_RANGE,
     "conntrack-max-per-core": 0,
-    // The wait after a failed sync. One fails when kube-router rewrites the filter table at the same moment.
+    // This is also the delay after a failed sync, which happens if kube-router rewrites the filter table at
+    // the same time.
     "iptables-sync-period": "3s",
     "oom-score-adj": 0,
   });
   await eventually(() => kubectl(`wait --for=condition=Ready --timeout=5s node/${node.name}`));
   if (!process.env.E2E_ENFORCES_POLICY) return;
-  // If kube-router spoils kube-proxy's first sync, the later ones do not mend it, and no Service can be reached.
+  // Wait for kube-proxy's first sync. If kube-router corrupts that sync, later syncs do not repair it and no
+  // Service works.
   await eventually(async () => {
     const rules = await runOn(node.name, "iptables -t nat --list-rules KUBE-SERVICES");
     if (!rules.includes(`${config.API_SERVICE_IP}/32`))
@@ -105,8 +109,8 @@ async function startKubelet(node: TestNode, pki: Pki): Promise<void> {
   });
 }
 
-/** Leaves the cluster as the tests have left it, for someone to look at. */
-async function hold(): Promise<void> {
+/** Keeps the cluster running after the tests, for debugging. */
+async function holdForDebugging(): Promise<void> {
   const held = writeFile("cluster.held", "");
   const target = `"$(pgrep -f '^kubelet.*${join(CLUSTER_DIR, NODE_1.name)}')"`;
   console.error(
@@ -116,17 +120,19 @@ async function hold(): Promise<void> {
   await poll(() => !existsSync(held), { timeoutMs: 60 * MINUTE, everyMs: 500 });
 }
 
-/** Saves the pods' logs, and deletes the containers, whose cgroups would outlast the namespaces. */
+/**
+ * Saves the pod logs and deletes the containers, whose cgroups would remain after the namespaces are gone.
+ */
 async function cleanUp({ name }: TestNode): Promise<void> {
   await attempt(onNode(name, ["cp", "-R", "/var/log/.", join(CLUSTER_DIR, "logs", name)]));
   const runc = "runc --root /run/containerd/runc/k8s.io";
-  // The list fails if a container ends while it is made.
+  // The command fails if a container exits while it is listing.
   const ids = await eventually(() => runOn(name, `${runc} list --quiet`));
   const remove = (id: string) => attempt(onNode(name, words(`${runc} delete --force ${id}`)));
   await inParallel(ids.split("\n").filter(Boolean), 16, remove);
 }
 
-/** Gives the function that stops the cluster. */
+/** Starts the cluster, and returns a function that stops it. */
 export async function startCluster(nodes: TestNode[]): Promise<() => Promise<void>> {
   await createMachines(nodes, machines.signal);
   const addresses = ["127.0.0.1", config.API_SERVICE_IP, ...nodes.map(({ ip }) => ip)];
@@ -135,7 +141,7 @@ export async function startCluster(nodes: TestNode[]): Promise<() => Promise<voi
   await Promise.all(nodes.map((node) => startKubelet(node, pki)));
 
   return async () => {
-    if (process.env.E2E_HOLD) await hold();
+    if (process.env.E2E_HOLD) await holdForDebugging();
     kubelets.abort();
     await Promise.all(nodes.map(cleanUp));
     programs.abort();

@@ -3,7 +3,7 @@
 import type { Code } from "../runtime-servers.ts";
 
 /** The expected result of a function. Text may be a pattern, and omitted fields are not compared. */
-export type Outcome =
+export type CaseOutcome =
   | { refused: string | RegExp }
   | { buildFails: string | RegExp }
   | { status?: number; text?: string | RegExp; headers?: Record<string, string | null>; log?: RegExp }
@@ -22,12 +22,12 @@ export interface Case {
   /** The number of concurrent requests. Each must have the expected outcome. */
   atOnce?: number;
   /** The expected outcome. A string is the body of a 200 response. */
-  gives: Outcome | string;
+  gives: CaseOutcome | string;
   /**
    * The outcome on Fission, if Cladding differs on purpose. docs/guides/authors/runtimes.md lists these
    * cases.
    */
-  onFission?: Outcome | string;
+  onFission?: CaseOutcome | string;
   /** On Fission, the case relies on the image's `sh`, which is BusyBox. */
   needsBusyBox?: true;
 }

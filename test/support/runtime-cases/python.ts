@@ -9,7 +9,7 @@ const main = (body: string, top = "") =>
 const DATABASE = `import sqlite3, time\ndb = sqlite3.connect(":memory:")`;
 const QUERY = `db.execute("select 'yes'").fetchone()[0]`;
 /** Returns a function that responds only when `calls` requests are running in it at the same time. */
-const meeting = (calls: number, top = "") =>
+const barrierFunction = (calls: number, top = "") =>
   main(
     `everyone.wait(WAIT)\nreturn "yes"`,
     `import os, threading\n${top}\neveryone = threading.Barrier(${calls})\nWAIT = 3 if "USERFUNCVOL" in os.environ else 60`,
@@ -106,10 +106,16 @@ export const PYTHON_CASES: Case[] = [
     ),
     gives: "yes",
   },
-  { title: "36 calls at once", code: meeting(36), atOnce: 36, gives: "yes", onFission: { status: 500 } },
+  {
+    title: "36 calls at once",
+    code: barrierFunction(36),
+    atOnce: 36,
+    gives: "yes",
+    onFission: { status: 500 },
+  },
   {
     title: "calls at once, with a connection for all threads",
-    code: meeting(2, "import sqlite3\ndb = sqlite3.connect(':memory:', check_same_thread=False)"),
+    code: barrierFunction(2, "import sqlite3\ndb = sqlite3.connect(':memory:', check_same_thread=False)"),
     atOnce: 2,
     gives: "yes",
     onFission: { status: 500 },

@@ -1,5 +1,5 @@
 apiVersion: v2
 name: fission-all
-description: A stand-in for Fission, for the takeover test
+description: A fake Fission, for the takeover test
 version: 1.27.0
 appVersion: v1.27.0

@@ -1,24 +1,25 @@
-// How the router finds an address for a function, and tells the executor what it uses.
+/** Finds the address of a function for the router, and reports the addresses in use to the executor. */
+
 /** @import { Fn } from "./types.js" */
 import { derivedKeys } from "./auth.mjs";
-import { insist, PATIENCE, succeeded } from "./http.mjs";
+import { sendWithRetry, RETRY_POLICIES, succeeded } from "./http.mjs";
 import { cached, ownNamespace } from "./kube.mjs";
 import { configured, functionNamespace } from "./namespaces.mjs";
 import { report } from "./process.mjs";
 
 const [key] = derivedKeys("executor");
 /** @type {Map<string, number>} Requests in flight, by address. */
-const busy = new Map();
+const inFlight = new Map();
 /** @type {Map<string, number>} */
-const shunnedUntil = new Map();
+const excludedUntil = new Map();
 /** @type {Map<string, { address: string, until: number }>} By Function UID. */
 const services = new Map();
 /** @type {Map<string, Fn>} */
 const taps = new Map();
 
 /** @param {string} route @param {object} body */
-const askExecutor = (route, body) =>
-  insist(PATIENCE.service, `http://executor.${ownNamespace}/v2/${route}`, {
+const postToExecutor = (route, body) =>
+  sendWithRetry(RETRY_POLICIES.service, `http://executor.${ownNamespace}/v2/${route}`, {
     key,
     body,
     headers: { "content-type": "application/json" },
@@ -30,7 +31,7 @@ const typeOf = (fn) => fn.spec.InvokeStrategy.ExecutionStrategy.ExecutorType;
 /** @param {Fn} fn @param {string} ServiceURL */
 const tapOf = (fn, ServiceURL) => ({ FnMetadata: fn.metadata, FnExecutorType: typeOf(fn), ServiceURL });
 
-/** The router watches no slices of a tenant that came at run time. @param {Fn} fn */
+/** The router does not watch the EndpointSlices of a tenant that was added at run time. @param {Fn} fn */
 async function endpointsOf({ metadata: { namespace, uid } }) {
   const labels = { "fission.io/managed-by": "fission", functionUid: uid };
   const slices = configured.includes(namespace)
@@ -45,23 +46,23 @@ export const acquire = (fn) => (typeOf(fn) === "poolmgr" ? acquirePod(fn) : acqu
 
 /** @param {Fn} fn */
 async function acquirePod(fn) {
-  const ready = (await endpointsOf(fn)).ready.filter((each) => (shunnedUntil.get(each) ?? 0) < Date.now());
-  const free = ready.find((each) => (busy.get(each) ?? 0) < (fn.spec.requestsPerPod || 1));
+  const ready = (await endpointsOf(fn)).ready.filter((each) => (excludedUntil.get(each) ?? 0) < Date.now());
+  const free = ready.find((each) => (inFlight.get(each) ?? 0) < (fn.spec.requestsPerPod || 1));
   if (free) {
     taps.set(free, fn);
-    busy.set(free, (busy.get(free) ?? 0) + 1);
-    return { address: free, release: () => busy.set(free, (busy.get(free) ?? 1) - 1) };
+    inFlight.set(free, (inFlight.get(free) ?? 0) + 1);
+    return { address: free, release: () => inFlight.set(free, (inFlight.get(free) ?? 1) - 1) };
   }
   const observed = { observedReadyEndpoints: ready.length, observedBusyEndpoints: ready.length };
-  let answer = ready.length > 0 && (await askExecutor("ensureCapacity", { function: fn, ...observed }));
-  if (!answer || answer.status === 404) answer = await askExecutor("getServiceForFunction", fn);
-  const address = addressIn(answer);
-  return { address, release: () => askExecutor("unTapService", tapOf(fn, address)).catch(report) };
+  let response = ready.length > 0 && (await postToExecutor("ensureCapacity", { function: fn, ...observed }));
+  if (!response || response.status === 404) response = await postToExecutor("getServiceForFunction", fn);
+  const address = addressIn(response);
+  return { address, release: () => postToExecutor("unTapService", tapOf(fn, address)).catch(report) };
 }
 
-/** Go's URL parser, unlike Node's, does not drop a newline. @param {Parameters<typeof succeeded>[0]} answer */
-function addressIn(answer) {
-  const address = succeeded(answer).body.toString();
+/** Go's URL parser, unlike Node's, does not drop a newline. @param {Parameters<typeof succeeded>[0]} response */
+function addressIn(response) {
+  const address = succeeded(response).body.toString();
   if (/\s/.test(address)) throw new Error(`invalid control character in ${JSON.stringify(address)}`);
   return address;
 }
@@ -74,19 +75,19 @@ async function acquireService(fn) {
     taps.set(known.address, fn);
     return known;
   }
-  const address = addressIn(await askExecutor("getServiceForFunction", fn));
+  const address = addressIn(await postToExecutor("getServiceForFunction", fn));
   services.set(fn.metadata.uid, { address, until: Date.now() + 60_000 });
   return { address };
 }
 
 /** @param {Fn} fn @param {string} address */
-export function shun(fn, address) {
-  shunnedUntil.set(address, Date.now() + 30_000);
+export function excludeAddress(fn, address) {
+  excludedUntil.set(address, Date.now() + 30_000);
   services.delete(fn.metadata.uid);
 }
 
 export async function flushTaps() {
   const batch = [...taps].map(([address, fn]) => tapOf(fn, `http://${address}`));
   taps.clear();
-  if (batch.length > 0) succeeded(await askExecutor("tapServices", batch));
+  if (batch.length > 0) succeeded(await postToExecutor("tapServices", batch));
 }

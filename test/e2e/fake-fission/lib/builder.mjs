@@ -1,15 +1,17 @@
-/** @import { Answer, Handler } from "./types.js" */
+/** The fake Fission's builder server. */
+
+/** @import { HandlerResponse, Handler } from "./types.js" */
 import { execFile } from "node:child_process";
 import { rmSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import { argv, env } from "node:process";
-import { givenKeys } from "./auth.mjs";
+import { keysFromEnv } from "./auth.mjs";
 import { jsonOf, OK, serve, verified } from "./http.mjs";
-import { endOnSignal, randomName } from "./process.mjs";
+import { exitOnSigterm, randomName } from "./process.mjs";
 
 const shared = argv.at(-1) ?? "";
 
-/** @param {{ srcPkgFilename: string, command?: string }} request @returns {Promise<Answer>} */
+/** @param {{ srcPkgFilename: string, command?: string }} request @returns {Promise<HandlerResponse>} */
 async function build({ srcPkgFilename, command }) {
   const artifactFilename = `${srcPkgFilename}-${randomName(6)}`;
   if (/[;|&`$()<>\n\r]/.test(command ?? ""))
@@ -28,17 +30,17 @@ async function build({ srcPkgFilename, command }) {
 }
 
 /** @type {Handler} */
-function handle(call, { pathname, searchParams }) {
+function handle(request, { pathname, searchParams }) {
   if (pathname === "/healthz") return OK;
-  if (pathname !== "/clean") return call.method === "POST" ? build(jsonOf(call)) : { status: 405 };
+  if (pathname !== "/clean") return request.method === "POST" ? build(jsonOf(request)) : { status: 405 };
   const name = basename(searchParams.get("name") ?? "");
   if (name) rmSync(join(shared, name), { recursive: true, force: true });
   return OK;
 }
 
-// Never given the master, so without a namespace key it is open.
-const keys = givenKeys("FISSION_BUILDER_KEY");
-endOnSignal();
+// The builder never gets the master key, so without a namespace key it accepts unsigned requests.
+const keys = keysFromEnv("FISSION_BUILDER_KEY");
+exitOnSigterm();
 serve(
   8001,
   verified(() => keys, ["/healthz"], handle),

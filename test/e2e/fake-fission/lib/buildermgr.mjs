@@ -1,11 +1,13 @@
+/** The fake Fission's builder manager, which creates builders and runs builds. */
+
 /** @import { Environment, Package } from "./types.js" */
-import { insist, jsonOf, PATIENCE, send, succeeded } from "./http.mjs";
+import { sendWithRetry, jsonOf, RETRY_POLICIES, send, succeeded } from "./http.mjs";
 import { cached, create, list, ownNamespace, patch, remove, setStatus } from "./kube.mjs";
-import { builderNamespace, everywhere, find } from "./namespaces.mjs";
+import { builderNamespace, listInServedNamespaces, find } from "./namespaces.mjs";
 import { isReady, keyFor, keyScheme, ownedBy, probe, selecting, withFetcher } from "./pods.mjs";
 import { every, once, randomName, report, waitFor } from "./process.mjs";
 
-/** Any write to an Environment changes where its builder is looked for. @param {Environment} environment */
+/** The builder's name changes with every write to the Environment. @param {Environment} environment */
 function builderOf({ metadata: { name, namespace: own, resourceVersion } }) {
   const namespace = builderNamespace(own);
   const labels = {
@@ -58,9 +60,9 @@ const REASONS = {
 /** @param {Package} pkg @param {keyof typeof REASONS} buildstatus */
 function moveTo(pkg, buildstatus, buildlog = "") {
   /** @type {[boolean, string]} */
-  const verdict = [["succeeded", "none"].includes(buildstatus), REASONS[buildstatus]];
+  const condition = [["succeeded", "none"].includes(buildstatus), REASONS[buildstatus]];
   const fields = { buildstatus, buildlog, lastUpdateTimestamp: new Date() };
-  return setStatus("packages", pkg, { BuildSucceeded: verdict, Ready: verdict }, fields);
+  return setStatus("packages", pkg, { BuildSucceeded: condition, Ready: condition }, fields);
 }
 
 /** @param {Package} pkg */
@@ -75,23 +77,30 @@ async function runBuild(pkg) {
 
   const [host, key] = [`http://${name}.${namespace}`, keyFor("builder", pod)];
   /** @param {string} path @param {object} body */
-  const askFetcher = async (path, body) =>
-    succeeded(await insist(PATIENCE.fetcher, `${host}:8000${path}`, { key: keyFor("fetcher", pod), body }));
+  const postToFetcher = async (path, body) =>
+    succeeded(
+      await sendWithRetry(RETRY_POLICIES.fetcher, `${host}:8000${path}`, {
+        key: keyFor("fetcher", pod),
+        body,
+      }),
+    );
   const filename = `${pkg.metadata.name}-${randomName(6)}`;
   try {
-    await askFetcher("/fetch", { fetchType: 0, package: pkg.metadata, filename });
+    await postToFetcher("/fetch", { fetchType: 0, package: pkg.metadata, filename });
     const body = {
       srcPkgFilename: filename,
       command: pkg.spec.buildcmd || environment.spec.builder?.command,
     };
-    const built = jsonOf(succeeded(await insist(PATIENCE.service, `${host}:8001/`, { key, body })));
+    const built = jsonOf(
+      succeeded(await sendWithRetry(RETRY_POLICIES.service, `${host}:8001/`, { key, body })),
+    );
     const target = {
       storagesvcurl: `http://storagesvc.${ownNamespace}`,
       archivepackage: !environment.spec.keeparchive,
     };
     return {
       ...built,
-      ...jsonOf(await askFetcher("/upload", { filename: built.artifactFilename, ...target })),
+      ...jsonOf(await postToFetcher("/upload", { filename: built.artifactFilename, ...target })),
     };
   } finally {
     await send(`${host}:8001/clean?name=${filename}`, { method: "DELETE", key }).catch(report);
@@ -122,7 +131,10 @@ const building = new Set();
 let isStartingUp = true;
 
 void every(250, async () => {
-  const [environments, packages] = await Promise.all([everywhere("environments"), everywhere("packages")]);
+  const [environments, packages] = await Promise.all([
+    listInServedNamespaces("environments"),
+    listInServedNamespaces("packages"),
+  ]);
   for (const each of environments.filter(({ spec }) => spec.version >= 2 && spec.builder?.image))
     once([each.metadata.uid, each.metadata.generation], () => ensureBuilder(each));
   for (const pkg of packages.filter(({ metadata }) => !building.has(metadata.uid))) {

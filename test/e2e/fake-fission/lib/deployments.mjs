@@ -1,4 +1,8 @@
-// The newdeploy and container executors: a Deployment, a Service and an HPA of one name.
+/**
+ * The newdeploy and container executors. Each function has a Deployment, a Service and an HPA with the same
+ * name.
+ */
+
 /** @import { Environment, Fn } from "./types.js" */
 import { cached, create, get, patch, setStatus } from "./kube.mjs";
 import { functionNamespace } from "./namespaces.mjs";
@@ -43,7 +47,7 @@ async function podsOf(fn, environment) {
     ...fn.metadata.labels,
   };
   if (!environment) {
-    const container = { ...main, ...pods.lingering(podspec?.terminationGracePeriodSeconds ?? 0) };
+    const container = { ...main, ...pods.preStopSleep(podspec?.terminationGracePeriodSeconds ?? 0) };
     return { main, labels, spec: { ...podspec, containers: [container] } };
   }
   const request = JSON.stringify(pods.specializeRequest(fn, environment));

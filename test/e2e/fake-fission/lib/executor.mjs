@@ -1,3 +1,5 @@
+/** The fake Fission's executor. */
+
 /** @import { Fn, Handler, Resource } from "./types.js" */
 import { derivedKeys } from "./auth.mjs";
 import {
@@ -13,29 +15,29 @@ import { cached, create, list, remove, setFinalizer } from "./kube.mjs";
 import {
   builderNamespace,
   configured,
-  everywhere,
+  listInServedNamespaces,
   find,
   functionNamespace,
   isDynamic,
   served,
 } from "./namespaces.mjs";
 import { executorInstanceId } from "./pods.mjs";
-import { ensurePool, followReplicaSets, podFor, reapPods, serving } from "./pools.mjs";
+import { ensurePool, syncReplicaSets, podFor, reapPods, serving } from "./pools.mjs";
 import { every, once, report } from "./process.mjs";
 
 const FINALIZER = "fission.io/function-cleanup";
 let isReady = false;
 
-/** @param {string} namespace @param {(object: Resource) => unknown} isDoomed */
-async function removeWorkloads(namespace, isDoomed) {
+/** @param {string} namespace @param {(object: Resource) => unknown} shouldDelete */
+async function removeWorkloads(namespace, shouldDelete) {
   for (const kind of ["deployments", "pods", "services", "horizontalpodautoscalers"]) {
     for (const object of await list(kind, functionNamespace(namespace)))
-      if (object.metadata.labels?.executorType && isDoomed(object)) await remove(kind, object.metadata);
+      if (object.metadata.labels?.executorType && shouldDelete(object)) await remove(kind, object.metadata);
   }
 }
 
 /** @param {Resource} object */
-function isAnothers({ metadata: { annotations, labels } }) {
+function belongsToAnotherExecutor({ metadata: { annotations, labels } }) {
   const id = annotations?.executorInstanceId ?? labels?.executorInstanceId;
   return id !== undefined && id !== executorInstanceId;
 }
@@ -75,8 +77,8 @@ async function reconcile(fn) {
 /** @type {Map<string, object>} */
 const tenantsSeen = new Map();
 
-/** Any news of a FissionTenant, even the same again in a new list, costs it its specialized pods. */
-async function followTenants() {
+/** Deletes a tenant's specialized pods on any FissionTenant event, even a relist without a change. */
+async function syncTenants() {
   for (const tenant of isDynamic ? await cached("fissiontenants", "") : []) {
     const before = tenantsSeen.get(tenant.metadata.uid) ?? tenant;
     tenantsSeen.set(tenant.metadata.uid, tenant);
@@ -104,11 +106,11 @@ const addressFor = async (fn, mayReuse) => ({
 const ROUTES = {
   "/healthz": () => OK,
   "/readyz": () => (isReady ? OK : { status: 503 }),
-  "/v2/getServiceForFunction": (call) => addressFor(jsonOf(call), true),
-  "/v2/ensureCapacity": (call) => addressFor(jsonOf(call).function, false),
-  "/v2/tapServices": (call) => (jsonOf(call).map(touch).every(Boolean) ? OK : NOT_FOUND),
-  "/v2/unTapService": (call) => {
-    const use = serving.get(jsonOf(call).ServiceURL);
+  "/v2/getServiceForFunction": (request) => addressFor(jsonOf(request), true),
+  "/v2/ensureCapacity": (request) => addressFor(jsonOf(request).function, false),
+  "/v2/tapServices": (request) => (jsonOf(request).map(touch).every(Boolean) ? OK : NOT_FOUND),
+  "/v2/unTapService": (request) => {
+    const use = serving.get(jsonOf(request).ServiceURL);
     if (use) Object.assign(use, { active: Math.max(use.active - 1, 0), usedAt: Date.now() });
     return OK;
   },
@@ -120,7 +122,7 @@ serve(
   verified(
     () => keys,
     ["/healthz", "/readyz"],
-    (call, url) => ROUTES[url.pathname]?.(call, url) ?? NOT_FOUND,
+    (request, url) => ROUTES[url.pathname]?.(request, url) ?? NOT_FOUND,
   ),
 );
 
@@ -130,14 +132,18 @@ for (const each of configured) {
   for (const [name, namespace] of Object.entries(accounts))
     await create("serviceaccounts", { metadata: { name, namespace } }).catch(report);
 }
-// It adopts nothing, which is Fission's default and the price of a rollback.
-for (const namespace of await served()) await removeWorkloads(namespace, isAnothers).catch(report);
+// Like Fission by default, the executor adopts nothing, so a rollback replaces the function pods.
+for (const namespace of await served())
+  await removeWorkloads(namespace, belongsToAnotherExecutor).catch(report);
 
 void every(250, async () => {
-  const [environments, functions] = await Promise.all([everywhere("environments"), everywhere("functions")]);
+  const [environments, functions] = await Promise.all([
+    listInServedNamespaces("environments"),
+    listInServedNamespaces("functions"),
+  ]);
   isReady = true;
   for (const each of environments)
     once(["pool", each.metadata.uid, each.metadata.generation], () => ensurePool(each));
   reapPods(functions);
-  await Promise.all([followReplicaSets(), followTenants(), ...functions.map(reconcile)]);
+  await Promise.all([syncReplicaSets(), syncTenants(), ...functions.map(reconcile)]);
 });

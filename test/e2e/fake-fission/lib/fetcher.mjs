@@ -1,10 +1,12 @@
+/** The fake Fission's fetcher. */
+
 /** @import { FetchRequest, Handler, Package } from "./types.js" */
 import { Buffer } from "node:buffer";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { argv } from "node:process";
 import { URL } from "node:url";
-import { derivedKeys, givenKeys, sha256 } from "./auth.mjs";
+import { derivedKeys, keysFromEnv, sha256 } from "./auth.mjs";
 import {
   ConnectError,
   jsonOf,
@@ -17,11 +19,11 @@ import {
   verified,
 } from "./http.mjs";
 import { get, ownNamespace } from "./kube.mjs";
-import { endOnSignal, randomName, report, sleep } from "./process.mjs";
+import { exitOnSigterm, randomName, report, sleep } from "./process.mjs";
 import { archive, extract, isZip } from "./zip.mjs";
 
 const shared = argv.at(-1) ?? "";
-const [storageKey] = givenKeys("FISSION_STORAGE_KEY");
+const [storageKey] = keysFromEnv("FISSION_STORAGE_KEY");
 const toStorage = storageKey
   ? { key: storageKey, headers: { "x-fission-auth-namespace": ownNamespace } }
   : { key: derivedKeys("storagesvc")[0], headers: {} };
@@ -33,7 +35,7 @@ const packageAt = (ref, triesLeft = 5) =>
     return sleep(100).then(() => packageAt(ref, triesLeft - 1));
   });
 
-/** A download gets one try, and its failure is one that callers do not repeat. @param {Package["spec"]["source"]} source */
+/** A failed download is not retried, here or by callers. @param {Package["spec"]["source"]} source */
 async function contentOf({ literal, url = "", checksum } = {}) {
   if (literal) return Buffer.from(literal, "base64");
   try {
@@ -100,9 +102,10 @@ async function upload({ filename, storagesvcurl, archivepackage }) {
     "x-file-size": String(content.length),
   };
   const url = `${storagesvcurl}/v1/archive`;
-  const answer = await send(url, { ...toStorage, headers: { ...toStorage.headers, ...form }, body });
-  if (answer.status !== 200) throw new Error(`Could not upload: status ${answer.status}: ${answer.body}`);
-  const archiveDownloadUrl = `${url}?id=${encodeURIComponent(jsonOf(answer).id)}`;
+  const response = await send(url, { ...toStorage, headers: { ...toStorage.headers, ...form }, body });
+  if (response.status !== 200)
+    throw new Error(`Could not upload: status ${response.status}: ${response.body}`);
+  const archiveDownloadUrl = `${url}?id=${encodeURIComponent(jsonOf(response).id)}`;
   return { status: 200, body: { archiveDownloadUrl, checksum: { type: "sha256", sum: sha256(content) } } };
 }
 
@@ -112,20 +115,21 @@ let isReady = !argv.includes("-specialize-on-startup");
 const ROUTES = {
   "/healthz": () => OK,
   "/readiness-healthz": () => (isReady ? OK : { status: 503 }),
-  "/specialize": (call) => specialize(jsonOf(call)),
-  "/fetch": (call) => fetchFiles(jsonOf(call)),
-  "/upload": (call) => upload(jsonOf(call)),
+  "/specialize": (request) => specialize(jsonOf(request)),
+  "/fetch": (request) => fetchFiles(jsonOf(request)),
+  "/upload": (request) => upload(jsonOf(request)),
 };
 
-// A namespace key shuts out the service key.
-const keys = [givenKeys("FISSION_FETCHER_KEY"), derivedKeys("fetcher")].find((each) => each.length > 0) ?? [];
-endOnSignal();
+// If there is a namespace key, the service key is not accepted.
+const keys =
+  [keysFromEnv("FISSION_FETCHER_KEY"), derivedKeys("fetcher")].find((each) => each.length > 0) ?? [];
+exitOnSigterm();
 serve(
   8000,
   verified(
     () => keys,
     ["/healthz", "/readiness-healthz"],
-    (call, url) => ROUTES[url.pathname]?.(call, url) ?? NOT_FOUND,
+    (request, url) => ROUTES[url.pathname]?.(request, url) ?? NOT_FOUND,
   ),
 );
 if (!isReady)

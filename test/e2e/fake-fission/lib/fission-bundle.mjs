@@ -1,6 +1,7 @@
-// One program for the whole control plane. Its first flag names the component.
+/** The entry point of every control plane component. The first flag selects the component. */
+
 import { argv } from "node:process";
-import { endOnSignal } from "./process.mjs";
+import { exitOnSigterm } from "./process.mjs";
 
 /** @type {Record<string, () => Promise<unknown>>} */
 const COMPONENTS = {
@@ -17,5 +18,5 @@ const COMPONENTS = {
 
 const start = COMPONENTS[argv[2] ?? ""];
 if (!start) throw new Error(`The first argument must be one of ${Object.keys(COMPONENTS).join(", ")}.`);
-endOnSignal();
+exitOnSigterm();
 await start();

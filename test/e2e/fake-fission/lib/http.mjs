@@ -1,12 +1,13 @@
-// Servers and clients. Bodies are held whole, and every call has a connection of its own.
-/** @import { Answer, Call, Handler, Received, Sending } from "./types.js" */
+/** HTTP servers and clients. Bodies are buffered, and every request opens a new connection. */
+
+/** @import { HandlerResponse, HttpRequest, Handler, HttpResponse, SendOptions } from "./types.js" */
 import { Buffer } from "node:buffer";
-import { createServer, request } from "node:http";
+import { createServer, request as httpRequest } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { clearTimeout, setTimeout } from "node:timers";
 import { URL } from "node:url";
 import { isSignedBy, sign } from "./auth.mjs";
-import { life, log, sleep } from "./process.mjs";
+import { shutdown, log, sleep } from "./process.mjs";
 
 export const OK = { status: 200 };
 export const NOT_FOUND = { status: 404, body: "not found" };
@@ -19,10 +20,10 @@ export class StatusError extends Error {
   }
 }
 
-/** Nothing was sent, so the call is safe to repeat. */
+/** The connection failed before anything was sent, so the request is safe to retry. */
 export class ConnectError extends Error {}
 
-/** @param {Answer["body"]} body */
+/** @param {HandlerResponse["body"]} body */
 const bytesOf = (body = "") =>
   Buffer.isBuffer(body) ? body : Buffer.from(typeof body === "string" ? body : JSON.stringify(body));
 
@@ -34,32 +35,32 @@ export function serve(port, handle, server = createServer()) {
   server.keepAliveTimeout = 0;
   server.on("request", async (incoming, response) => {
     const { method = "", url: uri = "", headers } = incoming;
-    /** @type {Answer} */
-    const answer = await buffer(incoming)
+    /** @type {HandlerResponse} */
+    const result = await buffer(incoming)
       .then((body) => handle({ method, uri, headers, body }, new URL(`http://server${uri}`)))
       .catch((error) => {
         log(`${method} ${uri} failed: ${error}`);
         return { status: error instanceof StatusError ? error.status : 500, body: String(error) };
       });
-    response.shouldKeepAlive &&= !life.isEnding;
-    response.writeHead(answer.status, answer.headers).end(bytesOf(answer.body));
+    response.shouldKeepAlive &&= !shutdown.hasStarted;
+    response.writeHead(result.status, result.headers).end(bytesOf(result.body));
   });
-  // At once, although kube-proxy still sends new connections here.
-  life.drains.push(() => new Promise((resolve) => server.close(resolve)));
+  // Close immediately on SIGTERM, although kube-proxy still sends new connections here.
+  shutdown.drains.push(() => new Promise((resolve) => server.close(resolve)));
   server.listen(port);
 }
 
-/** With no key, everything passes.
- * @param {(call: Call) => Buffer[]} keysFor @param {string[]} exempt @param {Handler} handle @returns {Handler} */
-export const verified = (keysFor, exempt, handle) => (call, url) => {
-  const keys = keysFor(call);
-  const passes = keys.length === 0 || exempt.includes(url.pathname) || isSignedBy(keys, call);
-  if (passes) return handle(call, url);
-  log(`HMAC verification failed: answered 401 to ${call.method} ${call.uri}`);
+/** Wraps a handler with a signature check. With no key, every request is accepted.
+ * @param {(request: HttpRequest) => Buffer[]} keysFor @param {string[]} exempt @param {Handler} handle @returns {Handler} */
+export const verified = (keysFor, exempt, handle) => (request, url) => {
+  const keys = keysFor(request);
+  const passes = keys.length === 0 || exempt.includes(url.pathname) || isSignedBy(keys, request);
+  if (passes) return handle(request, url);
+  log(`HMAC verification failed: answered 401 to ${request.method} ${request.uri}`);
   return { status: 401 };
 };
 
-/** @param {string} url @param {Sending} options @returns {Promise<Received>} */
+/** @param {string} url @param {SendOptions} options @returns {Promise<HttpResponse>} */
 export function send(url, { method = "POST", key, connectMs = 30_000, timeoutMs = 600_000, ...rest } = {}) {
   const { pathname, search } = new URL(url);
   const body = bytesOf(rest.body);
@@ -67,7 +68,7 @@ export function send(url, { method = "POST", key, connectMs = 30_000, timeoutMs 
   const headers = { ...rest.headers, ...signature, "content-length": body.length };
   return new Promise((resolve, reject) => {
     let isConnected = false;
-    const outgoing = request(url, { method, headers, agent: false });
+    const outgoing = httpRequest(url, { method, headers, agent: false });
     let timer = setTimeout(() => outgoing.destroy(new Error("connect timeout")), connectMs);
     outgoing.on("socket", (socket) =>
       socket.once("connect", () => {
@@ -92,25 +93,30 @@ export function send(url, { method = "POST", key, connectMs = 30_000, timeoutMs 
 /** @param {number} status */
 const isTransient = (status) => status === 429 || (status >= 500 && status !== 501);
 
-/** Whom Fission's clients try again: how often, after what first and longest pause, and on which statuses. */
-export const PATIENCE = {
-  service: { attempts: 5, firstMs: 1000, longestMs: 30_000, repeats: isTransient },
-  fetcher: { attempts: 20, firstMs: 50, longestMs: 2000, repeats: isTransient },
-  event: { attempts: 10, firstMs: 1000, longestMs: Infinity, repeats: (status = 0) => status === 404 },
+/** The retry policies of Fission's clients, by the kind of server that they call. */
+export const RETRY_POLICIES = {
+  service: { attempts: 5, initialDelayMs: 1000, maxDelayMs: 30_000, isRetryable: isTransient },
+  fetcher: { attempts: 20, initialDelayMs: 50, maxDelayMs: 2000, isRetryable: isTransient },
+  event: {
+    attempts: 10,
+    initialDelayMs: 1000,
+    maxDelayMs: Infinity,
+    isRetryable: (status = 0) => status === 404,
+  },
 };
 
-/** @param {typeof PATIENCE.service} patience @param {string} url @param {Sending} options */
-export async function insist({ attempts, firstMs, longestMs, repeats }, url, options) {
+/** @param {typeof RETRY_POLICIES.service} policy @param {string} url @param {SendOptions} options */
+export async function sendWithRetry({ attempts, initialDelayMs, maxDelayMs, isRetryable }, url, options) {
   for (let attempt = 1; attempt < attempts; attempt++) {
-    const answer = await send(url, options).catch((error) => log(`Attempt ${attempt} failed: ${error}`));
-    if (answer && !repeats(answer.status)) return answer;
-    await sleep(Math.min(firstMs * 2 ** (attempt - 1), longestMs));
+    const result = await send(url, options).catch((error) => log(`Attempt ${attempt} failed: ${error}`));
+    if (result && !isRetryable(result.status)) return result;
+    await sleep(Math.min(initialDelayMs * 2 ** (attempt - 1), maxDelayMs));
   }
   return send(url, options);
 }
 
-/** @param {Received} answer */
-export function succeeded(answer) {
-  if (answer.status >= 300) throw new StatusError(answer.status, `status ${answer.status}: ${answer.body}`);
-  return answer;
+/** @param {HttpResponse} result */
+export function succeeded(result) {
+  if (result.status >= 300) throw new StatusError(result.status, `status ${result.status}: ${result.body}`);
+  return result;
 }

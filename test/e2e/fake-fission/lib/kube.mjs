@@ -1,4 +1,5 @@
-// The API server, as the pod's own account. Kinds go by their plural names.
+/** A Kubernetes client that uses the pod's ServiceAccount. Kinds are given by their plural names. */
+
 /** @import { Labels, Of, Ref, Resource } from "./types.js" */
 import { readFileSync } from "node:fs";
 import { request } from "node:https";
@@ -49,8 +50,8 @@ async function open(method, path, body) {
   return response;
 }
 
-/** @param {Parameters<typeof open>} call */
-const ask = async (...call) => JSON.parse(await text(await open(...call)));
+/** @param {Parameters<typeof open>} args */
+const requestJson = async (...args) => JSON.parse(await text(await open(...args)));
 
 /** @param {number} status @returns {(error: unknown) => undefined} */
 const tolerate = (status) => (error) => {
@@ -58,27 +59,27 @@ const tolerate = (status) => (error) => {
 };
 
 /** @template {string} K @param {K} kind @param {Ref} ref @returns {Promise<Of<K>>} */
-export const get = (kind, ref) => ask("GET", pathOf(kind, ref));
+export const get = (kind, ref) => requestJson("GET", pathOf(kind, ref));
 
 /** @template {string} K @param {K} kind @param {string} namespace @returns {Promise<Of<K>[]>} */
-export const list = async (kind, namespace) => (await ask("GET", pathOf(kind, { namespace }))).items;
+export const list = async (kind, namespace) => (await requestJson("GET", pathOf(kind, { namespace }))).items;
 
-/** Gives nothing back if the name is taken.
+/** Returns `undefined` if the object already exists.
  * @template {{ metadata: Ref }} T @param {string} kind @param {T} object @returns {Promise<Resource | undefined>} */
 export const create = (kind, object) =>
-  ask("POST", pathOf(kind, { namespace: object.metadata.namespace }), object).catch(tolerate(409));
+  requestJson("POST", pathOf(kind, { namespace: object.metadata.namespace }), object).catch(tolerate(409));
 
 /** @param {string} kind @param {Ref} ref @param {object} change @returns {Promise<Resource>} */
 export const patch = (kind, ref, change, subresource = "") =>
-  ask("PATCH", pathOf(kind, ref) + subresource, change);
+  requestJson("PATCH", pathOf(kind, ref) + subresource, change);
 
 /** @param {string} kind @param {Ref} ref */
-export const remove = (kind, ref) => ask("DELETE", pathOf(kind, ref)).catch(tolerate(404));
+export const remove = (kind, ref) => requestJson("DELETE", pathOf(kind, ref)).catch(tolerate(404));
 
 /** @type {Map<string, { objects?: Map<string, Resource> }>} */
 const caches = new Map();
 
-/** The first call for a kind and namespace starts a watch, which then runs for good.
+/** Returns cached objects. The first call for a kind and namespace starts a watch that never stops.
  * @template {string} K @param {K} kind @param {string} namespace Empty for all. @param {Labels} labels */
 export async function cached(kind, namespace, labels = {}) {
   const path = pathOf(kind, { namespace });
@@ -95,7 +96,7 @@ export async function cached(kind, namespace, labels = {}) {
 /** @param {string} path @param {{ objects?: Map<string, Resource> }} cache */
 async function watch(path, cache) {
   /** @type {{ items: Resource[], metadata: { resourceVersion: string } }} */
-  const { items, metadata } = await ask("GET", path);
+  const { items, metadata } = await requestJson("GET", path);
   const objects = (cache.objects = new Map(items.map((item) => [item.metadata.uid, item])));
   const input = await open("GET", `${path}?watch=true&resourceVersion=${metadata.resourceVersion}`);
   for await (const line of createInterface({ input })) {
@@ -105,12 +106,12 @@ async function watch(path, cache) {
   }
 }
 
-/** @param {string} kind @param {Resource} object @param {Record<string, [boolean, string]>} verdicts */
-export async function setStatus(kind, { metadata, status }, verdicts, fields = {}) {
+/** @param {string} kind @param {Resource} object @param {Record<string, [boolean, string]>} conditionStates */
+export async function setStatus(kind, { metadata, status }, conditionStates, fields = {}) {
   const common = { observedGeneration: metadata.generation, lastTransitionTime: new Date(), message: "" };
   const conditions = [
-    ...(status?.conditions ?? []).filter(({ type }) => !(type in verdicts)),
-    ...Object.entries(verdicts).map(([type, [holds, reason]]) => {
+    ...(status?.conditions ?? []).filter(({ type }) => !(type in conditionStates)),
+    ...Object.entries(conditionStates).map(([type, [holds, reason]]) => {
       return { type, status: holds ? "True" : "False", reason, ...common };
     }),
   ];

@@ -1,8 +1,12 @@
-// Knows one event: a Service is new. It keeps no position, so a watch that starts again takes every Service for new.
+/**
+ * Fires watch triggers for new Services only. It has no checkpoint, so a restarted watch reports every
+ * Service again.
+ */
+
 import { derivedKeys } from "./auth.mjs";
-import { insist, PATIENCE, succeeded } from "./http.mjs";
+import { sendWithRetry, RETRY_POLICIES, succeeded } from "./http.mjs";
 import { cached, ownNamespace, setStatus } from "./kube.mjs";
-import { everywhere, isDynamic } from "./namespaces.mjs";
+import { listInServedNamespaces, isDynamic } from "./namespaces.mjs";
 import { every, once } from "./process.mjs";
 import { functionUrl } from "./routes.mjs";
 
@@ -16,22 +20,22 @@ const headers = {
 
 void every(250, async () => {
   const tenants = isDynamic ? await cached("fissiontenants", "") : [];
-  for (const trigger of await everywhere("kuberneteswatchtriggers")) {
+  for (const trigger of await listInServedNamespaces("kuberneteswatchtriggers")) {
     const { uid, namespace, generation } = trigger.metadata;
     const services = await cached("services", namespace);
     /** @type {[boolean, string]} */
-    const verdict = [true, "Subscribed"];
+    const condition = [true, "Subscribed"];
     once([uid, generation], () =>
-      setStatus("kuberneteswatchtriggers", trigger, { Subscribed: verdict, Ready: verdict }),
+      setStatus("kuberneteswatchtriggers", trigger, { Subscribed: condition, Ready: condition }),
     );
-    // Any write to the FissionTenant, even to its status, starts the watch again.
+    // Any write to the FissionTenant, even to its status, restarts the watch.
     const tenant = tenants.find(({ spec }) => spec.namespace === namespace);
     const watch = [uid, generation, tenant?.metadata.resourceVersion];
     const path = functionUrl({ namespace, name: trigger.spec.functionref.name });
     const url = `http://router-internal.${ownNamespace}:8889${path}`;
     for (const body of services)
       once([...watch, body.metadata.uid], () =>
-        insist(PATIENCE.event, url, { key, method: "POST", headers, body }).then(succeeded),
+        sendWithRetry(RETRY_POLICIES.event, url, { key, method: "POST", headers, body }).then(succeeded),
       );
   }
 });

@@ -1,8 +1,9 @@
-// What function and builder pods have in common, and how they are called.
+/** Builds the parts that function pods and builder pods share, and the requests to them. */
+
 /** @import { Environment, Fn, Labels, Meta, Pod, Resource } from "./types.js" */
 import { env } from "node:process";
 import { derivedKeys } from "./auth.mjs";
-import { isDynamic, knowsTenants, served } from "./namespaces.mjs";
+import { isDynamic, supportsTenants, served } from "./namespaces.mjs";
 import { randomName } from "./process.mjs";
 
 const KEY_SCHEME = "fission.io/auth-key-scheme";
@@ -50,7 +51,7 @@ export const functionLabels = ({ metadata: { name, namespace, uid } }) => ({
   functionUid: uid,
 });
 
-/** @param {Meta} metadata @param {number} limit From this total length on, both names are cut. */
+/** @param {Meta} metadata @param {number} limit Both names are truncated if together they reach this length. */
 export const shortNames = ({ name, namespace }, limit) =>
   [name, namespace]
     .map((each) => ((name + namespace).length < limit ? each : each.slice(0, limit / 2)))
@@ -83,7 +84,7 @@ const fromSecret = (secret, name, key, oldKey, optional = true) => [
 /** @param {string} use @param {boolean} isNeeded */
 function namespaceKey(use, isNeeded) {
   const variable = `FISSION_${use.toUpperCase()}_KEY`;
-  return knowsTenants
+  return supportsTenants
     ? fromSecret("fission-internal-auth-keys", variable, `${use}Key`, `${use}KeyOld`, !isNeeded)
     : [];
 }
@@ -95,8 +96,9 @@ export const probe = (path, port, initialDelaySeconds, periodSeconds) => ({
   periodSeconds,
 });
 
-/** Deleted pods linger for their whole grace period. @param {number} seconds */
-export const lingering = (seconds) => (seconds > 0 ? { lifecycle: { preStop: { sleep: { seconds } } } } : {});
+/** Keeps deleted pods running for their whole grace period. @param {number} seconds */
+export const preStopSleep = (seconds) =>
+  seconds > 0 ? { lifecycle: { preStop: { sleep: { seconds } } } } : {};
 
 const MOUNTS = { secrets: "/secrets", configmaps: "/configs", podinfo: "/etc/podinfo" };
 const TOKEN = "fission-fetcher-sa-token";
@@ -122,7 +124,7 @@ export async function withFetcher(namespace, main, { isBuilder = false, grace, f
     name,
     mountPath,
   }));
-  const common = { imagePullPolicy, volumeMounts, ...lingering(grace ?? 0) };
+  const common = { imagePullPolicy, volumeMounts, ...preStopSleep(grace ?? 0) };
   const token = { name: TOKEN, mountPath: "/var/run/secrets/kubernetes.io/serviceaccount", readOnly: true };
   const fetcher = {
     ...common,

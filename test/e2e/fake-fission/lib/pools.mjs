@@ -1,7 +1,8 @@
-// The poolmgr executor. Which pod serves what is known only to this process.
+/** The poolmgr executor. Only the memory of this process records which pod serves which function. */
+
 /** @import { Environment, Fn, Labels, Meta } from "./types.js" */
 import { sha256 } from "./auth.mjs";
-import { insist, PATIENCE, StatusError, succeeded } from "./http.mjs";
+import { sendWithRetry, RETRY_POLICIES, StatusError, succeeded } from "./http.mjs";
 import { cached, create, patch, remove, setStatus } from "./kube.mjs";
 import { configured, functionNamespace } from "./namespaces.mjs";
 import * as pods from "./pods.mjs";
@@ -26,7 +27,7 @@ const poolLabels = (environment) => ({
   managed: "true",
 });
 
-/** @type {Map<string, string>} A pool keeps its first name, but only for as long as this process lives. */
+/** @type {Map<string, string>} A pool keeps its first name, but only until this process restarts. */
 const poolNames = new Map();
 
 /** @param {Environment} environment */
@@ -88,18 +89,19 @@ async function specialize(fn, environment) {
   });
   const [ip, version] = [pod.status?.podIP, { [GENERATION]: String(generation) }];
   const address = `${ip}:8888`;
-  /** With no precondition, so another executor can take the same pod. @type {(labels: Labels, annotations: Labels) => Promise<unknown>} */
-  const mark = (labels, annotations) => patch("pods", pod.metadata, { metadata: { labels, annotations } });
+  /** The patch has no precondition, so another executor can claim the same pod. @type {(labels: Labels, annotations: Labels) => Promise<unknown>} */
+  const patchMetadata = (labels, annotations) =>
+    patch("pods", pod.metadata, { metadata: { labels, annotations } });
 
-  await mark({ managed: "false", ...pods.functionLabels(fn), ...version }, { executorInstanceId });
+  await patchMetadata({ managed: "false", ...pods.functionLabels(fn), ...version }, { executorInstanceId });
   try {
-    const call = { key: pods.keyFor("fetcher", pod), body: pods.specializeRequest(fn, environment) };
-    succeeded(await insist(PATIENCE.fetcher, `http://${ip}:8000/specialize`, call));
+    const options = { key: pods.keyFor("fetcher", pod), body: pods.specializeRequest(fn, environment) };
+    succeeded(await sendWithRetry(RETRY_POLICIES.fetcher, `http://${ip}:8000/specialize`, options));
   } catch (error) {
     await remove("pods", pod.metadata);
     throw new Error(`Could not specialize ${pod.metadata.name}: ${error}`, { cause: error });
   }
-  await mark({ [SERVED]: "true" }, { svcHost: address, functionResourceVersion });
+  await patchMetadata({ [SERVED]: "true" }, { svcHost: address, functionResourceVersion });
   serving.set(address, { fn, pod: pod.metadata, active: 1, usedAt: Date.now() });
 
   once(["serve", uid, generation], async () => {
@@ -123,7 +125,7 @@ async function specialize(fn, environment) {
   return address;
 }
 
-/** Deletes the pods that are idle, or whose Function has changed or gone. @param {Fn[]} functions */
+/** Deletes the pods that are idle, or whose Function was changed or deleted. @param {Fn[]} functions */
 export function reapPods(functions) {
   for (const [address, { fn, pod, active, usedAt }] of serving) {
     const current = functions.find(({ metadata }) => metadata.uid === fn.metadata.uid);
@@ -140,8 +142,8 @@ export function reapPods(functions) {
   }
 }
 
-/** A pool's ReplicaSet that is scaled to zero takes with it the pods that it once let go. */
-export async function followReplicaSets() {
+/** When a pool's ReplicaSet is scaled to zero, deletes the specialized pods that came from it. */
+export async function syncReplicaSets() {
   for (const namespace of configured.map(functionNamespace)) {
     for (const { metadata, spec } of await cached("replicasets", namespace, POOLMGR)) {
       if (spec.replicas > 0) continue;

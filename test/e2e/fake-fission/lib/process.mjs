@@ -1,4 +1,5 @@
-// What every program shares: its log, its loops and its end.
+/** Logging, loops and shutdown for every program of the fake Fission. */
+
 import console from "node:console";
 import { randomInt } from "node:crypto";
 import process from "node:process";
@@ -6,13 +7,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 export { sleep };
 export const { log } = console;
-/** @type {{ isEnding: boolean, drains: (() => Promise<unknown>)[] }} */
-export const life = { isEnding: false, drains: [] };
+/** @type {{ hasStarted: boolean, drains: (() => Promise<unknown>)[] }} */
+export const shutdown = { hasStarted: false, drains: [] };
 
-export function endOnSignal() {
+export function exitOnSigterm() {
   process.once("SIGTERM", () => {
-    life.isEnding = true;
-    const drained = Promise.all(life.drains.map((drain) => drain()));
+    shutdown.hasStarted = true;
+    const drained = Promise.all(shutdown.drains.map((drain) => drain()));
     void Promise.race([drained, sleep(30_000)]).then(() => process.exit(0));
   });
 }
@@ -25,13 +26,13 @@ export const randomName = (length) => Array.from({ length }, () => randomInt(36)
 
 /** @param {number} ms @param {() => unknown} step */
 export async function every(ms, step) {
-  for (; !life.isEnding; await sleep(ms)) await Promise.resolve().then(step).catch(report);
+  for (; !shutdown.hasStarted; await sleep(ms)) await Promise.resolve().then(step).catch(report);
 }
 
-/** @template T @param {string} what @param {number} ms @param {() => Promise<T | undefined>} look */
-export async function waitFor(what, ms, look) {
+/** @template T @param {string} what @param {number} ms @param {() => Promise<T | undefined>} check */
+export async function waitFor(what, ms, check) {
   for (const deadline = Date.now() + ms; Date.now() < deadline; await sleep(100)) {
-    const found = await look();
+    const found = await check();
     if (found) return found;
   }
   throw new Error(`Timed out waiting for ${what}`);
@@ -39,7 +40,7 @@ export async function waitFor(what, ms, look) {
 
 const begun = new Set();
 
-/** Fission reacts to events and repairs little, so work that has succeeded is not looked at again.
+/** Runs `work` for an event until it succeeds once. Fission reacts to events and rarely repairs drift.
  * @param {unknown[]} event @param {() => Promise<unknown>} work */
 export function once(event, work) {
   const key = event.join("/");

@@ -1,9 +1,11 @@
-/** @import { Call, Fn, Handler, Headers, HttpTrigger } from "./types.js" */
+/** The fake Fission's router. */
+
+/** @import { HttpRequest, Fn, Handler, Headers, HttpTrigger } from "./types.js" */
 import { derivedKeys } from "./auth.mjs";
-import { acquire, flushTaps, shun } from "./backends.mjs";
+import { acquire, flushTaps, excludeAddress } from "./backends.mjs";
 import { ConnectError, NOT_FOUND, OK, send, serve, StatusError, verified } from "./http.mjs";
 import { setStatus } from "./kube.mjs";
-import { everywhere } from "./namespaces.mjs";
+import { listInServedNamespaces } from "./namespaces.mjs";
 import { every, once, sleep } from "./process.mjs";
 import { admitted, functionUrl, isUnder, matches, methodsOf } from "./routes.mjs";
 
@@ -17,14 +19,17 @@ const targetOf = (functions, { metadata: { namespace }, spec }) =>
   );
 
 async function rebuild() {
-  const [functions, triggers] = await Promise.all([everywhere("functions"), everywhere("httptriggers")]);
+  const [functions, triggers] = await Promise.all([
+    listInServedNamespaces("functions"),
+    listInServedNamespaces("httptriggers"),
+  ]);
   table = { functions, routes: admitted(triggers.filter((trigger) => targetOf(functions, trigger))) };
   for (const trigger of triggers) {
-    const refusal = targetOf(functions, trigger) ? "RouteConflict" : "FunctionNotFound";
+    const reason = targetOf(functions, trigger) ? "RouteConflict" : "FunctionNotFound";
     /** @type {[boolean, string]} */
-    const verdict = table.routes.includes(trigger) ? [true, "RouteAdmitted"] : [false, refusal];
-    once([trigger.metadata.uid, trigger.metadata.generation, verdict], () =>
-      setStatus("httptriggers", trigger, { RouteAdmitted: verdict, Ready: verdict }),
+    const condition = table.routes.includes(trigger) ? [true, "RouteAdmitted"] : [false, reason];
+    once([trigger.metadata.uid, trigger.metadata.generation, condition], () =>
+      setStatus("httptriggers", trigger, { RouteAdmitted: condition, Ready: condition }),
     );
   }
 }
@@ -37,12 +42,12 @@ const endToEnd = (headers) =>
     ),
   );
 
-/** Only a failure to connect is tried again. @param {Fn} fn @param {Call} call @param {string} rest */
-async function forward(fn, { method, uri, body, ...call }, rest) {
+/** Only a failure to connect is retried. @param {Fn} fn @param {HttpRequest} request @param {string} rest */
+async function forward(fn, { method, uri, body, ...request }, rest) {
   const { uid, name, namespace, resourceVersion } = fn.metadata;
   const about = Object.entries({ uid, name, namespace, resourceVersion });
   const headers = {
-    ...endToEnd(call.headers),
+    ...endToEnd(request.headers),
     ...Object.fromEntries(about.map(([field, value]) => [`x-fission-function-${field}`, value])),
     "x-fission-full-url": uri,
   };
@@ -53,11 +58,11 @@ async function forward(fn, { method, uri, body, ...call }, rest) {
     });
     try {
       const url = `http://${address}${rest.replace(/^\/?/, "/")}`;
-      const answer = await send(url, { method, headers, body, connectMs, timeoutMs });
-      return { ...answer, headers: endToEnd(answer.headers) };
+      const response = await send(url, { method, headers, body, connectMs, timeoutMs });
+      return { ...response, headers: endToEnd(response.headers) };
     } catch (error) {
       if (!(error instanceof ConnectError) || attempt === 10) throw error;
-      if (!error.message.endsWith("connect timeout") || attempt >= 5) shun(fn, address);
+      if (!error.message.endsWith("connect timeout") || attempt >= 5) excludeAddress(fn, address);
     } finally {
       release?.();
     }
@@ -66,13 +71,13 @@ async function forward(fn, { method, uri, body, ...call }, rest) {
 }
 
 /** @type {Handler} */
-function onPublic(call, { pathname, search }) {
-  const candidates = table?.routes.filter((each) => matches(each, call.headers.host, pathname)) ?? [];
-  const trigger = candidates.find((each) => methodsOf(each).includes(call.method));
+function onPublic(request, { pathname, search }) {
+  const candidates = table?.routes.filter((each) => matches(each, request.headers.host, pathname)) ?? [];
+  const trigger = candidates.find((each) => methodsOf(each).includes(request.method));
   const fn = table && trigger && targetOf(table.functions, trigger);
   if (fn) {
     const { prefix, keepPrefix } = trigger.spec;
-    return forward(fn, call, (prefix ? pathname.slice(keepPrefix ? 0 : prefix.length) : "") + search);
+    return forward(fn, request, (prefix ? pathname.slice(keepPrefix ? 0 : prefix.length) : "") + search);
   }
   if (pathname === "/readyz") return table ? OK : { status: 503 };
   if (["/", "/router-healthz"].includes(pathname)) return OK;
@@ -80,9 +85,9 @@ function onPublic(call, { pathname, search }) {
 }
 
 /** @type {Handler} */
-function onInternal(call, { pathname, search }) {
+function onInternal(request, { pathname, search }) {
   const fn = table?.functions.find(({ metadata }) => isUnder(pathname, functionUrl(metadata)));
-  return fn ? forward(fn, call, pathname.slice(functionUrl(fn.metadata).length) + search) : NOT_FOUND;
+  return fn ? forward(fn, request, pathname.slice(functionUrl(fn.metadata).length) + search) : NOT_FOUND;
 }
 
 const keys = derivedKeys("router-internal");

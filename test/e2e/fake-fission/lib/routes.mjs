@@ -1,4 +1,5 @@
-// The router's table: one for all namespaces, in which the first match wins.
+/** The router's route table. It covers all namespaces, and the first match wins. */
+
 /** @import { HttpTrigger, Ref } from "./types.js" */
 
 /** @param {Ref} fn */
@@ -15,19 +16,19 @@ export const methodsOf = ({ spec }) => [spec.method || [], spec.methods ?? []].f
 const rankOf = ({ spec }) => (spec.host ? 0 : 2) + (spec.prefix ? 1 : 0);
 
 /** @param {HttpTrigger} trigger */
-const seniorityOf = ({ metadata }) => `${metadata.creationTimestamp} ${metadata.namespace}/${metadata.name}`;
+const precedenceOf = ({ metadata }) => `${metadata.creationTimestamp} ${metadata.namespace}/${metadata.name}`;
 
 /** @param {HttpTrigger} trigger */
 const claimOf = (trigger) =>
   [rankOf(trigger), trigger.spec.host, trigger.spec.prefix || trigger.spec.relativeurl].join();
 
-/** In order of precedence, without those that an earlier one shadows. @param {HttpTrigger[]} triggers */
+/** Returns the triggers in order of precedence, except shadowed ones. @param {HttpTrigger[]} triggers */
 export function admitted(triggers) {
   const ordered = triggers.toSorted(
     (a, b) =>
       rankOf(a) - rankOf(b) ||
       (b.spec.prefix ?? "").length - (a.spec.prefix ?? "").length ||
-      (seniorityOf(a) < seniorityOf(b) ? -1 : 1),
+      (precedenceOf(a) < precedenceOf(b) ? -1 : 1),
   );
   /** @type {(a: HttpTrigger, b: HttpTrigger) => boolean} */
   const clash = (a, b) =>

@@ -1,23 +1,24 @@
-// Archives on a volume. An id is the file's absolute path.
-/** @import { Call, Handler } from "./types.js" */
+/** The storage service, which keeps archives on a volume. An archive's id is its absolute path. */
+
+/** @import { HttpRequest, Handler } from "./types.js" */
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { derivedKeys, isSignedBy } from "./auth.mjs";
 import { NOT_FOUND, OK, serve, verified } from "./http.mjs";
-import { knowsTenants } from "./namespaces.mjs";
+import { supportsTenants } from "./namespaces.mjs";
 
 const ROOT = "/fission/fission-functions";
 const TENANTS = `${ROOT}/_tenant_`;
 
-/** @param {Call} call */
+/** @param {HttpRequest} request */
 const claimedBy = ({ headers }) => String(headers["x-fission-auth-namespace"] ?? "");
 
-/** @param {Call} call */
-const tenantKeys = (call) =>
-  knowsTenants && claimedBy(call) ? derivedKeys("storagesvc", claimedBy(call)) : [];
+/** @param {HttpRequest} request */
+const tenantKeys = (request) =>
+  supportsTenants && claimedBy(request) ? derivedKeys("storagesvc", claimedBy(request)) : [];
 
-/** @param {Call} call @param {string} folder */
+/** @param {HttpRequest} request @param {string} folder */
 function store({ headers, body }, folder) {
   const [, boundary] = /boundary="?([^";]+)/.exec(headers["content-type"] ?? "") ?? [];
   const field = body.indexOf('name="uploadfile"');
@@ -29,23 +30,25 @@ function store({ headers, body }, folder) {
 }
 
 /** @type {Handler} */
-function handle(call, { pathname, searchParams }) {
+function handle(request, { pathname, searchParams }) {
   if (pathname !== "/v1/archive") return pathname === "/healthz" ? OK : NOT_FOUND;
-  const home = isSignedBy(tenantKeys(call), call) ? join(TENANTS, claimedBy(call)) : ROOT;
-  mkdirSync(home, { recursive: true });
-  if (call.method === "POST") return store(call, home);
+  const scopeDir = isSignedBy(tenantKeys(request), request) ? join(TENANTS, claimedBy(request)) : ROOT;
+  mkdirSync(scopeDir, { recursive: true });
+  if (request.method === "POST") return store(request, scopeDir);
 
   const id = searchParams.get("id");
   if (!id) {
-    const paths = readdirSync(home, { recursive: true, encoding: "utf8" }).map((each) => join(home, each));
+    const paths = readdirSync(scopeDir, { recursive: true, encoding: "utf8" }).map((each) =>
+      join(scopeDir, each),
+    );
     return { status: 200, body: paths.filter((path) => statSync(path).isFile()) };
   }
-  // Every tenant can reach what is unscoped.
+  // Every tenant can access archives that belong to no tenant.
   const path = resolve(ROOT, id);
   const isFound =
-    path.startsWith(path.startsWith(`${TENANTS}/`) ? `${home}/` : `${ROOT}/`) && existsSync(path);
-  if (!isFound) return call.method === "DELETE" ? { status: 400 } : NOT_FOUND;
-  if (call.method !== "DELETE")
+    path.startsWith(path.startsWith(`${TENANTS}/`) ? `${scopeDir}/` : `${ROOT}/`) && existsSync(path);
+  if (!isFound) return request.method === "DELETE" ? { status: 400 } : NOT_FOUND;
+  if (request.method !== "DELETE")
     return { status: 200, headers: { "x-fission-storagetype": "local" }, body: readFileSync(path) };
   rmSync(path);
   return OK;
@@ -54,5 +57,5 @@ function handle(call, { pathname, searchParams }) {
 const serviceKeys = derivedKeys("storagesvc");
 serve(
   8000,
-  verified((call) => [...tenantKeys(call), ...serviceKeys], ["/healthz"], handle),
+  verified((request) => [...tenantKeys(request), ...serviceKeys], ["/healthz"], handle),
 );

@@ -1,4 +1,5 @@
-// The tenant controller and its seed. It creates what is missing, and never updates or repairs.
+/** The tenant controller and its seed Job. They create missing objects, and never update or repair them. */
+
 /** @import { Of, Resource } from "./types.js" */
 import { env } from "node:process";
 import { derivedKeys } from "./auth.mjs";
@@ -13,13 +14,13 @@ const labels = { "app.kubernetes.io/managed-by": "fission-tenant-controller" };
 /** @param {Of<"fissiontenants">} tenant @returns {[string, Pick<Resource["metadata"], "name" | "namespace">, object][]} */
 function partsOf({ metadata: { name, uid }, spec: { namespace } }) {
   const owned = { namespace, labels, ownerReferences: [{ ...TENANT, name, uid }] };
-  /** @type {(name: string, role: string, account: string, home: string) => ReturnType<typeof partsOf>[0]} */
-  const binding = (name, role, account, home) => [
+  /** @type {(name: string, role: string, account: string, accountNamespace: string) => ReturnType<typeof partsOf>[0]} */
+  const binding = (name, role, account, accountNamespace) => [
     "rolebindings",
     { ...owned, name },
     {
       roleRef: { kind: "ClusterRole", name: `${role}-tenant-workload` },
-      subjects: [{ kind: "ServiceAccount", name: account, namespace: home }],
+      subjects: [{ kind: "ServiceAccount", name: account, namespace: accountNamespace }],
     },
   ];
   return [

@@ -1,4 +1,5 @@
-/** Only the fields that the stand-in reads. */
+/** The types of the fake Fission. They have only the fields that it reads. */
+
 export type Labels = Record<string, string>;
 export type Ref = { name: string; namespace?: string };
 export type Meta = {
@@ -59,7 +60,7 @@ export type HttpTrigger = Resource<{
   methods?: string[];
 }>;
 
-/** By plural name. Any other kind is a plain Resource. */
+/** The object types by plural name. Any other kind is a plain Resource. */
 interface Kinds {
   pods: Pod;
   secrets: Resource & { data?: Labels };
@@ -78,10 +79,10 @@ interface Kinds {
 export type Of<Kind> = Kind extends keyof Kinds ? Kinds[Kind] : Resource;
 
 export type Headers = import("node:http").IncomingHttpHeaders;
-export type Call = { method: string; uri: string; headers: Headers; body: Buffer };
-export type Answer = { status: number; headers?: Headers; body?: Buffer | string | object };
-export type Received = { status: number; headers: Headers; body: Buffer };
-export type Sending = {
+export type HttpRequest = { method: string; uri: string; headers: Headers; body: Buffer };
+export type HandlerResponse = { status: number; headers?: Headers; body?: Buffer | string | object };
+export type HttpResponse = { status: number; headers: Headers; body: Buffer };
+export type SendOptions = {
   method?: string;
   headers?: Headers;
   body?: Buffer | string | object;
@@ -89,7 +90,7 @@ export type Sending = {
   connectMs?: number;
   timeoutMs?: number;
 };
-export type Handler = (call: Call, url: URL) => Answer | Promise<Answer>;
+export type Handler = (request: HttpRequest, url: URL) => HandlerResponse | Promise<HandlerResponse>;
 export type FetchRequest = {
   fetchType: number;
   package: Ref;

@@ -1,4 +1,8 @@
-// Admits everything. What matters to a takeover is that no write succeeds while it is away.
+/**
+ * An admission webhook that allows everything. A takeover is affected only because writes fail while it is
+ * down.
+ */
+
 import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { jsonOf, serve } from "./http.mjs";
@@ -7,8 +11,8 @@ const tls = { cert: readFileSync("/certs/tls.crt"), key: readFileSync("/certs/tl
 
 serve(
   9443,
-  (call) => {
-    const { apiVersion, kind, request } = jsonOf(call);
+  (incoming) => {
+    const { apiVersion, kind, request } = jsonOf(incoming);
     const body = { apiVersion, kind, response: { uid: request.uid, allowed: true } };
     return { status: 200, headers: { "content-type": "application/json" }, body };
   },

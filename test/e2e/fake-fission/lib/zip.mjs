@@ -1,4 +1,5 @@
-// Just enough of the zip format: files and their modes, stored or deflated, under 4 GiB.
+/** A minimal zip reader and writer: files and their modes, stored or deflated, under 4 GiB. */
+
 import { Buffer } from "node:buffer";
 import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
@@ -33,7 +34,7 @@ const shorts = (...values) => Buffer.from(values.flatMap((value) => [value & 0xf
 /** @param {number[]} values */
 const longs = (...values) => shorts(...values.flatMap((value) => [value & 0xffff, value >>> 16]));
 
-/** A folder's contents, or one file. @param {string} path */
+/** Zips a folder's contents, or one file. @param {string} path */
 export function archive(path) {
   const isFolder = statSync(path).isDirectory();
   const root = isFolder ? path : dirname(path);

@@ -15,7 +15,7 @@ chart: fission-all-{{ include "version" . }}.0
 {{ prepend .Values.additionalFissionNamespaces .Values.defaultNamespace | uniq | join "," }}
 {{- end }}
 
-{{/* Takes the root, and what has an image and an imageTag. */}}
+{{/* Takes the root context, and values that have an image and an imageTag. */}}
 {{- define "image" -}}
 {{ list (first .).Values.repository (last .).image | compact | join "/" }}:{{ (last .).imageTag }}
 {{- end }}

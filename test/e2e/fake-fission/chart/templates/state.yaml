@@ -1,4 +1,4 @@
-{{- /* What cannot be made again, and what Helm deletes all the same unless it is told to keep it. */}}
+{{- /* Objects that cannot be recreated. Helm still deletes them, unless they have a keep policy. */}}
 {{- if .Values.createNamespace }}
 {{- range list .Values.functionNamespace .Values.builderNamespace | compact | uniq }}
 ---
