@@ -1,6 +1,6 @@
 /**
- * Wires the executor together. The executor gives functions their pods, from warm pools or from Deployments of their
- * own, and removes the pods that are idle.
+ * Wires the executor together. The executor gives functions their pods, from warm pools or from Deployments
+ * of their own, and removes the pods that are idle.
  */
 
 import { transformPod } from "../api/function-pods.ts";

@@ -1,4 +1,7 @@
-/** Tests that pods stop even with open connections, when their Secret is withdrawn or their tenant is suspended or leaves. */
+/**
+ * Tests that pods stop even with open connections, when their Secret is withdrawn or their tenant is
+ * suspended or leaves.
+ */
 import { once } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
@@ -21,7 +24,9 @@ const DEADLINE_MS = (TIMEOUT + 20) * SECOND;
 const HOUR = 3600;
 const EXECUTORS = ["poolmgr", "newdeploy", "container"] as const;
 
-/** This function reads the password when it loads, and cannot load without one. It also keeps WebSockets open. */
+/**
+ * This function reads the password when it loads, and cannot load without one. It also keeps WebSockets open.
+ */
 const reader = (namespace: string) => `
   const password = require("fs").readFileSync((process.env.SECRETS_DIR ?? "/secrets") + "/${namespace}/db/password", "utf8");
   module.exports = async (given) => given.on ? undefined : { status: 200, body: password };`;
@@ -33,7 +38,10 @@ const SERVER = `if (!process.env.password) process.exit(1);
       require("crypto").createHash("sha1").update(request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest("base64") + "\\r\\n\\r\\n"))
     .listen(process.env.PORT ?? 3000, process.env.RUNTIME_HOST);`;
 
-/** Creates a function of each executor type, with Secret db and a grace period of an hour. Returns their paths once they respond. */
+/**
+ * Creates a function of each executor type, with Secret db and a grace period of an hour. Returns their paths
+ * once they respond.
+ */
 async function deployAll(namespace: string, more: Partial<Fn["spec"]> = {}) {
   await cluster.environment(namespace, "node", { terminationGracePeriod: HOUR });
   const podspec = {
@@ -58,7 +66,10 @@ async function deployAll(namespace: string, more: Partial<Fn["spec"]> = {}) {
 
 const STREAMING = { streaming: { protocol: "websocket", idleTimeoutSeconds: HOUR } } as const;
 
-/** Opens a WebSocket to each function. The result waits until the WebSockets have closed and the pods are gone. */
+/**
+ * Opens a WebSocket to each function. The result waits until the WebSockets have closed and the pods are
+ * gone.
+ */
 async function holdOpen(namespace: string, paths: string[]) {
   const sockets = paths.map((path) => new WebSocket(summary.router.replace("http", "ws") + path));
   await Promise.all(sockets.map((socket) => once(socket, "open")));

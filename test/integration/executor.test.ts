@@ -56,7 +56,8 @@ test("a request outlives the idle timeout, and its pod is reaped afterwards", as
     expect(await cluster.clad(`fn log -n ${namespace} --name patient`)).toContain("started"),
   );
   await sleepOrAbort(4000);
-  // Cladding's runtime finishes the request even after SIGTERM, so the response alone would not show a deletion.
+  // Cladding's runtime finishes the request even after SIGTERM, so the response alone would not show a
+  // deletion.
   expect((await podsOf("patient")).map((pod) => pod.metadata.deletionTimestamp)).toEqual([undefined]);
 
   expect((await answer).status).toBe(200);

@@ -1,4 +1,7 @@
-/** Runs the same tests for a tenant that existed when the components started, one that was added later, and one that was enabled again. */
+/**
+ * Runs the same tests for a tenant that existed when the components started, one that was added later, and
+ * one that was enabled again.
+ */
 import { randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";

@@ -1,4 +1,7 @@
-/** Tests that code is loaded when it is deployed, and that the code that last loaded serves until newer code does. */
+/**
+ * Tests that code is loaded when it is deployed, and that the code that last loaded serves until newer code
+ * does.
+ */
 import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { join } from "node:path";

@@ -1,4 +1,7 @@
-/** Creates objects with the labels, names and keys of Fission 1.26. They run Cladding's programs, because the embedded cluster can run no others. */
+/**
+ * Creates objects with the labels, names and keys of Fission 1.26. They run Cladding's programs, because the
+ * embedded cluster can run no others.
+ */
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Environments, Functions } from "../../src/api/kinds.ts";
 import { deriveKey } from "../../src/auth/derive.ts";

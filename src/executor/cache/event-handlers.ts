@@ -10,8 +10,8 @@ import type { PodBudget } from "../scaling/pod-budget.ts";
 import { workloadOwnerOf, type ExecutorCaches, type OwnerKind } from "./informers.ts";
 
 /**
- * Reports the Functions that a change affects, to the scaler and to the Function controller. Each Function is reported
- * once, in a microtask, so that a batch of watch events has reached the caches by then.
+ * Reports the Functions that a change affects, to the scaler and to the Function controller. Each Function is
+ * reported once, in a microtask, so that a batch of watch events has reached the caches by then.
  */
 export class FunctionEvents {
   readonly #listeners: Listeners<[Ref]>;
@@ -53,7 +53,8 @@ function functionWatches(caches: ExecutorCaches): Watch[] {
       ),
     ),
     ...ownerWatches(caches, "Function"),
-    // When the pool in a tenant's previous workload namespace is deleted, the function pods there become outdated.
+    // When the pool in a tenant's previous workload namespace is deleted, the function pods there become
+    // outdated.
     watch(caches.deployments, ({ object, deleted }) =>
       deleted ? ownersOf([object], "Environment", caches).flatMap(usersOf) : [],
     ),
@@ -77,7 +78,10 @@ export function environmentWatches(caches: ExecutorCaches): Watch[] {
   ];
 }
 
-/** Returns the owners of all Deployments and pods. An owner may have been deleted while no executor was the leader. */
+/**
+ * Returns the owners of all Deployments and pods. An owner may have been deleted while no executor was the
+ * leader.
+ */
 export function workloadOwners(caches: ExecutorCaches, kind: OwnerKind): Ref[] {
   return ownersOf([...caches.deployments.all(), ...caches.pods.all()], kind, caches);
 }

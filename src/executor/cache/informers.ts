@@ -63,12 +63,21 @@ export class ExecutorCaches {
   readonly secrets: Informer<Secret>;
   readonly configMaps: Informer<ConfigMap>;
   readonly loads: LoadTracker;
-  readonly #podsByFunction: Index<FunctionPod>;
-  readonly #podsByEnvironment: Index<FunctionPod>;
-  readonly #poolsByEnvironment: Index<Stored<Deployment>>;
+  readonly podsOfFunction: (fn: Ref) => FunctionPod[];
+  readonly podsOfEnvironment: (environment: Ref) => FunctionPod[];
+  /**
+   * Returns an Environment's pools. There are several while the tenant changes its workload namespace, or
+   * after a restore has brought a pool under another name.
+   */
+  readonly poolsOf: (environment: Ref) => Stored<Deployment>[];
+  /** Returns a function's Deployments. There are several while its type or its workload namespace changes. */
+  readonly deploymentsOf: (fn: Ref) => Stored<Deployment>[];
+  /** Returns the Deployments of the tenant's functions. Pools are not included. */
+  readonly deploymentsIn: (tenant: string) => Stored<Deployment>[];
+  /** Returns the pods that the tenant's functions have taken from pools. */
+  readonly claimedPodsIn: (tenant: string) => FunctionPod[];
   /** The Deployments of functions, indexed by function and also by namespace. */
   readonly #deploymentsByFunction: Index<Stored<Deployment>>;
-  readonly #claimedPods: Index<FunctionPod>;
   /** The pods that hold Secrets, indexed by namespace and also under `ALL_NAMESPACES`. */
   readonly #podsWithSecrets: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
@@ -100,13 +109,20 @@ export class ExecutorCaches {
     this.secrets = tenants.lazyInformerFor({ ...versionsOnly, kind: Secrets });
     this.configMaps = tenants.lazyInformerFor({ ...versionsOnly, kind: ConfigMaps });
 
-    this.#podsByFunction = this.pods.index((pod) => functionsIn(pod).map(keyOf));
-    this.#podsByEnvironment = this.pods.index((pod) => keysOf(workloadOwnerOf(pod, "Environment")));
-    this.#poolsByEnvironment = this.deployments.index((each) => keysOf(workloadOwnerOf(each, "Environment")));
+    const environmentKeys = (object: Stored) => keysOf(workloadOwnerOf(object, "Environment"));
+    this.podsOfFunction = byOwner(
+      tenants,
+      this.pods.index((pod) => functionsIn(pod).map(keyOf)),
+    );
+    this.podsOfEnvironment = byOwner(tenants, this.pods.index(environmentKeys));
+    this.poolsOf = byOwner(tenants, this.deployments.index(environmentKeys));
     this.#deploymentsByFunction = this.deployments.index((each) =>
       isDeploymentBacked(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
     );
-    this.#claimedPods = this.pods.index((pod) => (isClaimedFromPool(pod) ? [namespaceOf(pod)] : []));
+    this.deploymentsOf = byOwner(tenants, this.#deploymentsByFunction);
+    this.deploymentsIn = byTenant(tenants, this.#deploymentsByFunction);
+    const claimedPods = this.pods.index((pod) => (isClaimedFromPool(pod) ? [namespaceOf(pod)] : []));
+    this.claimedPodsIn = byTenant(tenants, claimedPods);
     this.#podsWithSecrets = this.pods.index((pod) =>
       heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ALL_NAMESPACES] : [],
     );
@@ -122,43 +138,9 @@ export class ExecutorCaches {
     }
   }
 
-  podsOfFunction(fn: Ref): FunctionPod[] {
-    return this.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#podsByFunction(keyOf(ref)));
-  }
-
-  podsOfEnvironment(environment: Ref): FunctionPod[] {
-    return this.tenants.toWorkloadRefs(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
-  }
-
-  /**
-   * Returns an Environment's pools. There are several while the tenant changes its workload namespace, or
-   * after a restore has brought a pool under another name.
-   */
-  poolsOf(environment: Ref): Stored<Deployment>[] {
-    return this.tenants.toWorkloadRefs(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
-  }
-
-  /**
-   * Returns a function's Deployments. There are several while its executor type or its workload namespace
-   * changes.
-   */
-  deploymentsOf(fn: Ref): Stored<Deployment>[] {
-    return this.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#deploymentsByFunction(keyOf(ref)));
-  }
-
-  /** Returns the Deployments of the tenant's functions. Pools are not included. */
-  deploymentsIn(tenant: string): Stored<Deployment>[] {
-    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#deploymentsByFunction(namespace));
-  }
-
   /** Returns the namespace in which the pods of this object's tenant should run. */
   workloadNamespaceOf(object: Stored): string {
     return this.tenants.get(namespaceOf(object))?.functionNamespace ?? "";
-  }
-
-  /** Returns the pods that the tenant's functions have taken from pools. */
-  claimedPodsIn(tenant: string): FunctionPod[] {
-    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#claimedPods(namespace));
   }
 
   podsWithSecrets(): FunctionPod[] {
@@ -251,9 +233,21 @@ export class ExecutorCaches {
   }
 }
 
+/** Returns a look-up by owner. It covers all namespaces in which the owner's tenant has pods. */
+function byOwner<T>(tenants: TenantSet, index: Index<T>): (owner: Ref) => T[] {
+  return (owner) => tenants.toWorkloadRefs(owner).flatMap((ref) => index(keyOf(ref)));
+}
+
+function byTenant<T>(tenants: TenantSet, index: Index<T>): (tenant: string) => T[] {
+  return (tenant) => tenants.namespacesOf(tenant).flatMap((namespace) => index(namespace));
+}
+
 export type OwnerKind = "Function" | "Environment";
 
-/** Returns the owner that a Deployment, pod, Service or autoscaler names in its labels, if the owner is of this kind. */
+/**
+ * Returns the owner that a Deployment, pod, Service or autoscaler names in its labels, if the owner is of
+ * this kind.
+ */
 export function workloadOwnerOf(object: Stored, kind: OwnerKind): Ref | undefined {
   if (isDeploymentBacked(object)) return kind === "Function" ? functionOf(object) : undefined;
   return kind === "Environment" ? environmentOf(object) : undefined;

@@ -24,7 +24,10 @@ function resolvedAs(ExecutorType: string, revision = "new", metadata: object = {
 }
 const NEWDEPLOY = resolvedAs("newdeploy");
 
-/** Returns Cladding's Deployment of the function. Another `podSettings` stands for an earlier release of Cladding. */
+/**
+ * Returns Cladding's Deployment of the function. Another `podSettings` stands for an earlier release of
+ * Cladding.
+ */
 function deployment(
   replicas: number,
   { resolved = NEWDEPLOY, podSettings = settings, annotations = {} } = {},

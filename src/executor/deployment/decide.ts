@@ -1,4 +1,6 @@
-/** Decides what to do with the Deployments of one function. It is pure: `reconcile.ts` applies the decision. */
+/**
+ * Decides what to do with the Deployments of one function. It is pure: `reconcile.ts` applies the decision.
+ */
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { limitsOf } from "../../api/defaults.ts";
@@ -24,7 +26,9 @@ import { failedPodToReplace, stateToDeploy } from "./fallback.ts";
 import { desiredReplicas, type DeploymentShare, type ReplicaRange } from "./replicas.ts";
 import { STARTING } from "./status.ts";
 
-/** The inputs of a decision. Those that are costly, or that depend on which code is deployed, are functions. */
+/**
+ * The inputs of a decision. Those that are costly, or that depend on which code is deployed, are functions.
+ */
 export interface DeploymentObservation {
   tenant: Pick<Tenant, "phase" | "functionNamespace">;
   fn: Stored<Fn> | undefined;
@@ -44,12 +48,12 @@ export interface DeploymentObservation {
   budget: () => DeploymentShare;
 }
 
+/**
+ * The write to the function's Deployment. `apply` writes the whole Deployment, and `scale` only its replicas.
+ * `adopt` scales Fission's Deployment, and leaves its Service and its autoscaler as they are.
+ */
 export type DeploymentWrite = { resolved: ResolvedFunction; range: ReplicaRange } & (
-  | /** Only the replicas of Fission's Deployment are changed. Its Service and its autoscaler stay as they are. */
-    { type: "adopt"; current: Stored<Deployment> }
-    /** The pod template stays as it is. */
-  | { type: "scale"; current: Stored<Deployment> }
-  | { type: "apply"; desired: Manifest<Deployment> }
+  { type: "apply"; desired: Manifest<Deployment> } | { type: "scale" | "adopt"; current: Stored<Deployment> }
 );
 
 /** The steps to take, in the order of these fields. */
@@ -81,7 +85,8 @@ export function decide(observation: DeploymentObservation, now: number): Deploym
   const secretGraceMs = Math.min(...routable.map((pod) => unnamedSecretGraceMs(pod, fn, now)));
   if (isFinalizing(fn) || secretGraceMs <= 0) return deleteAll;
 
-  // The objects of a Function that does not resolve stay as they are, because a restore may still bring what is missing.
+  // The objects of a Function that does not resolve stay as they are, because a restore may still bring what
+  // is missing.
   const deployed = stateToDeploy(observed);
   const { resolved } = deployed;
   const decision = resolved && !isDeleting(fn) ? rollOut(resolved, deployed, orphanedPods, observation) : {};
@@ -125,9 +130,11 @@ function rollOut(
     // Fission's Deployment may have many pods under full load, and the user has not asked for any change.
     const required = isFissionDeployment(old) ? Math.min(current?.spec?.replicas ?? 1, outdated.length) : 1;
     if (pods.some((pod) => isRoutable(pod) && isPodOf(pod, old))) return newPods === 0 || newPods < required;
-    // Until the new Deployment exists, an old one with no replicas is the only record that the function is scaled to zero.
+    // Until the new Deployment exists, an old one with no replicas is the only record that the function is
+    // scaled to zero.
     if (replicasOf([old]) === 0) return Boolean(own) && !current;
-    // A pod that has failed a probe may recover before a new pod is ready, and Fission's router knows no other pod.
+    // A pod that has failed a probe may recover before a new pod is ready, and Fission's router knows no
+    // other pod.
     return isFissionDeployment(old) && newPods === 0 && blockingCondition === STARTING;
   };
   const deletions = {
@@ -136,8 +143,8 @@ function rollOut(
   };
   if (!own) return deletions;
 
-  // A new Deployment starts one pod to show that the code loads, unless it replaces Fission's. It inherits the replicas
-  // of the Deployments that it replaces.
+  // A new Deployment starts one pod to show that the code loads, unless it replaces Fission's. It inherits
+  // the replicas of the Deployments that it replaces.
   const mustLoad = (!current && !deployments.some(isFissionDeployment)) || Boolean(isLoadRequested);
   const demand = { ...observation, hasRequests: observation.hasRequests || mustLoad };
   const { range, requeueAfterMs } = chooseReplicas(
@@ -160,7 +167,8 @@ function chooseReplicas(
   replicas: number,
   observation: DeploymentObservation,
 ): { range: ReplicaRange; requeueAfterMs?: number } {
-  // A function with no ready pod is never idle, so that its pods keep showing the cause. Neither is one in mid-update.
+  // A function with no ready pod is never idle, so that its pods keep showing the cause. Neither is one in
+  // mid-update.
   const isSettled = serving.length > 0 && (fallback?.outdated ?? outdated).length === 0;
   const idleInMs = isSettled ? observation.idleInMs(serving, limitsOf(fn).idleTimeoutMs) : undefined;
   const budget = observation.budget();
@@ -173,8 +181,9 @@ function chooseReplicas(
 }
 
 /**
- * Returns whether the Deployment's pod template stays. A change that comes only from Cladding waits until no pod
- * serves or the Deployment has the `replace` annotation, so that an upgrade of Cladding restarts no serving pod.
+ * Returns whether the Deployment's pod template stays. A change that comes only from Cladding waits until no
+ * pod serves or the Deployment has the `replace` annotation, so that an upgrade of Cladding restarts no
+ * serving pod.
  */
 function keepsTemplate(
   current: Stored<Deployment>,
@@ -188,13 +197,18 @@ function keepsTemplate(
   return serving.length > outdated.length && userInputsOf(current) === userInputsOf(desired);
 }
 
-/** Summarizes what does not come from Cladding: the revision, the namespace's Pod Security level and the owner's UID. */
+/**
+ * Summarizes what does not come from Cladding: the revision, the namespace's Pod Security level and the
+ * owner's UID.
+ */
 function userInputsOf(deployment: Deployment): string {
   const { annotations, ownerReferences } = deployment.metadata ?? {};
   return [revisionOf(deployment), annotations?.[Annotation.restricted], ownerReferences?.[0]?.uid].join();
 }
 
-/** Adds the replicas. The write is conditional, because it could otherwise undo a change by the autoscaler. */
+/**
+ * Adds the replicas. The write is conditional, because it could otherwise undo a change by the autoscaler.
+ */
 function withReplicas(
   desired: Manifest<Deployment>,
   { replicas }: ReplicaRange,

@@ -1,4 +1,6 @@
-/** Keeps the Deployment, Service and autoscaler of a `newdeploy` or `container` function, as `decide.ts` says. */
+/**
+ * Keeps the Deployment, Service and autoscaler of a `newdeploy` or `container` function, as `decide.ts` says.
+ */
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Annotation } from "../../api/names.ts";
@@ -48,7 +50,10 @@ export interface DeploymentResult {
 
 export const DEPLOYMENT_REJECTED = "DeploymentRefused";
 
-/** The Function controller calls this for every Function, because a `poolmgr` function may have an old Deployment. */
+/**
+ * The Function controller calls this for every Function, because a `poolmgr` function may have an old
+ * Deployment.
+ */
 export class DeploymentReconciler {
   readonly #deps: DeploymentReconcilerDeps;
   readonly #orphans = new OrphanGrace();
@@ -72,7 +77,11 @@ export class DeploymentReconciler {
     if (fn) this.#orphans.markOwnerSeen(ref);
 
     const observation: DeploymentObservation = {
-      ...{ tenant, fn, function: observed, hasRequests, settings },
+      tenant,
+      fn,
+      function: observed,
+      hasRequests,
+      settings,
       deployments: caches.deploymentsOf(ref),
       pods: caches.podsOfFunction(ref),
       adopted: (resolved) => adoptedDeployment(resolved, caches),
@@ -96,7 +105,8 @@ export class DeploymentReconciler {
     await deadlines.enforce(stopPods, context.signal);
     await deleteChildren(context, Pods, deletePods);
     for (const deployment of deleteDeployments.filter((each) => !isDeleting(each))) {
-      // The Service and the autoscaler have the Deployment's name. After a restore, they may have no owner reference.
+      // The Service and the autoscaler have the Deployment's name. After a restore, they may have no owner
+      // reference.
       for (const cache of [caches.services, caches.autoscalers])
         await deleteChildren(context, cache.kind, [cache.get(refOf(deployment)) ?? []].flat());
       await deleteChildren(context, Deployments, [deployment]);
@@ -130,7 +140,9 @@ export class DeploymentReconciler {
     return undefined;
   }
 
-  /** Sets the replicas. It also removes the `replace` annotation, because the template is up to date by now. */
+  /**
+   * Sets the replicas. It also removes the `replace` annotation, because the template is up to date by now.
+   */
   async #scale({ kube, signal }: WriteContext, current: Stored<Deployment>, replicas: number) {
     if (replicas === current.spec?.replicas && !hasReplaceAnnotation(current)) return current;
     // The patch is conditional, because it could otherwise undo a change by the autoscaler.
@@ -149,7 +161,10 @@ export class DeploymentReconciler {
   }
 }
 
-/** The watch of this kind opens with the namespace's first Deployment. The Function is queued again when it has synced. */
+/**
+ * The watch of this kind opens with the namespace's first Deployment. The Function is queued again when it
+ * has synced.
+ */
 async function applyIfSynced<T extends KubeObject>(
   context: WriteContext,
   cache: Informer<T>,

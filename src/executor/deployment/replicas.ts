@@ -7,7 +7,10 @@ import type { Fn } from "../../api/kinds.ts";
 export interface DeploymentShare {
   /** The budget, less the replicas of the tenant's other Deployments. */
   share: number;
-  /** The number of pods that the tenant has taken from pools. They stop a Deployment from growing, but never shrink it. */
+  /**
+   * The number of pods that the tenant has taken from pools. They stop a Deployment from growing, but never
+   * shrink it.
+   */
   pooled: number;
   /** `share` counts writes that are in progress and may still fail. */
   isProvisional?: boolean;
@@ -27,7 +30,10 @@ export interface ReplicaRange {
   replicas: number;
 }
 
-/** The executor scales a function up from zero, and down to `min` when it is idle. Otherwise, the autoscaler decides. */
+/**
+ * The executor scales a function up from zero, and down to `min` when it is idle. Otherwise, the autoscaler
+ * decides.
+ */
 export function desiredReplicas(
   fn: Fn,
   { replicas, isWanted, isIdle, share, pooled }: ReplicaDemand,
@@ -36,7 +42,8 @@ export function desiredReplicas(
   const allowed = Math.max(share - pooled, Math.min(replicas, share), 0);
   const max = Math.min(Math.max(MaxScale, MinScale, 1), allowed);
   const min = Math.min(Math.max(MinScale, 0), max);
-  // A metric other than CPU can stay high without requests. The autoscaler would then undo any scale-down except to zero.
+  // A metric other than CPU can stay high without requests. The autoscaler would then undo any scale-down
+  // except to zero.
   const mayShrink = min === 0 || (hpaMetrics as unknown as MetricSpec[]).every(isCpu);
   const wanted = isWanted ? Math.max(replicas, 1) : isIdle && mayShrink ? min : replicas;
   return { min, max, replicas: Math.min(Math.max(wanted, min), max) };

@@ -1,4 +1,7 @@
-/** Leases pod addresses to Fission's routers, which get an address with one request and release it with another. */
+/**
+ * Leases pod addresses to Fission's routers, which get an address with one request and release it with
+ * another.
+ */
 
 import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
 import { portOf, type FunctionPod } from "../../api/function-pods.ts";
@@ -34,7 +37,10 @@ export class AddressLeases extends LeaseTable {
     this.#deps = deps;
   }
 
-  /** Returns the address of a pod that has room. The router has filled the `busyPods` oldest pods by its own count. */
+  /**
+   * Returns the address of a pod that has room. The router has filled the `busyPods` oldest pods by its own
+   * count.
+   */
   async acquire(ref: Ref, busyPods: number, clientSignal: AbortSignal): Promise<string> {
     const { caches, scaler, permits, leaderSignal } = this.#deps;
     const { resolved, serving } = observeFunction(ref, caches);
@@ -60,7 +66,10 @@ export class AddressLeases extends LeaseTable {
     }
   }
 
-  /** Records that a router has used an address. The address of the function's Service stands for all of its pods. */
+  /**
+   * Records that a router has used an address. The address of the function's Service stands for all of its
+   * pods.
+   */
   touch(ref: Ref, address: string): void {
     const { caches, addresses, idleTracker } = this.#deps;
     const pods = caches.podsOfFunction(ref);

@@ -1,7 +1,7 @@
 /**
- * Leases the addresses of serving pods to Fission's router while no executor is the leader. In a takeover, Fission's
- * executor can take half a minute to stop. In a rollback, it can become ready later than its router. This module writes
- * nothing to the cluster, so it needs no leader election.
+ * Leases the addresses of serving pods to Fission's router while no executor is the leader. In a takeover,
+ * Fission's executor can take half a minute to stop. In a rollback, it can become ready later than its
+ * router. This module writes nothing to the cluster, so it needs no leader election.
  */
 
 import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
@@ -42,8 +42,8 @@ export class InterimLeases extends LeaseTable {
   }
 
   /**
-   * Returns the address of Fission's Service for a pod of Fission's Deployment. Fission's router caches such an
-   * address, and Fission's executor may replace the pod.
+   * Returns the address of Fission's Service for a pod of Fission's Deployment. Fission's router caches such
+   * an address, and Fission's executor may replace the pod.
    */
   #addressOf(pod: FunctionPod, ref: Ref): string | undefined {
     const { caches, addresses } = this.#deps;

@@ -13,7 +13,9 @@ export class LeaseTable {
     return this.#leases.get(leaseKey(fn, address))?.size ?? 0;
   }
 
-  /** Adds a lease, which ends when `lease` aborts. It expires after `timeoutMs`, because a router can crash. */
+  /**
+   * Adds a lease, which ends when `lease` aborts. It expires after `timeoutMs`, because a router can crash.
+   */
   add(fn: Ref, address: string, timeoutMs: number, lease = new AbortController()): void {
     const leases = getOrCreate(this.#leases, leaseKey(fn, address), () => new Set()).add(lease);
     const expiry = setTimeout(() => lease.abort(), timeoutMs).unref();

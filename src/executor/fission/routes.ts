@@ -1,4 +1,7 @@
-/** The HTTP routes of Fission's executor. In a takeover, Fission's router calls them until Cladding's router is ready. */
+/**
+ * The HTTP routes of Fission's executor. In a takeover, Fission's router calls them until Cladding's router
+ * is ready.
+ */
 
 import type { ServerResponse } from "node:http";
 import * as z from "zod/mini";
@@ -15,7 +18,10 @@ import { parseBody, refFields } from "../server/request-body.ts";
 import type { InterimLeases } from "./interim-leases.ts";
 import type { LeaseTable } from "./lease-table.ts";
 
-/** Fission's executor can take this long to stop. Requests wait for it, because Fission's router retries only a few times. */
+/**
+ * Fission's executor can take this long to stop. Requests wait for it, because Fission's router retries only
+ * a few times.
+ */
 const waitForLeaderMs = 45 * SECOND;
 
 const FunctionBody = z.object({ metadata: z.object(refFields) });
@@ -28,7 +34,9 @@ const TapListBody = z.array(TapBody);
 
 const withoutScheme = (url: string) => url.replace("http://", "");
 
-/** Returns the routes by path. While there is no leader, `interim` answers the requests that need no new pod. */
+/**
+ * Returns the routes by path. While there is no leader, `interim` answers the requests that need no new pod.
+ */
 export function fissionRoutes(interim: InterimLeases): Record<string, LeaderRoute> {
   return {
     [GET_SERVICE_PATH]: {

@@ -65,7 +65,10 @@ export class LoadTracker {
     this.#resultsOf(resolved).set(keyOf(refOf(resolved.fn)), result);
   }
 
-  /** Records the load results that only the current pods show, so that they are still known after those pods are deleted. */
+  /**
+   * Records the load results that only the current pods show, so that they are still known after those pods
+   * are deleted.
+   */
   recordObserved({ resolved, blockingCondition, isLoaded, fallback }: FunctionState): void {
     if (resolved && isLoaded) this.record(resolved);
     else if (resolved && isLoadFailure(blockingCondition)) this.record(resolved, blockingCondition);

@@ -1,4 +1,7 @@
-/** Works out the state of a Function and its pods from the caches. The scaler and the Function controller both use it. */
+/**
+ * Works out the state of a Function and its pods from the caches. The scaler and the Function controller both
+ * use it.
+ */
 
 import { notServed, suspended } from "../../api/conditions.ts";
 import { executorTypeOf, hasContent } from "../../api/defaults.ts";
@@ -16,8 +19,8 @@ import { packageRefOf, resolveFunction, SYNCING, unresolved, type Resolution } f
 import type { FunctionState, LoadState, ResolvedFunction } from "./types.ts";
 
 /**
- * Returns the state of a Function. It never throws, because it reads objects that tenants write, and it also runs
- * outside any controller, where an exception would stop the executor for all tenants.
+ * Returns the state of a Function. It never throws, because it reads objects that tenants write, and it also
+ * runs outside any controller, where an exception would stop the executor for all tenants.
  */
 export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState {
   const fn = caches.functions.get(ref);
@@ -27,8 +30,8 @@ export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState
   const pods = { serving: routable.filter(hasCurrentType), previousExecutorPods, outdated: [], warm: [] };
   try {
     const resolution = resolveInTenant(ref, caches);
-    // The pods of a Function that does not resolve keep serving, because a restore may still bring the missing object.
-    // `PodDeadlines` stops those that hold a withdrawn Secret.
+    // The pods of a Function that does not resolve keep serving, because a restore may still bring the
+    // missing object. `PodDeadlines` stops those that hold a withdrawn Secret.
     const own: FunctionState = resolution.ok
       ? observeRevision(resolution.value, pods, caches)
       : { ...pods, blockingCondition: resolution.condition };
@@ -71,7 +74,9 @@ function isUnusableUpdate(
   return !hasContent(packages.get(packageRefOf(fn))?.spec.deployment);
 }
 
-/** Returns the code that last loaded, if it differs from the Function's own code and must serve in its place. */
+/**
+ * Returns the code that last loaded, if it differs from the Function's own code and must serve in its place.
+ */
 function fallbackFor(fn: Stored<Fn>, own: FunctionState, caches: ExecutorCaches) {
   const { resolved, blockingCondition, failure, isLoaded, isSlow } = own;
   if (isLoaded) return undefined;
@@ -80,7 +85,8 @@ function fallbackFor(fn: Stored<Fn>, own: FunctionState, caches: ExecutorCaches)
   const isCodeAtFault = failure !== undefined || isSlow;
   if (!isCodeAtFault && blockingCondition?.status !== "False") return undefined;
   const fallback = resolveFallback(fn, caches);
-  // Any other problem blocks the earlier code too, unless that code takes its pods from another Environment's pool.
+  // Any other problem blocks the earlier code too, unless that code takes its pods from another Environment's
+  // pool.
   const usesOtherPool = strategyOf(resolved).specialization && fallback?.env !== resolved.env;
   return (isCodeAtFault || usesOtherPool) && fallback?.revision !== resolved.revision ? fallback : undefined;
 }

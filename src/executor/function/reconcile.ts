@@ -1,4 +1,7 @@
-/** The Function controller. It keeps a function's Deployment and its copy of the last loaded code, and writes its status. */
+/**
+ * The Function controller. It keeps a function's Deployment and its copy of the last loaded code, and writes
+ * its status.
+ */
 
 import { isUnadopted } from "../../api/function-pods.ts";
 import { withIgnored } from "../../api/ignored-fields.ts";
@@ -46,7 +49,8 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     for: caches.functions,
     watches: [watch(deps.events, (ref) => [ref])],
     initialRefs: () => workloadOwners(caches, "Function"),
-    // A Function is reconciled before its tenant has synced too, because its status must say why a watch is failing.
+    // A Function is reconciled before its tenant has synced too, because its status must say why a watch is
+    // failing.
     hasSynced: () => true,
     statusWriteRate: new WriteRate(),
     async reconcile({ ref, object, signal }) {
@@ -85,7 +89,8 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
   ): Promise<ReconcileResult<Fn>> {
     const { resolved, blockingCondition, serving, isLoaded } = observed;
     if (!caches.tenants.hasRoleBindings(namespaceOf(fn)) || blockingCondition === SYNCING) return undefined;
-    // The copy is made before the status is written, so that a user who has seen `Loaded` can overwrite the Package.
+    // The copy is made before the status is written, so that a user who has seen `Loaded` can overwrite the
+    // Package.
     const copyError =
       isLoaded && resolved?.env ? await saveLastLoaded(kube, caches, resolved, signal) : undefined;
     await adoptRestoredCopy(kube, caches, fn, signal);
@@ -94,7 +99,8 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
       ignoredOf(fn),
     );
     const delayMs = statusDelayOf(fn, [Ready.reason, resolved?.revision, serving.length > 0]);
-    // The status of a leaving tenant's Function is not delayed, because the executor's RoleBindings are about to be deleted.
+    // The status of a leaving tenant's Function is not delayed, because the executor's RoleBindings are about
+    // to be deleted.
     if (delayMs > 0 && caches.tenants.phaseOf(namespaceOf(fn)) === "active")
       return { requeueAfterMs: delayMs };
 
@@ -121,11 +127,15 @@ function isLoadRequestAnswered(
   { caches }: FunctionControllerDeps,
 ): boolean {
   if (!observed.resolved || observed.isLoadRequested || loadRequestOf(fn) === undefined) return false;
-  // Until a build ends, the Package holds the earlier code, but the request is for the code that is being built.
+  // Until a build ends, the Package holds the earlier code, but the request is for the code that is being
+  // built.
   return !["pending", "running"].includes(caches.packages.get(packageRefOf(fn))?.status?.buildstatus ?? "");
 }
 
-/** Adds the metadata that is missing on pods from Fission or Cladding 0.1.0, and marks pods that hold an unnamed Secret. */
+/**
+ * Adds the metadata that is missing on pods from Fission or Cladding 0.1.0, and marks pods that hold an
+ * unnamed Secret.
+ */
 async function annotatePods(
   fn: Stored<Fn> | undefined,
   { resolved, serving, outdated }: FunctionState,

@@ -1,4 +1,7 @@
-/** Finds the references in a spec that the executor does not follow. The check before a takeover reports them too. */
+/**
+ * Finds the references in a spec that the executor does not follow. The check before a takeover reports them
+ * too.
+ */
 
 import type { Fn } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";

@@ -1,4 +1,7 @@
-/** Resolves a Function's references to its Environment, Package, Secrets and ConfigMaps, and computes its revision. */
+/**
+ * Resolves a Function's references to its Environment, Package, Secrets and ConfigMaps, and computes its
+ * revision.
+ */
 
 import { INVALID_NAME } from "../../api/conditions.ts";
 import { limitsOf, packageNameOf, poolSizeOf } from "../../api/defaults.ts";
@@ -36,8 +39,8 @@ export function resolveFunction(fn: Stored<Fn>, caches: DependencyCaches): Resol
   if (!configMaps.ok) return configMaps;
 
   const { env, download, inputs } = runtime?.value ?? {};
-  // An undefined entry does not change the hash. A new entry must be undefined for all existing Functions, or an
-  // upgrade of Cladding would replace their pods.
+  // An undefined entry does not change the hash. A new entry must be undefined for all existing Functions, or
+  // an upgrade of Cladding would replace their pods.
   const revision = hashObject({
     ...inputs,
     secrets: secrets.value,
@@ -66,7 +69,10 @@ function resolveRuntime(fn: Stored<Fn>, caches: DependencyCaches) {
   return { ok: true, value: { env: env.value, inputs, download } } as const;
 }
 
-/** Returns the user's other settings that affect the pod template of a function's Deployment. The scale does not. */
+/**
+ * Returns the user's other settings that affect the pod template of a function's Deployment. The scale does
+ * not.
+ */
 function deploymentInputs(fn: Stored<Fn>, env: Stored<Environment> | undefined): unknown {
   const { executor, requestTimeoutMs, startTimeoutMs, streaming } = limitsOf(fn);
   const { resources, podspec } = fn.spec;
@@ -152,7 +158,10 @@ export function resolvePackage(fn: Stored<Fn>, caches: DependencyCaches): Resolu
   return unresolved(progressing("PackagePending", message.trim()));
 }
 
-/** Resolves to `NAME@RESOURCE-VERSION` for each object. These are part of the revision, so an edit replaces the pods. */
+/**
+ * Resolves to `NAME@RESOURCE-VERSION` for each object. These are part of the revision, so an edit replaces
+ * the pods.
+ */
 export function resolveVersions(
   kind: "Secret" | "ConfigMap",
   namespace: string,
@@ -174,8 +183,8 @@ export function resolveVersions(
 }
 
 /**
- * Returns a value that changes when the Package's code does. An image tag, or a URL without a checksum, does not
- * identify the code, so the Function's `packageref.resourceversion` is added to those.
+ * Returns a value that changes when the Package's code does. An image tag, or a URL without a checksum, does
+ * not identify the code, so the Function's `packageref.resourceversion` is added to those.
  */
 export function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
   const version = fn.spec.package.packageref?.resourceversion;

@@ -1,4 +1,7 @@
-/** The types that describe a Function to the rest of the executor: what its pods should run, and which pods it has. */
+/**
+ * The types that describe a Function to the rest of the executor: what its pods should run, and which pods it
+ * has.
+ */
 
 import type { FunctionPod } from "../../api/function-pods.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
@@ -21,7 +24,9 @@ export interface ResolvedRuntimeFunction {
   isFallback?: true;
 }
 
-/** A Function whose references all resolve. A `container` function has its own image, and so no Environment. */
+/**
+ * A Function whose references all resolve. A `container` function has its own image, and so no Environment.
+ */
 export type ResolvedFunction =
   ResolvedRuntimeFunction | (Omit<ResolvedRuntimeFunction, "env"> & { env?: undefined });
 
@@ -48,7 +53,10 @@ export interface LoadState {
 
 /** The part of a Function's state that depends on its executor type. */
 export interface Capacity {
-  /** The serving pods that must be replaced, such as those of an earlier revision or in an earlier workload namespace. */
+  /**
+   * The serving pods that must be replaced, such as those of an earlier revision or in an earlier workload
+   * namespace.
+   */
   outdated: FunctionPod[];
   /** The pods that the function can be loaded into. */
   warm: FunctionPod[];

@@ -112,7 +112,8 @@ export class PodDeadlines {
     if (deadlines.length === 0) return;
 
     const { uid, annotations, deletionTimestamp = "" } = pod.metadata;
-    // An earlier leader may have recorded a deadline. So may the reaper, which allows a stream its whole duration.
+    // An earlier leader may have recorded a deadline. So may the reaper, which allows a stream its whole
+    // duration.
     const recorded = Date.parse(annotations?.[Annotation.drainUntil] ?? "") || Infinity;
     const deadline = Math.min(...deadlines, recorded);
     const secondsLeft = Math.max(Math.floor((deadline - Date.now()) / SECOND), 1);

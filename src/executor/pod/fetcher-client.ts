@@ -1,4 +1,6 @@
-/** Tells a pod's fetcher to load a function, and links that load to the waiting request in logs and traces. */
+/**
+ * Tells a pod's fetcher to load a function, and links that load to the waiting request in logs and traces.
+ */
 
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { Port } from "../../api/names.ts";
@@ -30,15 +32,23 @@ export interface PodLoad {
   pod: FunctionPod;
   resolved: ResolvedRuntimeFunction;
   signal: AbortSignal;
-  /** The request that waits for the pod. It is absent if none does, as when a pod is replaced after an update. */
+  /**
+   * The request that waits for the pod. It is absent if none does, as when a pod is replaced after an update.
+   */
   trace?: TraceContext;
   span?: Span;
 }
 
-/** Sends a load to `path`. Returns the failure if another pod would fail in the same way, and throws any other error. */
+/**
+ * Sends a load to `path`. Returns the failure if another pod would fail in the same way, and throws any other
+ * error.
+ */
 export type FetcherClient = (path: string, load: PodLoad) => Promise<ConditionState | undefined>;
 
-/** The pod has mounted keys that the executor does not have, as after a restore into a cluster with another master key. */
+/**
+ * The pod has mounted keys that the executor does not have, as after a restore into a cluster with another
+ * master key.
+ */
 export class StaleKeysError extends Error {}
 
 export function fetcherClient({ addresses, fission, tenants, controlPlane }: KeyedContext): FetcherClient {
@@ -64,7 +74,10 @@ export function fetcherClient({ addresses, fission, tenants, controlPlane }: Key
   };
 }
 
-/** A fetcher has no access to the trace collector. It reports its steps in a header, and the executor records the spans. */
+/**
+ * A fetcher has no access to the trace collector. It reports its steps in a header, and the executor records
+ * the spans.
+ */
 async function sendTraced(
   origin: string,
   request: HttpRequest,
@@ -87,7 +100,10 @@ async function sendTraced(
   return response;
 }
 
-/** Records the steps backwards from the response. A tenant's pod can report any duration, so none begins before `earliest`. */
+/**
+ * Records the steps backwards from the response. A tenant's pod can report any duration, so none begins
+ * before `earliest`.
+ */
 function recordSteps(span: Span, serverTiming: string, earliest: number): void {
   let end = performance.now();
   for (const step of FETCHER_STEPS.toReversed()) {

@@ -51,8 +51,8 @@ export class PodLifecycle {
   }
 
   /**
-   * Does `claim` and `markServing` in one write, for a pod that has loaded its code while in its pool. The write needs
-   * no precondition, because the fetcher accepts only one such load.
+   * Does `claim` and `markServing` in one write, for a pod that has loaded its code while in its pool. The
+   * write needs no precondition, because the fetcher accepts only one such load.
    */
   async claimAsServing(
     pod: FunctionPod,
@@ -71,29 +71,35 @@ export class PodLifecycle {
     const labels = { ...metadata.labels, ...change.labels };
     const annotations = { ...metadata.annotations, ...change.annotations };
     const forget = this.#caches.pods.assume({ ...pod, metadata: { ...metadata, labels, annotations } });
-    // The responses to the routers are sent first. The routers then use the pod, so the write has no signal: it must
-    // finish even if this executor loses the leadership.
+    // The responses to the routers are sent first. The routers then use the pod, so the write has no signal:
+    // it must finish even if this executor loses the leadership.
     await setImmediate();
     await this.#patch(pod, change).finally(forget);
   }
 
   /**
-   * Until the write, the pool's ReplicaSet may delete the pod, so the pool must be stable. A limit that holds across all
-   * routers must not depend on a pod that only some routers know.
+   * Until the write, the pool's ReplicaSet may delete the pod, so the pool must be stable. A limit that holds
+   * across all routers must not depend on a pod that only some routers know.
    */
   #mayServeBeforeWrite({ fn, env }: ResolvedRuntimeFunction): boolean {
     const pools = this.#caches.poolsOf(refOf(env));
     return pools.length === 1 && pools.every(isStable) && !limitsOf(fn).isCountedCentrally;
   }
 
-  /** Records what Fission has loaded into a pod. From then on, the pod is treated like one that Cladding has started. */
+  /**
+   * Records what Fission has loaded into a pod. From then on, the pod is treated like one that Cladding has
+   * started.
+   */
   async adopt(pod: FunctionPod, resolved: ResolvedRuntimeFunction, signal: AbortSignal): Promise<void> {
     const revision = fissionPodRevision(pod, resolved);
     const loaded = revision === resolved.revision ? resolved : { ...resolved, revision, heldSecrets: {} };
     await this.#patchIfUnchanged(pod, servingMetadata(pod, loaded), signal);
   }
 
-  /** Adds the annotation that lists the pod's Secrets. Pods that Fission or Cladding 0.1.0 has started lack it. */
+  /**
+   * Adds the annotation that lists the pod's Secrets. Pods that Fission or Cladding 0.1.0 has started lack
+   * it.
+   */
   async recordSecrets(
     pod: FunctionPod,
     { heldSecrets }: ResolvedFunction,
@@ -102,7 +108,9 @@ export class PodLifecycle {
     await this.#patch(pod, { annotations: heldSecrets }, signal);
   }
 
-  /** Records since when the pod has held a Secret that its Function no longer names, or removes that record. */
+  /**
+   * Records since when the pod has held a Secret that its Function no longer names, or removes that record.
+   */
   async recordUnnamedSecret(pod: FunctionPod, fn: Fn, signal: AbortSignal): Promise<void> {
     const holds = holdsUnnamedSecret(pod, fn);
     if (stateOf(pod) === "draining" || holds === (unnamedSecretSince(pod) !== undefined)) return;
@@ -110,7 +118,10 @@ export class PodLifecycle {
     await this.#patch(pod, { annotations }, signal);
   }
 
-  /** Marks the pod of a `onceOnly` function as used. Returns false if the pod had changed, and so may have been used. */
+  /**
+   * Marks the pod of a `onceOnly` function as used. Returns false if the pod had changed, and so may have
+   * been used.
+   */
   markUsed(pod: FunctionPod, signal: AbortSignal): Promise<boolean> {
     return this.#patchIfUnchanged(pod, { annotations: { [Annotation.spent]: "true" } }, signal);
   }
@@ -133,7 +144,10 @@ export class PodLifecycle {
     await this.#patch(pod, { resourceVersion, labels: { [Label.served]: null }, annotations }, signal);
   }
 
-  /** Deletes the pod unless it has changed, because a warm pod that looks orphaned may have been claimed since. */
+  /**
+   * Deletes the pod unless it has changed, because a warm pod that looks orphaned may have been claimed
+   * since.
+   */
   async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
     const { uid, resourceVersion } = pod.metadata;
     const options = { uid, resourceVersion, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
@@ -150,7 +164,10 @@ export class PodLifecycle {
     await poll(isGone, { timeoutMs: 2 * SECOND, everyMs: 5, signal });
   }
 
-  /** Returns the longest `functionTimeout` of the pod's functions, as it is now or as it was when they were loaded. */
+  /**
+   * Returns the longest `functionTimeout` of the pod's functions, as it is now or as it was when they were
+   * loaded.
+   */
   timeoutOf(pod: FunctionPod): number {
     const timeouts = this.#limitsIn(pod).map(({ requestTimeoutMs }) => requestTimeoutMs);
     return Math.max(recordedMs(pod, Annotation.requestTimeout), ...timeouts) || DEFAULT_TIMEOUT_MS;
@@ -188,8 +205,8 @@ function recordedMs({ metadata }: FunctionPod, annotation: string): number {
 }
 
 /**
- * Returns the metadata that makes routers use the pod. `pod` must be from before the load: if its runtime has restarted
- * since, the recorded container ID does not match, and the pod is not used.
+ * Returns the metadata that makes routers use the pod. `pod` must be from before the load: if its runtime has
+ * restarted since, the recorded container ID does not match, and the pod is not used.
  */
 function servingMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
   const { fn, env, heldSecrets } = resolved;
@@ -214,7 +231,8 @@ function claimMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
     // The garbage collector treats an owner in another namespace as missing, and would delete the pod.
     ownerReferences: namespaceOf(pod) === namespaceOf(resolved.fn) ? ownerReferences : null,
     labels: { [Label.managed]: "false", ...labels },
-    // An eviction would cut off a request that outlasts the grace period. The reaper deletes the pod when it is idle.
+    // An eviction would cut off a request that outlasts the grace period. The reaper deletes the pod when it
+    // is idle.
     annotations: { [SAFE_TO_EVICT]: resolved.env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false" },
   };
 }

@@ -41,7 +41,8 @@ type BeginStep = (step: "retire" | "delete", pod: FunctionPod, functionName?: st
 /** Checks all pool pods every second, until `signal` aborts. */
 export function runReaper(deps: ReaperDeps, signal: AbortSignal): Promise<void> {
   const { lifecycle, log } = deps;
-  // Steps are not awaited, so a step that hangs on one tenant's pod delays neither the next sweep nor other pods.
+  // Steps are not awaited, so a step that hangs on one tenant's pod delays neither the next sweep nor other
+  // pods.
   const inProgress = new Set<string>();
   const begin: BeginStep = (step, pod, functionName) => {
     const { uid, name, namespace } = pod.metadata;
@@ -65,8 +66,8 @@ async function sweep(deps: ReaperDeps, begin: BeginStep, signal: AbortSignal) {
       .all()
       .filter((pod) => stateOf(pod) === state && !isDeploymentBacked(pod) && caches.hasSynced(tenantOf(pod)));
 
-  // A claimed pod with no start in progress was left by a failed load or a crashed executor. It is drained and not
-  // deleted, because that executor may already have given its address to a router.
+  // A claimed pod with no start in progress was left by a failed load or a crashed executor. It is drained
+  // and not deleted, because that executor may already have given its address to a router.
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) begin("retire", pod);
   for (const pod of inState("warm")) if (isOrphaned(pod)) begin("delete", pod);
   for (const pod of inState("void")) begin("retire", pod);
@@ -100,7 +101,8 @@ function scaleDownTenant(tenant: string, pods: FunctionPod[], deps: ReaperDeps, 
     }
   }
 
-  // The budget may have been lowered. This waits while a pod is starting, because a replacement takes one extra pod.
+  // The budget may have been lowered. This waits while a pod is starting, because a replacement takes one
+  // extra pod.
   const limit = Math.max(budget.poolPodLimit(tenant), 0);
   if (kept.size <= limit || scaler.startsIn(tenant).length > 0) return;
   const lastUsedFirst = [...kept].sort((a, b) => idleTracker.idleMs(a) - idleTracker.idleMs(b));
@@ -120,7 +122,10 @@ function unneededPods(ref: Ref, pods: FunctionPod[], { caches, idleTracker }: Re
   });
 }
 
-/** Returns whether a warm pod was restored without its ReplicaSet, so that no pool counts it or keeps it up to date. */
+/**
+ * Returns whether a warm pod was restored without its ReplicaSet, so that no pool counts it or keeps it up to
+ * date.
+ */
 function isOrphaned({ metadata }: FunctionPod): boolean {
   const ageMs = Date.now() - Date.parse(metadata.creationTimestamp ?? "");
   return !metadata.ownerReferences?.length && ageMs > RESTORE_GRACE_MS;

@@ -1,4 +1,7 @@
-/** The Environment controller. It keeps one Deployment of warm pods for each Environment, in the tenant's workload namespace. */
+/**
+ * The Environment controller. It keeps one Deployment of warm pods for each Environment, in the tenant's
+ * workload namespace.
+ */
 
 import { INVALID_NAME, notServed, suspended } from "../../api/conditions.ts";
 import { poolSizeOf } from "../../api/defaults.ts";
@@ -53,7 +56,8 @@ export function environmentController(deps: EnvironmentControllerDeps): Controll
       const deletePools = () => deleteChildren({ kube, signal }, Deployments, caches.poolsOf(ref));
 
       if (tenant.phase !== "active") {
-        // The status is written first, because a leaving tenant's RoleBindings are deleted as soon as its pools are.
+        // The status is written first, because a leaving tenant's RoleBindings are deleted as soon as its
+        // pools are.
         const Ready = (tenant.phase === "suspended" ? suspended : notServed)(ref.namespace);
         if (env && !isStatusFrozen(env, caches))
           await controller.writeStatus(env, { conditions: { Ready } }, signal);
@@ -61,7 +65,8 @@ export function environmentController(deps: EnvironmentControllerDeps): Controll
         return void (await deletePools());
       }
       if (!env) {
-        // The garbage collector does not delete a pool in a workload namespace, because that pool can have no owner.
+        // The garbage collector does not delete a pool in a workload namespace, because that pool can have no
+        // owner.
         const requeueAfterMs = orphans.remainingMs(ref, caches.poolsOf(ref));
         if (requeueAfterMs > 0) return { requeueAfterMs };
         await deletePools();

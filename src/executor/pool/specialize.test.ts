@@ -14,7 +14,10 @@ const podAt = (resourceVersion: string, labels = {}): FunctionPod => ({
 });
 const BROKEN = stalled("LoadFailed", "It does not load.");
 
-/** Returns the steps and then the result. The cache starts at version 1 of the pod, and `stored` is the API server's. */
+/**
+ * Returns the steps and then the result. The cache starts at version 1 of the pod, and `stored` is the API
+ * server's.
+ */
 async function run(
   firstLoad: (steps: string[]) => Promise<unknown>,
   { stored = podAt("1"), isShared = false, keep = true } = {},

@@ -18,16 +18,22 @@ export interface SpecializeDeps {
 }
 
 export type SpecializeResult =
-  /** A `lost` pod was deleted, or claimed for another function. That says nothing about this function's code. */
+  /**
+   * A `lost` pod was deleted, or claimed for another function. That says nothing about this function's code.
+   */
   { outcome: "serving" | "discarded" | "lost" } | { outcome: "failed"; condition: ConditionState };
 
 /**
- * How long to wait for the code to load before the pod is relabelled. Relabelling makes the ReplicaSet start a
- * replacement, which competes for CPU with the load. After this time, the pod is relabelled anyway, so that the pool refills.
+ * How long to wait for the code to load before the pod is relabelled. Relabelling makes the ReplicaSet start
+ * a replacement, which competes for CPU with the load. After this time, the pod is relabelled anyway, so that
+ * the pool refills.
  */
 const CLAIM_DELAY_MS = SECOND;
 
-/** Loads a function into a warm pod. When the code has loaded, `keepPod` says whether the pod serves or is deleted. */
+/**
+ * Loads a function into a warm pod. When the code has loaded, `keepPod` says whether the pod serves or is
+ * deleted.
+ */
 export async function specialize(
   deps: SpecializeDeps,
   load: PodLoad,
@@ -42,7 +48,8 @@ export async function specialize(
   };
   const attempt = linkedAbortController(signal);
   try {
-    // On this path, Cladding's fetcher accepts only one load, so the pod need not be claimed first. Fission's lacks it.
+    // On this path, Cladding's fetcher accepts only one load, so the pod need not be claimed first. Fission's
+    // lacks it.
     const mayLoadFirst = specializationOf(resolved).loadsBeforeClaim && !isFissionPod(pod);
     const loading = mayLoadFirst ? fetcher(FIRST_LOAD_PATH, { ...load, signal: attempt.signal }) : undefined;
     const hasLoaded = loading?.then(
@@ -61,7 +68,10 @@ export async function specialize(
   }
 }
 
-/** Claims the pod, and retries after a conflict for as long as the pod is still warm. Returns whether it succeeded. */
+/**
+ * Claims the pod, and retries after a conflict for as long as the pod is still warm. Returns whether it
+ * succeeded.
+ */
 async function claim(
   { lifecycle, pods }: SpecializeDeps,
   { pod, resolved, signal }: PodLoad,

@@ -38,10 +38,16 @@ export interface StartFailure {
 /** A single pod can be broken for its own reasons. */
 const POD_FAULTS_TOLERATED = 2;
 
-/** A whole pool can have old keys or be on a failed node. The pool replaces each pod that is tried with a new one. */
+/**
+ * A whole pool can have old keys or be on a failed node. The pool replaces each pod that is tried with a new
+ * one.
+ */
 const POOL_FAULTS_TOLERATED = 20;
 
-/** How long a node's warm pods are chosen last after one was unreachable. By then, Kubernetes marks them not ready. */
+/**
+ * How long a node's warm pods are chosen last after one was unreachable. By then, Kubernetes marks them not
+ * ready.
+ */
 const AVOID_NODE_MS = MINUTE;
 
 export class Specializer {
@@ -86,7 +92,8 @@ export class Specializer {
     span?.end({ error: failure?.condition.reason });
     if (!failure) return undefined;
     const { reason, message } = failure.condition;
-    // The message of a failed load can quote the user's code. It goes into the Function's status and not into the log.
+    // The message of a failed load can quote the user's code. It goes into the Function's status and not into
+    // the log.
     log.warn("a pod did not start", { reason, error: failure.tolerated > 0 ? message : undefined });
     usageMetrics.recordFailedStart(fn);
     return failure;

@@ -3,7 +3,7 @@ import type { FunctionPod } from "../../api/function-pods.ts";
 import { OVER_POD_BUDGET, OVER_QUOTA } from "../../api/protocol.ts";
 import { progressing, stalled } from "../../kube/conditions.ts";
 import type { FunctionState, ResolvedRuntimeFunction } from "../function/types.ts";
-import { chooseTrialPod, countFailure, decide, isLoadOverBudget } from "./decide.ts";
+import { chooseTrialPod, countFailure, decide, isLoadOverBudget, replacedPods } from "./decide.ts";
 import type { PodStart, ScaleAction, ScaleObservation, ScaleState } from "./decide.ts";
 
 const NOW = 1_000_000;
@@ -228,6 +228,22 @@ test.each<[string, Given, boolean, number | undefined]>([
   expect([decision.state !== undefined, decision.requeueAfterMs]).toEqual([hasState, requeueAfterMs]);
 });
 
+const oldPods = pods("idle", "busy1", "busy2");
+
+test.each<[string, Given, string[]]>([
+  ["all idle pods and one busy pod", {}, ["idle", "busy1"]],
+  ["no busy pod while a request waits", { wants: 5 }, ["idle"]],
+  ["a busy pod if the budget is exceeded", { wants: 5, free: -1 }, ["idle", "busy1"]],
+  ["nothing if it does not serve", { serving: oldPods }, []],
+  ["nothing if the Function has changed again", { resolved: { ...POOLED, revision: "newer" } }, []],
+])("a new pod replaces %s", (_, given, names) => {
+  const observation = observationOf({ serving: [...oldPods, a], outdated: oldPods, ...given });
+  const replaced = replacedPods(POOLED, observation, ({ metadata }) =>
+    metadata.name === "idle" ? 60_000 : 0,
+  );
+  expect(replaced.map(({ metadata }) => metadata.name)).toEqual(names);
+});
+
 describe("a load request", () => {
   test.each<[string, Given, string | undefined]>([
     ["takes a trial pod, even with a full budget", { free: 0 }, "w1"],
@@ -245,10 +261,10 @@ describe("a load request", () => {
 });
 
 test("failures are blamed on the function only after the tolerated number", () => {
-  const failure = { revision: "new", condition: BROKEN, tolerated: 1 };
-  const first = countFailure(undefined, failure, NOW);
+  const failure = { condition: BROKEN, tolerated: 1 };
+  const first = countFailure(undefined, "new", failure, NOW);
   expect(first).toEqual({ revision: "new", count: 1 });
-  expect(countFailure(first, failure, NOW)).toMatchObject({ count: 2, condition: BROKEN });
-  expect(countFailure(first, failure, NOW).retryAt).toBeGreaterThan(NOW);
-  expect(countFailure(first, { ...failure, revision: "newer" }, NOW).count).toBe(1);
+  expect(countFailure(first, "new", failure, NOW)).toMatchObject({ count: 2, condition: BROKEN });
+  expect(countFailure(first, "new", failure, NOW).retryAt).toBeGreaterThan(NOW);
+  expect(countFailure(first, "newer", failure, NOW).count).toBe(1);
 });

@@ -1,4 +1,7 @@
-/** Decides the next scaling steps for one function. It is pure: `Scaler` holds the state and applies the actions. */
+/**
+ * Decides the next scaling steps for one function. It is pure: `Scaler` holds the state and applies the
+ * actions.
+ */
 
 import { limitsOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
@@ -30,7 +33,10 @@ export interface PodStart {
 export interface StartFailures {
   revision: string;
   count: number;
-  /** Why the last start failed. It is absent while the failures may be the fault of the pods and not of the function. */
+  /**
+   * Why the last start failed. It is absent while the failures may be the fault of the pods and not of the
+   * function.
+   */
   condition?: ConditionState;
   /** No pod is started before this time. */
   retryAt?: number;
@@ -42,14 +48,20 @@ export interface RevisionState {
   failures?: StartFailures;
 }
 
-/** What the leader remembers about scaling a function. A new leader needs none of it, because routers ask again. */
+/**
+ * What the leader remembers about scaling a function. A new leader needs none of it, because routers ask
+ * again.
+ */
 export interface ScaleState {
   own: RevisionState;
   /** The same for the code that last loaded. */
   fallback: RevisionState;
   /** Since when requests have waited for a pod that is loading a revision which has never loaded. */
   loading?: { revision: string; since: number };
-  /** The API server has rejected the function's Deployment. This lasts until the Function controller clears it. */
+  /**
+   * The API server has rejected the function's Deployment. This lasts until the Function controller clears
+   * it.
+   */
   deploymentRejection?: { revision: string; condition: ConditionState };
 }
 
@@ -77,7 +89,9 @@ export interface ScaleObservation<Request extends ScaleRequest = ScaleRequest> {
 
 export type ScaleAction<Request extends ScaleRequest = ScaleRequest> =
   | { type: "startPod"; pod: FunctionPod; resolved: ResolvedRuntimeFunction; trace?: TraceContext }
-  /** Try the code in a trial pod, if `chooseTrialPod` finds one after the other functions have been scaled. */
+  /**
+   * Try the code in a trial pod, if `chooseTrialPod` finds one after the other functions have been scaled.
+   */
   | { type: "startTrial"; resolved: ResolvedRuntimeFunction }
   | { type: "respond"; request: Request; pods: FunctionPod[] }
   | { type: "reject"; request: Request; status: number; message: string }
@@ -95,22 +109,34 @@ export interface ScaleDecision<Request extends ScaleRequest = ScaleRequest> {
 }
 
 /**
- * How long a blocking condition must last before requests are rejected for it. A router can see a new object before
- * the executor does, and a condition is updated some time after its cause has been fixed.
+ * How long a blocking condition must last before requests are rejected for it. A router can see a new object
+ * before the executor does, and a condition is updated some time after its cause has been fixed.
  */
 const CACHE_LAG_MS = SECOND;
 
 /** A pool that stays empty for this long is probably broken. */
 const POOL_REFILL_MS = 5 * SECOND;
 
-/** Requests wait this long for new code to load. Then the code that last loaded serves them, and the load continues. */
+/**
+ * Requests wait this long for new code to load. Then the code that last loaded serves them, and the load
+ * continues.
+ */
 const SLOW_LOAD_MS = 5 * SECOND;
 
-/** All tenants' starts share the executor's connections and its API server rate, so one tenant may not use them all. */
+/**
+ * All tenants' starts share the executor's connections and its API server rate, so one tenant may not use
+ * them all.
+ */
 const MAX_STARTS_PER_TENANT = 32;
 
-/** A trial begins only while the tenant has fewer starts than this, which leaves the rest for waiting requests. */
+/**
+ * A trial begins only while the tenant has fewer starts than this, which leaves the rest for waiting
+ * requests.
+ */
 const MAX_STARTS_FOR_TRIAL = 8;
+
+/** An outdated pod that has been idle for this long is retired without a new pod in its place. */
+const IDLE_OUTDATED_MS = 10 * SECOND;
 
 /** The function's own code or its fallback, with what is remembered about it. */
 interface Revision extends RevisionState {
@@ -144,7 +170,8 @@ export function decide<Request extends ScaleRequest>(
     ...unblock(active.observed, remaining, now),
   );
 
-  // Code that has failed is retried only while no request waits, so that no request waits longer because of it.
+  // Code that has failed is retried only while no request waits, so that no request waits longer because of
+  // it.
   if (fallback && (requests.length === 0 || isLoadRequested))
     actions.push(...choosePods(own, remaining, now));
   if (isLoadRequested && resolved?.env && strategyOf(resolved).usesTrialPods)
@@ -156,7 +183,10 @@ export function decide<Request extends ScaleRequest>(
   return isBusy || state.own.failures || state.deploymentRejection ? { state, actions } : { actions };
 }
 
-/** Returns whether a pod is needed that no request waits for. Other functions' starts may delay it, and send no event. */
+/**
+ * Returns whether a pod is needed that no request waits for. Other functions' starts may delay it, and send
+ * no event.
+ */
 function hasPendingStart(observed: FunctionState): boolean {
   const { resolved, outdated, previousExecutorPods, isLoadRequested, warm } = observed;
   if (isLoadRequested && warm.length > 0) return true;
@@ -171,7 +201,8 @@ function refreshState(state: ScaleState, observation: ScaleObservation, now: num
     (resolved ? record?.revision === resolved.revision : exists) ? record : undefined;
   const refresh = ({ blockedSince = now, failures }: RevisionState, of: FunctionState): RevisionState => ({
     blockedSince: of.blockingCondition?.status === "False" ? blockedSince : undefined,
-    // A load request ends the backoff, because the user may have fixed something that the executor cannot see.
+    // A load request ends the backoff, because the user may have fixed something that the executor cannot
+    // see.
     failures: keep(failures && of.isLoadRequested ? { ...failures, retryAt: undefined } : failures, of),
   });
   const revision = awaitedRevision(observation);
@@ -183,7 +214,10 @@ function refreshState(state: ScaleState, observation: ScaleObservation, now: num
   };
 }
 
-/** Returns the Function's revision if it has never loaded, a pod is loading it, and a request waits for that pod. */
+/**
+ * Returns the Function's revision if it has never loaded, a pod is loading it, and a request waits for that
+ * pod.
+ */
 function awaitedRevision({
   function: observed,
   requests,
@@ -215,7 +249,8 @@ function choosePods(
   const count = Math.min(
     // After a failure, pods start one at a time, so that broken code does not use up the pool.
     (failures ? Math.min(wanted, 1) : wanted) - starting,
-    // A replacement may exceed the budget by one pod. Otherwise, a tenant with a full budget could never update.
+    // A replacement may exceed the budget by one pod. Otherwise, a tenant with a full budget could never
+    // update.
     podsAllowed(observed, observation) + Number(outdated.length > 0),
     MAX_STARTS_PER_TENANT + fallbackAllowance(observed, starts) - tenantStarts.length,
   );
@@ -288,6 +323,24 @@ function unblock(
   return actions;
 }
 
+/**
+ * Returns the outdated pods that a new pod of `started` replaces: all that are idle, and one that is in use.
+ */
+export function replacedPods(
+  started: ResolvedFunction,
+  { function: observed, requests, freeBudget }: ScaleObservation,
+  idleMs: (pod: FunctionPod) => number,
+): FunctionPod[] {
+  const { resolved, outdated, serving } = (started.isFallback && observed.fallback) || observed;
+  if (resolved?.revision !== started.revision || outdated.length === serving.length) return [];
+  const idle = outdated.filter((pod) => idleMs(pod) > IDLE_OUTDATED_MS);
+  const busy = outdated.filter((pod) => !idle.includes(pod));
+  // A pod that a router has asked for is needed in addition to the busy pods, unless a limit forbids that.
+  const isAdditional =
+    requests.length > 0 && serving.length <= limitsOf(started.fn).maxPods && freeBudget() >= 0;
+  return isAdditional ? idle : [...idle, ...busy.slice(0, 1)];
+}
+
 /** Returns the warm pod for a trial load, if one may begin now. */
 export function chooseTrialPod(observation: ScaleObservation): FunctionPod | undefined {
   const { function: observed, starts, tenantStarts } = observation;
@@ -304,10 +357,14 @@ export function isLoadOverBudget(observation: ScaleObservation): boolean {
   return !isInProgress && podsAllowed(observed, observation) <= 0;
 }
 
-/** Counts a failed start. The first `tolerated` failures in a row are blamed on the pods, and cause no backoff. */
+/**
+ * Counts a failed start. The first `tolerated` failures in a row are blamed on the pods, and cause no
+ * backoff.
+ */
 export function countFailure(
   previous: StartFailures | undefined,
-  { revision, condition, tolerated }: { revision: string; condition: ConditionState; tolerated: number },
+  revision: string,
+  { condition, tolerated }: { condition: ConditionState; tolerated: number },
   now: number,
 ): StartFailures {
   const count = (previous?.revision === revision ? previous.count : 0) + 1;
@@ -319,17 +376,26 @@ function isBackingOff(failures: StartFailures | undefined, now: number): boolean
   return failures?.retryAt !== undefined && now < failures.retryAt;
 }
 
-/** Returns the starts of the fallback if `observed` is the fallback, and otherwise those of the function's own code. */
+/**
+ * Returns the starts of the fallback if `observed` is the fallback, and otherwise those of the function's own
+ * code.
+ */
 function startsOf({ resolved }: FunctionState, starts: PodStart[]): PodStart[] {
   return starts.filter((start) => start.resolved.isFallback === resolved?.isFallback);
 }
 
-/** Returns how many more pods the function may have. Its replicas count as free, because the budget holds them already. */
+/**
+ * Returns how many more pods the function may have. Its replicas count as free, because the budget holds them
+ * already.
+ */
 function podsAllowed(observed: FunctionState, { freeBudget, replicas, starts }: ScaleObservation): number {
   return observed.reusesPod ? Infinity : freeBudget() + replicas() + fallbackAllowance(observed, starts);
 }
 
-/** The fallback may exceed the limits by one pod while the new code is starting, because that may have used them up. */
+/**
+ * The fallback may exceed the limits by one pod while the new code is starting, because that may have used
+ * them up.
+ */
 function fallbackAllowance({ resolved }: FunctionState, starts: PodStart[]): number {
   if (!resolved?.isFallback) return 0;
   return Number(starts.some((start) => !start.resolved.isFallback && !start.isTrial));

@@ -1,6 +1,7 @@
 /**
- * Limits the concurrent requests of strict and `onceOnly` functions across all routers. A router needs a permit for
- * each request, and holds it by keeping an HTTP request to the executor open. A router that crashes holds no permits.
+ * Limits the concurrent requests of strict and `onceOnly` functions across all routers. A router needs a
+ * permit for each request, and holds it by keeping an HTTP request to the executor open. A router that
+ * crashes holds no permits.
  */
 
 import { limitsOf, longestRequestMs, type FunctionLimits } from "../../api/defaults.ts";
@@ -87,7 +88,10 @@ export class Permits {
     return [...this.#queues.values()].some(({ held }) => held.has(uid));
   }
 
-  /** Frees the previous leader's pods whose requests have ended. The reaper calls it every second, so it ends timeouts too. */
+  /**
+   * Frees the previous leader's pods whose requests have ended. The reaper calls it every second, so it ends
+   * timeouts too.
+   */
   onRouterUsage({ inFlight, complete }: RouterUsage): void {
     for (const uid of complete ? this.#previousLeaderPods : [])
       if (!inFlight.has(uid)) this.#previousLeaderPods.delete(uid);
@@ -124,7 +128,9 @@ export class Permits {
     }));
   }
 
-  /** Grants the permits that are free. Returns how many pods are needed in total, or 0 if there are enough. */
+  /**
+   * Grants the permits that are free. Returns how many pods are needed in total, or 0 if there are enough.
+   */
   #grantPermits(queue: PermitQueue, limits: FunctionLimits): number {
     const { requestsPerPod, maxPods, onceOnly } = limits;
     const observed = observeFunction(queue.target, this.#options.caches);
@@ -174,7 +180,10 @@ export class Permits {
     });
   }
 
-  /** Keeps one scale request open for the queue. If that fails, all waiting routers get the error, and each handles it. */
+  /**
+   * Keeps one scale request open for the queue. If that fails, all waiting routers get the error, and each
+   * handles it.
+   */
   #requestPods(queue: PermitQueue, pods: number): void {
     if (pods === (queue.scaleRequest?.pods ?? 0)) return;
     queue.scaleRequest?.controller.abort();
@@ -188,7 +197,8 @@ export class Permits {
       request.controller.abort();
       queue.scaleRequest = undefined;
       if (error) rejectAll(queue, error);
-      // The scaler may count pods that cannot be used here. An immediate retry would then loop and block watch events.
+      // The scaler may count pods that cannot be used here. An immediate retry would then loop and block
+      // watch events.
       setImmediate(() => this.#reconcile(queue.target));
     };
     const trace = [...queue.waiting].at(-1)?.trace;
@@ -203,7 +213,10 @@ function rejectAll({ waiting }: PermitQueue, error: unknown): void {
   waiting.clear();
 }
 
-/** A request avoids a pod for only one second, as the router does, because the pod may be the only one and may recover. */
+/**
+ * A request avoids a pod for only one second, as the router does, because the pod may be the only one and may
+ * recover.
+ */
 function avoids({ avoid, since }: PendingPermit, { metadata }: FunctionPod): boolean {
   return avoid.includes(metadata.uid) && performance.now() - since < SECOND;
 }

@@ -1,4 +1,7 @@
-/** Counts a tenant's pods against its `functionPods` budget: the pods taken from pools, and the replicas of Deployments. */
+/**
+ * Counts a tenant's pods against its `functionPods` budget: the pods taken from pools, and the replicas of
+ * Deployments.
+ */
 
 import { functionOf, type FunctionPod } from "../../api/function-pods.ts";
 import { getOrCreate } from "../../base/data.ts";
@@ -7,12 +10,18 @@ import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { isClaimedFromPool, replicasOf, type ExecutorCaches } from "../cache/informers.ts";
 import type { DeploymentShare } from "../deployment/replicas.ts";
 
-/** While more than half of a budget is free, changes in its use are collected for this long before they are reported. */
+/**
+ * While more than half of a budget is free, changes in its use are collected for this long before they are
+ * reported.
+ */
 const BATCH_MS = 5 * SECOND;
 
 export class PodBudget {
   readonly #caches: ExecutorCaches;
-  /** The replicas that are being written, by tenant and function name. They let a tenant's functions scale in parallel. */
+  /**
+   * The replicas that are being written, by tenant and function name. They let a tenant's functions scale in
+   * parallel.
+   */
   readonly #reserved = new Map<string, Map<string, number>>();
 
   constructor(caches: ExecutorCaches) {
@@ -23,13 +32,19 @@ export class PodBudget {
     return this.#caches.claimedPodsIn(tenant).length + this.#replicasIn(tenant);
   }
 
-  /** Returns how many pods the tenant may take from pools in total. It is negative if the replicas exceed the budget. */
+  /**
+   * Returns how many pods the tenant may take from pools in total. It is negative if the replicas exceed the
+   * budget.
+   */
   poolPodLimit(tenant: string): number {
     const limit = this.#limitOf(tenant);
     return limit === undefined ? Infinity : limit - this.#replicasIn(tenant);
   }
 
-  /** Returns how many more pods the tenant may start. `starts` are in progress, and those that are trials do not count. */
+  /**
+   * Returns how many more pods the tenant may start. `starts` are in progress, and those that are trials do
+   * not count.
+   */
   freePods(tenant: string, starts: { pod: FunctionPod; isTrial: boolean }[]): number {
     if (this.#limitOf(tenant) === undefined) return Infinity;
     const counted = new Set(this.#caches.claimedPodsIn(tenant).map(({ metadata }) => metadata.uid));
@@ -59,8 +74,8 @@ export class PodBudget {
   }
 
   /**
-   * Counts `replicas` for the function while `write` runs. There must be no `await` between `shareOf` and this call,
-   * and `write` must put its result in the cache.
+   * Counts `replicas` for the function while `write` runs. There must be no `await` between `shareOf` and
+   * this call, and `write` must put its result in the cache.
    */
   async withReservation<T>({ namespace, name }: Ref, replicas: number, write: () => Promise<T>): Promise<T> {
     const reserved = getOrCreate(this.#reserved, namespace, () => new Map<string, number>());
@@ -73,7 +88,10 @@ export class PodBudget {
     }
   }
 
-  /** Calls `listener` for each function whose maximum replicas may have changed because of other functions' pods. */
+  /**
+   * Calls `listener` for each function whose maximum replicas may have changed because of other functions'
+   * pods.
+   */
   onShareChange(listener: (fn: Ref) => void): void {
     const { tenants, functions, pods, deployments } = this.#caches;
     /** `minFree` is the lowest number of free pods that the tenant has had since the last report. */

@@ -1,12 +1,11 @@
 /** Holds the routers' requests for pods, and starts pods for them. `decide.ts` makes the decisions. */
 
-import { limitsOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { Listeners } from "../../base/listeners.ts";
-import { onAbort, SECOND } from "../../base/time.ts";
+import { onAbort } from "../../base/time.ts";
 import type { TraceContext } from "../../base/tracing.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
@@ -16,8 +15,15 @@ import type { FunctionState, ResolvedFunction } from "../function/types.ts";
 import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
 import type { Specializer } from "../pool/specializer.ts";
 import { strategyOf } from "../strategy/select.ts";
-import { chooseTrialPod, countFailure, decide, isLoadOverBudget } from "./decide.ts";
-import type { PodStart, ScaleAction, ScaleObservation, ScaleRequest, ScaleState } from "./decide.ts";
+import { chooseTrialPod, countFailure, decide, isLoadOverBudget, replacedPods } from "./decide.ts";
+import type {
+  PodStart,
+  ScaleAction,
+  ScaleObservation,
+  ScaleRequest,
+  ScaleState,
+  StartFailures,
+} from "./decide.ts";
 import type { IdleTracker } from "./idle-tracker.ts";
 import type { PodBudget } from "./pod-budget.ts";
 import type { QuotaRetrier } from "./resource-quota.ts";
@@ -47,9 +53,6 @@ interface ScaleEntry {
   timer?: NodeJS.Timeout;
 }
 
-/** An outdated pod that has been idle for this long is retired without a new pod for it. */
-const IDLE_OUTDATED_MS = 10 * SECOND;
-
 export const notLeading = () => new HttpError(503, "This executor is no longer the leader.");
 
 /** The only owner of the scale state. It lasts for as long as this executor is the leader. */
@@ -71,7 +74,10 @@ export class Scaler {
     });
   }
 
-  /** Resolves with the serving pods once there are at least `pods`. The request is withdrawn when `signal` aborts. */
+  /**
+   * Resolves with the serving pods once there are at least `pods`. The request is withdrawn when `signal`
+   * aborts.
+   */
   ensure(
     target: FunctionTarget,
     pods: number,
@@ -92,7 +98,10 @@ export class Scaler {
     });
   }
 
-  /** Registers a caller of `ensure` whose demand depends on the pods. `reconcile` lets it update that demand first. */
+  /**
+   * Registers a caller of `ensure` whose demand depends on the pods. `reconcile` lets it update that demand
+   * first.
+   */
   addDemandSource(update: (target: FunctionTarget) => void): void {
     this.#demandSources.add(update);
   }
@@ -115,7 +124,10 @@ export class Scaler {
     return [...this.#starts.values()].filter(({ resolved }) => namespaceOf(resolved.fn) === tenant);
   }
 
-  /** Records why the API server has rejected the function's Deployment. Without a condition, it clears the record. */
+  /**
+   * Records why the API server has rejected the function's Deployment. Without a condition, it clears the
+   * record.
+   */
   setDeploymentRejection(
     target: FunctionTarget,
     { revision }: ResolvedFunction,
@@ -177,7 +189,8 @@ export class Scaler {
       case "startPod":
         return void this.#startPod(target, { ...action, isTrial: false }, action.trace);
       case "startTrial":
-        // The other functions in this batch of changes are scaled first, so that their requests get the warm pods.
+        // The other functions in this batch of changes are scaled first, so that their requests get the warm
+        // pods.
         return void setImmediate(() => {
           const load = caches.loads.stateOf(action.resolved);
           const pod = chooseTrialPod(
@@ -202,11 +215,11 @@ export class Scaler {
   }
 
   async #startPod(target: FunctionTarget, start: PodStart, trace?: TraceContext): Promise<void> {
-    const { caches, budget, specializer, onStartEnded } = this.#options;
+    const { caches, budget, specializer, lifecycle, idleTracker, onStartEnded } = this.#options;
     const { pod, resolved } = start;
     const entry = this.#entryOf(target);
     const code = resolved.isFallback ? "fallback" : "own";
-    const setFailures = (failures?: ScaleState["own"]["failures"]) =>
+    const setFailures = (failures?: StartFailures) =>
       (entry.state = { ...entry.state, [code]: { ...entry.state[code], failures } });
     entry.starts.add(start);
     this.#starts.set(pod.metadata.uid, start);
@@ -223,13 +236,17 @@ export class Scaler {
       onLoaded: async (signal) => {
         setFailures(undefined);
         caches.loads.record(resolved);
-        if (!start.isTrial) await this.#retireReplaced(target, resolved, signal);
+        if (start.isTrial) return;
+        const observation = this.#observe(target, observeFunction(target, caches));
+        const replaced = replacedPods(resolved, observation, (each) => idleTracker.idleMs(each));
+        await Promise.all(replaced.map((each) => lifecycle.retireFunction(each, target.name, signal)));
       },
     });
     if (failure) {
       const failures = countFailure(
         entry.state[code].failures,
-        { ...failure, revision: resolved.revision },
+        resolved.revision,
+        failure,
         performance.now(),
       );
       setFailures(failures);
@@ -240,27 +257,6 @@ export class Scaler {
     this.#starts.delete(pod.metadata.uid);
     entry.starts.delete(start);
     onStartEnded(target);
-  }
-
-  /** Retires the outdated pods that a new pod replaces: all that are idle, and one that is in use. */
-  async #retireReplaced(
-    target: FunctionTarget,
-    started: ResolvedFunction,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { caches, budget, lifecycle, idleTracker } = this.#options;
-    const observed = observeFunction(target, caches);
-    const { resolved, outdated, serving } = (started.isFallback && observed.fallback) || observed;
-    if (resolved?.revision !== started.revision || outdated.length === serving.length) return;
-    const idle = outdated.filter((pod) => idleTracker.idleMs(pod) > IDLE_OUTDATED_MS);
-    const busy = outdated.filter((pod) => !idle.includes(pod));
-    // A pod that a router has asked for is needed in addition to the busy pods, unless a limit forbids that.
-    const replacesBusyPod =
-      !this.hasRequests(target) ||
-      serving.length > limitsOf(started.fn).maxPods ||
-      budget.freePods(target.namespace, this.startsIn(target.namespace)) < 0;
-    const replaced = [...idle, ...busy.slice(0, Number(replacesBusyPod))];
-    await Promise.all(replaced.map((pod) => lifecycle.retireFunction(pod, target.name, signal)));
   }
 
   #entryOf(target: FunctionTarget): ScaleEntry {

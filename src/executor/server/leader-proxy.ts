@@ -1,4 +1,7 @@
-/** Handles a request if this executor is the leader, and otherwise forwards it to the leader. In a takeover, that is Fission's. */
+/**
+ * Handles a request if this executor is the leader, and otherwise forwards it to the leader. In a takeover,
+ * that is Fission's.
+ */
 
 import type { ServerResponse } from "node:http";
 import { pipeline } from "node:stream";
@@ -75,7 +78,8 @@ export function leaderProxy(
   return (path, route) => async (request, response) => {
     const raw = await verifiedBody(request, keys?.("executor"), MAX_BODY_BYTES);
     const body = parseJson(raw);
-    // A request can stay open with no traffic for a long time, and a client whose node has failed closes nothing.
+    // A request can stay open with no traffic for a long time, and a client whose node has failed closes
+    // nothing.
     request.socket.setKeepAlive(true, 10 * SECOND);
     const tryWithoutLeader = () => {
       if (localLeader() ?? leaderPod()) return true;

@@ -68,7 +68,10 @@ async function provideCapacity(
   } satisfies CapacityResponse);
 }
 
-/** Sends the headers when the permit is granted, and keeps the response open for as long as the permit is held. */
+/**
+ * Sends the headers when the permit is granted, and keeps the response open for as long as the permit is
+ * held.
+ */
 async function holdPermit(
   { permits, leaderSignal }: LeaderServices,
   body: unknown,

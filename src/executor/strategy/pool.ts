@@ -58,7 +58,8 @@ export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
   scaleDown({ fn, pods, idleTracker }) {
     const { idleTimeoutMs, retainPods, maxPods } = limitsOf(fn);
     const isIdle = (pod: FunctionPod) => idleTracker.idleInMs([pod], idleTimeoutMs) <= 0;
-    // The `retainPods` most recently used pods stay. `concurrency` may be exceeded by one pod, which an update needs.
+    // The `retainPods` most recently used pods stay. `concurrency` may be exceeded by one pod, which an
+    // update needs.
     return pods
       .filter((pod) => !isUsed(pod))
       .map((pod) => ({ pod, idleMs: idleTracker.idleMs(pod) }))
@@ -70,11 +71,13 @@ export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
   deploymentsOf: ({ env }, caches) => caches.poolsOf(refOf(env)),
 };
 
-/** Returns the test for an outdated pod of the function, and the Environment's pods that may still be used. */
+/**
+ * Returns the test for an outdated pod of the function, and the Environment's pods that may still be used.
+ */
 export function observePool(resolved: ResolvedRuntimeFunction, caches: ExecutorCaches) {
   const { fn, env, revision } = resolved;
-  // When a tenant changes its workload namespace, the old pool stays until the new pool has a ready pod. Until then,
-  // the pods in the old namespace are not outdated.
+  // When a tenant changes its workload namespace, the old pool stays until the new pool has a ready pod.
+  // Until then, the pods in the old namespace are not outdated.
   const namespaces = [caches.workloadNamespaceOf(fn), ...caches.poolsOf(refOf(env)).map(namespaceOf)];
   const mayStay = (pod: FunctionPod) =>
     namespaces.includes(namespaceOf(pod)) && !needsReplacement(pod, isFissionPod(pod), caches);
@@ -86,7 +89,9 @@ export function observePool(resolved: ResolvedRuntimeFunction, caches: ExecutorC
   };
 }
 
-/** Returns the ready warm pods among `pods`. If there are none and the pool is not ready, it also returns why. */
+/**
+ * Returns the ready warm pods among `pods`. If there are none and the pool is not ready, it also returns why.
+ */
 export function warmCapacity(
   { env }: ResolvedRuntimeFunction,
   pods: FunctionPod[],

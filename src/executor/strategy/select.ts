@@ -16,7 +16,10 @@ export function strategyOf({ fn, env }: ResolvedFunction): ExecutorStrategy {
   return sharesPods(env) && !onceOnly ? sharedStrategy : poolStrategy;
 }
 
-/** Returns the strategy for pods that the function has already. It works even if the Function no longer resolves. */
+/**
+ * Returns the strategy for pods that the function has already. It works even if the Function no longer
+ * resolves.
+ */
 export function strategyOfPods(fn: Fn, pods: FunctionPod[]): ExecutorStrategy {
   if (limitsOf(fn).executor !== "poolmgr") return deploymentStrategy;
   return pods.some(isShared) ? sharedStrategy : poolStrategy;

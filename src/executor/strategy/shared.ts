@@ -1,6 +1,6 @@
 /**
- * The strategy of `poolmgr` functions whose Environment has `allowedFunctionsPerContainer: infinite`. All of the
- * Environment's functions are loaded into one pod from its pool.
+ * The strategy of `poolmgr` functions whose Environment has `allowedFunctionsPerContainer: infinite`. All of
+ * the Environment's functions are loaded into one pod from its pool.
  */
 
 import { isRoutable, isShared, revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
@@ -48,7 +48,10 @@ export const sharedStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
   },
 };
 
-/** Returns whether this is the pod that the Environment's functions share, or has been claimed to become that pod. */
+/**
+ * Returns whether this is the pod that the Environment's functions share, or has been claimed to become that
+ * pod.
+ */
 function isSharedPodOf(pod: FunctionPod, env: Environment): boolean {
   return (
     isShared(pod) &&

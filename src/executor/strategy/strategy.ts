@@ -1,4 +1,7 @@
-/** The interface behind which the executor types differ. `select.ts` chooses the implementation for a function. */
+/**
+ * The interface behind which the executor types differ. `select.ts` chooses the implementation for a
+ * function.
+ */
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { OwnerReference } from "kubernetes-types/meta/v1.js";
@@ -14,13 +17,19 @@ import type {
 } from "../function/types.ts";
 import type { IdleTracker } from "../scaling/idle-tracker.ts";
 
-/** How one executor type gives a function its pods. No method writes to the cluster: the callers apply the results. */
+/**
+ * How one executor type gives a function its pods. No method writes to the cluster: the callers apply the
+ * results.
+ */
 export interface ExecutorStrategy<Resolved extends ResolvedFunction = ResolvedFunction> {
   /** Whether a pod takes at most `requestsPerPod` requests at once. Otherwise, it takes any number. */
   limitsRequestsPerPod: boolean;
   /** Whether a load request runs in a trial pod, which is outside the budget and is deleted afterwards. */
   usesTrialPods: boolean;
-  /** Whether a HorizontalPodAutoscaler adds the pods after the first. The executor then only scales up from zero. */
+  /**
+   * Whether a HorizontalPodAutoscaler adds the pods after the first. The executor then only scales up from
+   * zero.
+   */
   isAutoscaled: boolean;
   /** Describes the load into a pool pod. It is absent if the pods load their code when they start. */
   specialization?: (resolved: ResolvedRuntimeFunction) => Specialization;
@@ -54,7 +63,10 @@ export interface ScaleDownInput {
   fn: Fn;
   /** The function's serving pods that came from a pool. */
   pods: FunctionPod[];
-  /** Returns the function's state. It is a function because the reaper runs every second, and rarely needs the state. */
+  /**
+   * Returns the function's state. It is a function because the reaper runs every second, and rarely needs the
+   * state.
+   */
   observe: () => FunctionState;
   idleTracker: Pick<IdleTracker, "idleMs" | "idleInMs">;
 }
