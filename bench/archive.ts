@@ -1,3 +1,5 @@
+/** Measures the upload and download of a large archive. */
+
 import { createHash, randomBytes } from "node:crypto";
 import { createReadStream, createWriteStream } from "node:fs";
 import { open, rm } from "node:fs/promises";
@@ -20,17 +22,17 @@ import { findMinio, s3Variables, startMinio } from "../test/support/minio.ts";
 import { metricsOf } from "../test/support/observe.ts";
 import { form, formHeaders } from "../test/support/storage/service.ts";
 import { median, rounded, spread, timed, type Benchmark, type Row } from "./report.ts";
-import { mustSucceed, TENANT, withCluster } from "./setup.ts";
+import { requireSuccess, TENANT, withCluster } from "./setup.ts";
 
 const SIZE = GIB;
 const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
 
-interface Subject {
+interface Transfer {
   origin: string;
   signer: Signer;
   file: string;
   sum: string;
-  /** Of the whole form. A sender works it out beforehand, so that is not timed. */
+  /** The hash of the whole multipart form. A client computes it in advance, so it is not timed. */
   bodySha256: string;
 }
 
@@ -44,8 +46,11 @@ async function* formOf(file: string): AsyncGenerator<Buffer> {
   yield empty.subarray(end);
 }
 
-/** The baseline, and the receiving end of a download: hash it, write it and flush it. */
-async function keep(content: AsyncIterable<Buffer>, { file, sum }: Subject): Promise<void> {
+/**
+ * Hashes the content, writes it to a file and flushes it. This is both the baseline and the receiver of a
+ * download.
+ */
+async function saveCopy(content: AsyncIterable<Buffer>, { file, sum }: Transfer): Promise<void> {
   const hash = createHash("sha256");
   await pipeline(
     tapped(content, (chunk) => hash.update(chunk)),
@@ -56,10 +61,10 @@ async function keep(content: AsyncIterable<Buffer>, { file, sum }: Subject): Pro
   if (hash.digest("hex") !== sum) throw new Error("the copy differs from the original");
 }
 
-async function round(subject: Subject) {
-  const { origin, signer, file, bodySha256 } = subject;
+async function round(transfer: Transfer) {
+  const { origin, signer, file, bodySha256 } = transfer;
   const timedCopy = async (content: () => Promise<AsyncIterable<Buffer>>) => {
-    const elapsed = await timed(async () => keep(await content(), subject));
+    const elapsed = await timed(async () => saveCopy(await content(), transfer));
     await rm(`${file}.copy`);
     return elapsed;
   };
@@ -67,26 +72,26 @@ async function round(subject: Subject) {
 
   let target = "";
   const up = await timed(async () => {
-    const call = { method: "POST", target: ARCHIVE_PATH };
+    const requestLine = { method: "POST", target: ARCHIVE_PATH };
     const headers = {
       ...formHeaders(SIZE),
       [BODY_DIGEST_HEADER]: bodySha256,
-      ...authHeaders(signer, { ...call, bodySha256 }),
+      ...authHeaders(signer, { ...requestLine, bodySha256 }),
     };
-    const answer = await request(origin, ARCHIVE_PATH, {
-      ...call,
+    const response = await request(origin, ARCHIVE_PATH, {
+      ...requestLine,
       headers,
       body: Readable.from(formOf(file)),
     });
-    mustSucceed(answer);
-    target = archiveTarget((JSON.parse(answer.text) as { id: string }).id);
+    requireSuccess(response);
+    target = archiveTarget((JSON.parse(response.text) as { id: string }).id);
   });
   const down = await timedCopy(async () => (await httpClient(origin)(signed(signer, { target }))).body);
-  mustSucceed(await request(origin, target, signed(signer, { method: "DELETE", target })));
+  requireSuccess(await request(origin, target, signed(signer, { method: "DELETE", target })));
   return { copy, up, down };
 }
 
-async function measure(store: string, cluster: TestCluster, subject: Subject): Promise<Row[]> {
+async function measure(store: string, cluster: TestCluster, transfer: Transfer): Promise<Row[]> {
   const memory = async () => {
     const metrics = await metricsOf(cluster, "storagesvc");
     const mebibytes = (series: string) => (metrics.get(series) ?? NaN) / MIB;
@@ -95,11 +100,11 @@ async function measure(store: string, cluster: TestCluster, subject: Subject): P
       peak: mebibytes("cladding_peak_resident_memory_bytes"),
     };
   };
-  // What start-up left behind must not pass for room that a transfer can use for nothing.
+  // Wait for start-up garbage to be freed, or a transfer could reuse that memory and appear to need less.
   await sleepOrAbort(15_000);
   const idle = (await memory()).now;
   const rounds: Awaited<ReturnType<typeof round>>[] = [];
-  while (rounds.length < ROUNDS) rounds.push(await round(subject));
+  while (rounds.length < ROUNDS) rounds.push(await round(transfer));
   const { peak } = await memory();
 
   return (["up", "down"] as const).map((direction) => {
@@ -117,7 +122,7 @@ async function measure(store: string, cluster: TestCluster, subject: Subject): P
   });
 }
 
-async function prepare({ kube }: TestCluster, file: string): Promise<Subject> {
+async function prepare({ kube }: TestCluster, file: string): Promise<Transfer> {
   await pipeline(function* () {
     for (const _ of range(0, SIZE / MIB)) yield randomBytes(MIB);
   }, createWriteStream(file));
@@ -139,18 +144,18 @@ async function prepare({ kube }: TestCluster, file: string): Promise<Subject> {
 }
 
 export const archive: Benchmark = {
-  summary: "1 GiB up and down on each store, beside a plain copy with SHA-256",
+  summary: "the upload and download of 1 GiB on each store, compared with a plain copy with SHA-256",
   run: (dir) =>
     withCluster(dir, async (cluster) => {
-      const subject = await prepare(cluster, join(dirname(dir), "random.bin"));
-      const rows = await measure("volume", cluster, subject);
+      const transfer = await prepare(cluster, join(dirname(dir), "random.bin"));
+      const rows = await measure("volume", cluster, transfer);
       const program = await findMinio();
       if (!program) return rows;
 
       const minio = await startMinio(program, join(dirname(dir), "s3"));
       try {
         await cluster.restart(["storagesvc"], s3Variables(minio, "bench"));
-        return [...rows, ...(await measure("S3", cluster, subject))];
+        return [...rows, ...(await measure("S3", cluster, transfer))];
       } finally {
         await minio.stop();
       }

@@ -1,3 +1,5 @@
+/** Measures the onboarding time and the cost of each tenant as a cluster grows. */
+
 import { join } from "node:path";
 import { FissionTenants } from "../src/api/kinds.ts";
 import { COMPONENTS } from "../src/api/names.ts";
@@ -16,7 +18,10 @@ const BURST = 50;
 const SAMPLES = 9;
 const QUIET_MS = 10 * SECOND;
 
-/** Every object and watch of a working tenant. Its pod fits no node, since no one machine could run a thousand. */
+/**
+ * Gives a tenant the objects and watches of an active one. Its pod is unschedulable, because one machine
+ * could not run a thousand.
+ */
 async function activate(cluster: TestCluster, namespace: string): Promise<void> {
   await cluster.kube.create(Secrets, { metadata: { namespace, name: "db" } });
   await cluster.environment(namespace, "node", {
@@ -28,34 +33,38 @@ async function activate(cluster: TestCluster, namespace: string): Promise<void> 
 async function remove(cluster: TestCluster, name: string): Promise<void> {
   await cluster.dropTenant(name);
   await eventually(async () => {
-    if (await cluster.kube.get(FissionTenants, clusterRef(name))) throw new Error(`${name} has not left`);
+    if (await cluster.kube.get(FissionTenants, clusterRef(name)))
+      throw new Error(`${name} has not been deleted`);
   });
 }
 
-/** Onboards `width` tenants at once, each way in turn. They are removed again, so that the cluster keeps its size. */
+/**
+ * Times the onboarding of `concurrency` tenants at once, by each method. The tenants are removed again, so
+ * that the cluster keeps its size.
+ */
 async function timeToReady(
   cluster: TestCluster,
   onboarding: Onboarding,
   label: string,
-  width: number,
+  concurrency: number,
 ): Promise<Row> {
-  const [ours, together, inTurn]: [number[], number[], number[]] = [[], [], []];
-  for (let sample = 0; sample < (width > 1 ? 3 : SAMPLES); sample++) {
-    const time = async (way: string, onboard: (name: string) => Promise<void>) => {
-      await sleepOrAbort(width > 1 ? 2 * SECOND : 200);
+  const [viaController, parallel, sequential]: [number[], number[], number[]] = [[], [], []];
+  for (let sample = 0; sample < (concurrency > 1 ? 3 : SAMPLES); sample++) {
+    const time = async (method: string, onboard: (name: string) => Promise<void>) => {
+      await sleepOrAbort(concurrency > 1 ? 2 * SECOND : 200);
       return timed(() =>
-        inParallel(range(0, width), width, (i) => onboard(`${way}-${label}-${sample}-${i}`)),
+        inParallel(range(0, concurrency), concurrency, (i) => onboard(`${method}-${label}-${sample}-${i}`)),
       );
     };
-    together.push(await time("together", (name) => onboarding.direct(name)));
-    inTurn.push(await time("in-turn", (name) => onboarding.direct(name, true)));
-    ours.push(await time("ours", (name) => onboarding.throughController(name)));
-    await inParallel(range(0, width), 10, (i) => remove(cluster, `ours-${label}-${sample}-${i}`));
+    parallel.push(await time("parallel", (name) => onboarding.direct(name)));
+    sequential.push(await time("in-turn", (name) => onboarding.direct(name, true)));
+    viaController.push(await time("controller", (name) => onboarding.throughController(name)));
+    await inParallel(range(0, concurrency), 10, (i) => remove(cluster, `controller-${label}-${sample}-${i}`));
   }
   return {
-    "to Ready ms": rounded(median(ours)),
-    "x direct": rounded(median(ours) / median(together)),
-    "x direct in turn": rounded(median(ours) / median(inTurn)),
+    "to Ready ms": rounded(median(viaController)),
+    "x direct": rounded(median(viaController) / median(parallel)),
+    "x direct in turn": rounded(median(viaController) / median(sequential)),
   };
 }
 
@@ -129,7 +138,7 @@ async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
 }
 
 export const growth: Benchmark = {
-  summary: "the time to onboard a tenant beside the same writes sent directly, and what each tenant costs",
+  summary: "the time to onboard a tenant, compared with direct writes, and the cost of each tenant",
   run: async (dir) => [
     ...(await series(join(dir, "idle"), "idle")),
     ...(await series(join(dir, "active"), "active")),

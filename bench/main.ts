@@ -1,3 +1,5 @@
+/** Runs the benchmarks that are named on the command line, and prints their results. */
+
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../src/base/errors.ts";
@@ -5,14 +7,14 @@ import { table } from "../src/cli/output/printers.ts";
 import { scratch, succeed } from "../test/support/commands.ts";
 import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";
-import { CONTESTS } from "./scenarios/all.ts";
+import { SCENARIOS } from "./scenarios/all.ts";
 import { growth } from "./growth.ts";
 import { neighbours } from "./neighbours.ts";
-import { Arena } from "./node/runner.ts";
+import { Runner } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
 import { start } from "./start.ts";
 
-const BENCHMARKS = [...Object.entries({ start, growth, propagation, archive, neighbours }), ...CONTESTS];
+const BENCHMARKS = [...Object.entries({ start, growth, propagation, archive, neighbours }), ...SCENARIOS];
 
 const args = process.argv.slice(2);
 const names = new Set(args.filter((arg) => !arg.startsWith("-")));
@@ -25,12 +27,12 @@ if (names.size === 0 || chosen.length < names.size) {
 
 const cores = `${availableParallelism()} cores (${cpus()[0]?.model ?? "unknown"})`;
 const files = scratch();
-const arena = new Arena(files.dir);
+const runner = new Runner(files.dir);
 for (const [name, benchmark] of chosen) {
   try {
     const rows = await ("run" in benchmark
       ? benchmark.run(join(files.dir, name))
-      : arena.hold(name, benchmark));
+      : runner.run(name, benchmark));
     const node = "run" in benchmark ? process.execPath : await shippedNode();
     const machine = `${cores}, Node.js ${(await succeed([node, "--version"])).trim()}`;
     const cells = [Object.keys(rows[0] ?? {}), ...rows.map((row) => Object.values(row).map(String))];
@@ -42,9 +44,9 @@ for (const [name, benchmark] of chosen) {
   } catch (error) {
     console.error(`Error in ${name}: ${messageOf(error)}`);
     process.exitCode = 1;
-    // Other entrants may still be at work.
-    await arena.close();
+    // Stop the nodes, because other platforms may still be running the failed scenario.
+    await runner.close();
   }
 }
-await arena.close();
+await runner.close();
 files.remove();

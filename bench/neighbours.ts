@@ -1,3 +1,5 @@
+/** Measures how a tenant at each of its limits affects a quiet tenant. */
+
 import { connect, type Socket } from "node:net";
 import { FissionTenants, Functions, Packages, TimeTriggers, type HttpTrigger } from "../src/api/kinds.ts";
 import { MIB } from "../src/base/streams.ts";
@@ -8,7 +10,7 @@ import { affordableConnections } from "../src/router/limits/connection-limiter.t
 import { SLEEPER, type TestCluster } from "../test/support/cluster.ts";
 import { inParallel, range } from "../test/support/load.ts";
 import { metricsOf } from "../test/support/observe.ts";
-import { p99AtRate, topRate } from "./node/loads.ts";
+import { p99AtRate, maxRate } from "./node/loads.ts";
 import { cpuSeconds, processesOf } from "./node/processes.ts";
 import { CODE } from "./node/platform.ts";
 import { median, rounded, type Benchmark, type Row } from "./report.ts";
@@ -20,33 +22,39 @@ const scaled = (count: number) => Math.ceil(count * SCALE);
 
 const ROUTES = scaled(20_000);
 const FUNCTIONS = scaled(4_750);
-/** With the routes and the conditions, that stays just within the budget. */
+/**
+ * The padding of each Function. Together with the routes and conditions, the total stays just within the
+ * budget.
+ */
 const FUNCTION_BYTES = (108 * MIB * SCALE) / FUNCTIONS;
 const TIMERS = scaled(1_000);
-const HELD = scaled(2_000);
-const SILENT = scaled(Math.min(20_000, affordableConnections()) - 2_100);
+const OPEN_REQUESTS = scaled(2_000);
+const IDLE_CONNECTIONS = scaled(Math.min(20_000, affordableConnections()) - 2_100);
 
-/** The quiet tenant's first segment, which the other uses too. */
-const SHARED = "/api";
+/** The first path segment of the quiet tenant's route. The busy tenant uses it too. */
+const SHARED_PREFIX = "/api";
 
 interface Neighbour {
   limit: string;
   namespace: string;
-  /** Makes its objects, while it is not a tenant. */
+  /** Creates the objects while the namespace is not a tenant yet. */
   prepare(): Promise<void>;
-  /** Called once it is a tenant. Resolves when it is at its limit, with the way to end that. */
-  arrive(): Promise<(() => void) | undefined>;
+  /**
+   * Called once the namespace is a tenant. Resolves when the tenant is at its limit, with an optional
+   * clean-up function.
+   */
+  reachLimit(): Promise<(() => void) | undefined>;
 }
 
-async function until(what: string, holds: () => Promise<boolean>): Promise<void> {
-  if (!(await poll(holds, { timeoutMs: 2 * MINUTE, everyMs: 250 })))
+async function until(what: string, condition: () => Promise<boolean>): Promise<void> {
+  if (!(await poll(condition, { timeoutMs: 2 * MINUTE, everyMs: 250 })))
     throw new Error(`${what} did not happen`);
 }
 
-function placeOf(i: number): Partial<HttpTrigger["spec"]> {
+function routePathOf(i: number): Partial<HttpTrigger["spec"]> {
   if (i % 4 === 0) return { relativeurl: `/{org}/r${i}` };
-  if (i % 4 === 1) return { relativeurl: `${SHARED}/{version}/r${i}` };
-  return i % 4 === 2 ? { prefix: `${SHARED}/r${i}` } : { relativeurl: `/crowded/r${i}` };
+  if (i % 4 === 1) return { relativeurl: `${SHARED_PREFIX}/{version}/r${i}` };
+  return i % 4 === 2 ? { prefix: `${SHARED_PREFIX}/r${i}` } : { relativeurl: `/crowded/r${i}` };
 }
 
 function neighboursIn(cluster: TestCluster): Neighbour[] {
@@ -79,10 +87,10 @@ function neighboursIn(cluster: TestCluster): Neighbour[] {
         await createNamespace("crowded");
         await kube.create(Functions, { metadata: { namespace: "crowded", name: "f" }, spec });
         await inParallel(range(0, ROUTES), 32, (i) =>
-          cluster.route({ namespace: "crowded", name: `r${i}` }, { functionref, ...placeOf(i) }),
+          cluster.route({ namespace: "crowded", name: `r${i}` }, { functionref, ...routePathOf(i) }),
         );
       },
-      arrive: async () => void (await until("serving the routes", hasRoutes)),
+      reachLimit: async () => void (await until("serving the routes", hasRoutes)),
     },
     {
       limit: `${ROUTES + FUNCTIONS} objects`,
@@ -93,7 +101,7 @@ function neighboursIn(cluster: TestCluster): Neighbour[] {
           kube.create(Functions, { metadata: { namespace: "crowded", name: `f${i}`, annotations }, spec }),
         );
       },
-      async arrive() {
+      async reachLimit() {
         await until("serving the routes", hasRoutes);
         return void (await until("listing the Functions", hasFunctions));
       },
@@ -110,7 +118,7 @@ function neighboursIn(cluster: TestCluster): Neighbour[] {
           }),
         );
       },
-      async arrive() {
+      async reachLimit() {
         const isCalled = async () =>
           [...(await metricsOf(cluster, "router")).keys()].some((series) =>
             /^fission_function_calls_total.*"ticking".*"200"/.test(series),
@@ -119,30 +127,33 @@ function neighboursIn(cluster: TestCluster): Neighbour[] {
       },
     },
     {
-      limit: `${HELD} held and ${SILENT} silent connections`,
+      limit: `${OPEN_REQUESTS} open requests and ${IDLE_CONNECTIONS} idle connections`,
       namespace: "holding",
       prepare: () => prepareSleeper("holding"),
-      async arrive() {
+      async reachLimit() {
         await cluster.answers("/holding?ms=0", 200);
         const { hostname, port } = new URL(cluster.access.router ?? "");
         const sockets: Socket[] = [];
         let answered = 0;
         await inParallel(
-          range(0, HELD + SILENT),
+          range(0, OPEN_REQUESTS + IDLE_CONNECTIONS),
           64,
           (i) =>
             new Promise((resolve, reject) => {
               const socket = connect(Number(port), hostname).once("connect", resolve).on("error", reject);
               sockets.push(socket.on("data", () => answered++));
-              if (i < HELD) socket.write(`GET /holding?ms=${5 * MINUTE} HTTP/1.1\r\nHost: a\r\n\r\n`);
+              if (i < OPEN_REQUESTS)
+                socket.write(`GET /holding?ms=${5 * MINUTE} HTTP/1.1\r\nHost: a\r\n\r\n`);
             }),
         );
         const areOpen = async () =>
-          (await metric('cladding_router_connections{listener="public"}')) >= HELD + SILENT;
+          (await metric('cladding_router_connections{listener="public"}')) >=
+          OPEN_REQUESTS + IDLE_CONNECTIONS;
         await until("opening the connections", areOpen);
         return () => {
           for (const socket of sockets) socket.destroy();
-          if (answered > 0) throw new Error(`${answered} requests were answered, and not held`);
+          if (answered > 0)
+            throw new Error(`${answered} requests got a response, but should have stayed open`);
         };
       },
     },
@@ -151,28 +162,28 @@ function neighboursIn(cluster: TestCluster): Neighbour[] {
 
 async function compare(cluster: TestCluster): Promise<Row[]> {
   const { kube } = cluster;
-  const route = { relativeurl: `${SHARED}/quiet/{id}` };
+  const route = { relativeurl: `${SHARED_PREFIX}/quiet/{id}` };
   await cluster.deploy(TENANT, "quiet", CODE, { spec: { requestsPerPod: 100, idletimeout: 3600 }, route });
-  const url = `${cluster.access.router}${SHARED}/quiet/7`;
+  const url = `${cluster.access.router}${SHARED_PREFIX}/quiet/7`;
 
   const processes = processesOf(await cluster.pods("cladding"));
   if (processes.length === 0) throw new Error("the components' processes cannot be found");
-  const isResting = async () => {
+  const isIdle = async () => {
     const before = cpuSeconds(processes);
-    // Longer than a router gathers changes before it writes the ledger.
+    // This is longer than the time for which the router batches changes before it writes the ledger.
     await sleepOrAbort(5 * SECOND);
     return cpuSeconds(processes) - before < 0.5;
   };
-  await topRate(url, 4);
-  const rate = (await topRate(url, 1)) / 3;
+  await maxRate(url, 4);
+  const rate = (await maxRate(url, 1)) / 3;
   const measure = async () => {
-    const wasAtRest = await poll(isResting, { timeoutMs: 30 * SECOND, everyMs: 0 });
+    const wasIdle = await poll(isIdle, { timeoutMs: 30 * SECOND, everyMs: 0 });
     const [rates, p99s]: [number[], number[]] = [[], []];
     for (let round = 0; round < ROUNDS; round++) {
-      rates.push(await topRate(url, 1));
+      rates.push(await maxRate(url, 1));
       p99s.push(await p99AtRate(url, rate, 1));
     }
-    return { rates, p99s, wasAtRest };
+    return { rates, p99s, wasIdle };
   };
 
   const rows: Row[] = [];
@@ -182,11 +193,14 @@ async function compare(cluster: TestCluster): Promise<Row[]> {
     console.error(`${Math.round(process.uptime())} s: ${limit}`);
     await neighbour.prepare();
     await cluster.clad(`tenant enable -n ${namespace} --allow-catch-all-routes`);
-    const leave = await neighbour.arrive();
+    const cleanUp = await neighbour.reachLimit();
     const beside = await measure();
-    leave?.();
+    cleanUp?.();
     await cluster.dropTenant(namespace);
-    await until(`${namespace} leaving`, async () => !(await kube.get(FissionTenants, clusterRef(namespace))));
+    await until(
+      `the removal of ${namespace}`,
+      async () => !(await kube.get(FissionTenants, clusterRef(namespace))),
+    );
     const after = await measure();
 
     const alone = {
@@ -200,7 +214,7 @@ async function compare(cluster: TestCluster): Promise<Row[]> {
       "x alone": rounded(throughput),
       "p99 ms alone": rounded(alone.p99),
       "p99 x alone": rounded(p99),
-      "at rest": beside.wasAtRest ? "yes" : "no",
+      "at rest": beside.wasIdle ? "yes" : "no",
       targets: throughput >= 0.8 && p99 <= 2 ? "met" : "MISSED",
     });
     before = after;
@@ -209,10 +223,12 @@ async function compare(cluster: TestCluster): Promise<Row[]> {
 }
 
 export const neighbours: Benchmark = {
-  summary: "a quiet tenant's throughput and p99 beside a tenant at each limit, as a ratio to it alone",
+  summary:
+    "a quiet tenant's throughput and p99 while another tenant is at each limit, as a ratio to running alone",
   run: (dir) =>
     withCluster(dir, async (cluster) => {
-      // Or the paths of a tenant that has left would still be in the table when the quiet one should be alone.
+      // Release routes at once. Otherwise a removed tenant's paths would stay in the route table during the
+      // baseline.
       await cluster.restart(["router"], { CLADDING_ROUTE_HOLD: "0" });
       return compare(cluster);
     }),

@@ -1,4 +1,5 @@
-/** Onboarding a tenant, and the same writes with no controller in between. */
+/** Onboards a tenant through the controller or, as a baseline, by sending the same writes directly. */
+
 import { customResourceDefinitions } from "../src/api/crds.ts";
 import { FissionTenants, type FissionTenant } from "../src/api/kinds.ts";
 import { Label, TENANT_FINALIZER } from "../src/api/names.ts";
@@ -12,8 +13,8 @@ import { clusterRef } from "../src/kube/objects.ts";
 import { provisioningSteps } from "../src/tenancy/controller/desired.ts";
 import { eventually } from "../test/support/eventually.ts";
 
-/** FissionTenant's schema in a group that no controller watches. */
-const Twins = defineKind<FissionTenant>("bench.cladding.dev/v1", "FissionTenant");
+/** A copy of the FissionTenant kind in an API group that no controller watches. */
+const BaselineTenants = defineKind<FissionTenant>("bench.cladding.dev/v1", "FissionTenant");
 
 export class Onboarding {
   readonly #kube: KubeClient;
@@ -31,37 +32,42 @@ export class Onboarding {
   }
 
   async prepare(): Promise<void> {
-    const crd = customResourceDefinitions().find(({ spec }) => spec.names.kind === Twins.kind);
+    const crd = customResourceDefinitions().find(({ spec }) => spec.names.kind === BaselineTenants.kind);
     if (!crd) throw new Error("there is no FissionTenant CRD");
     const [group, names] = ["bench.cladding.dev", { ...crd.spec.names, shortNames: undefined }];
     await this.#kube.apply({
       ...crd,
-      metadata: { name: `${Twins.plural}.${group}` },
+      metadata: { name: `${BaselineTenants.plural}.${group}` },
       spec: { ...crd.spec, group, names },
     });
     await eventually(() => this.direct("warm-up"));
   }
 
-  /** From creating the namespace until a watch shows `Ready`. */
+  /** Creates a namespace and its FissionTenant, and waits until a watch shows `Ready`. */
   async throughController(name: string): Promise<void> {
     const isReady = new Promise<void>((resolve) => this.#waiting.set(name, resolve));
     await this.#kube.create(Namespaces, { metadata: { name, labels: { [Label.enabled]: "true" } } });
-    // A controller that acts on the label may have been quicker.
+    // A controller that watches the label may have created the FissionTenant already.
     await this.#kube
       .create(FissionTenants, { metadata: { name }, spec: { namespace: name } })
       .catch(ignoreStatus(409));
     await isReady;
   }
 
-  /** As an administrator. Writes that the controller sends side by side are sent so here, unless `inTurn`. */
-  async direct(name: string, inTurn = false): Promise<void> {
+  /**
+   * Sends the controller's writes as an administrator. Writes that the controller sends in parallel are
+   * parallel here too, unless `sequential` is set.
+   */
+  async direct(name: string, sequential = false): Promise<void> {
     const [kube, signal] = [this.#kube, this.#signal];
     await kube.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name } });
-    await kube.create(Twins, { metadata: { name }, spec: { namespace: name } });
-    const twin = await kube.patch(Twins, clusterRef(name), { metadata: { finalizers: [TENANT_FINALIZER] } });
+    await kube.create(BaselineTenants, { metadata: { name }, spec: { namespace: name } });
+    const baseline = await kube.patch(BaselineTenants, clusterRef(name), {
+      metadata: { finalizers: [TENANT_FINALIZER] },
+    });
 
     const [rights, ...others] = provisioningSteps(
-      twin,
+      baseline,
       { functionNamespace: name, builderNamespace: name, away: [] },
       {
         controlPlane: "cladding",
@@ -71,12 +77,17 @@ export class Onboarding {
       },
     );
     for (const objects of [rights.objects, others.flatMap((step) => step.objects)]) {
-      if (inTurn) for (const object of objects) await kube.apply(object);
+      if (sequential) for (const object of objects) await kube.apply(object);
       else await Promise.all(objects.map((object) => kube.apply(object)));
     }
-    const made = Object.fromEntries([rights, ...others].map(({ condition, done }) => [condition, done]));
-    const pass = { kube, kind: Twins, signal };
-    const written = await writeStatus(pass, twin, { ...made, Ready: progressing("WatchPending", "") });
-    await writeStatus(pass, written ?? twin, { Ready: ready("Onboarded", "") });
+    const conditions = Object.fromEntries(
+      [rights, ...others].map(({ condition, done }) => [condition, done]),
+    );
+    const context = { kube, kind: BaselineTenants, signal };
+    const written = await writeStatus(context, baseline, {
+      ...conditions,
+      Ready: progressing("WatchPending", ""),
+    });
+    await writeStatus(context, written ?? baseline, { Ready: ready("Onboarded", "") });
   }
 }

@@ -1,3 +1,5 @@
+/** Measures the speed of Secret propagation, and the propagator's memory. */
+
 import { SECOND, linkedAbortController, sleepOrAbort } from "../src/base/time.ts";
 import { silentLogger as log } from "../src/base/log.ts";
 import { Informer } from "../src/kube/informer.ts";
@@ -14,10 +16,10 @@ import { median, rounded, timed, type Benchmark, type Row } from "./report.ts";
 const NAMESPACES = Array.from({ length: 20 }, (_, i) => `team-${i}`);
 const UNRELATED = 10_000;
 
-/** As many writes at a time as the propagator sends for one source. */
-const WIDTH = 16;
+/** The number of concurrent writes that the propagator sends for one source. */
+const CONCURRENCY = 16;
 
-const spreadOut = (name: string, count: number): Ref[] =>
+const refsAcrossNamespaces = (name: string, count: number): Ref[] =>
   Array.from({ length: count }, (_, i) => ({
     namespace: NAMESPACES[i % NAMESPACES.length] ?? "",
     name: `${name}-${i}`,
@@ -27,16 +29,19 @@ const spreadOut = (name: string, count: number): Ref[] =>
 async function fanOut(cluster: TestCluster, dir: string, count: number): Promise<Row> {
   const { kube } = cluster;
   const { create, rotate } = secretsOn(kube);
-  const [source, twin] = ["source", "twin"].map((name) => ({
+  const [source, baselineSource] = ["source", "baseline"].map((name) => ({
     namespace: "platform",
     name: `${name}-${count}`,
   })) as [Ref, Ref];
-  const [linked, copies] = [spreadOut(`linked-${count}`, count), spreadOut(`copy-${count}`, count)];
+  const [linked, copies] = [
+    refsAcrossNamespaces(`linked-${count}`, count),
+    refsAcrossNamespaces(`copy-${count}`, count),
+  ];
   const stop = linkedAbortController();
-  const seen = new Informer({ kube, log, signal: stop.signal, kind: Secrets });
+  const informer = new Informer({ kube, log, signal: stop.signal, kind: Secrets });
   let awaited: { password: string; missing: Set<string>; done: () => void } | undefined;
-  for (const namespace of NAMESPACES) seen.open(namespace);
-  seen.onChange(({ object }) => {
+  for (const namespace of NAMESPACES) informer.open(namespace);
+  informer.onChange(({ object }) => {
     if (secretValue(object, "password")?.toString() === awaited?.password)
       awaited?.missing.delete(keyOf(refOf(object)));
     if (awaited?.missing.size === 0) awaited.done();
@@ -54,21 +59,23 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
 
   const grants: Record<string, string> = {};
   for (const target of linked) grants[grantKey(target, grants)] = keyOf(target);
-  await inParallel(copies, WIDTH, (each) => create(each, {}, "first"));
-  await create(twin, grants, "first").then(() => create(source, grants, "first"));
-  await until(linked, "first", () => inParallel(linked, WIDTH, (each) => create(each, asking(source))));
+  await inParallel(copies, CONCURRENCY, (each) => create(each, {}, "first"));
+  await create(baselineSource, grants, "first").then(() => create(source, grants, "first"));
+  await until(linked, "first", () => inParallel(linked, CONCURRENCY, (each) => create(each, asking(source))));
   await sleepOrAbort(3 * SECOND + 10 * count);
 
-  const [ours, direct]: [number[], number[]] = [[], []];
+  const [propagated, direct]: [number[], number[]] = [[], []];
   for (let round = 0; round < (count > 1 ? 7 : 41); round++) {
     const password = `round-${round}`;
     direct.push(
       await until(copies, password, () =>
-        rotate(twin, password).then(() => inParallel(copies, WIDTH, (each) => rotate(each, password))),
+        rotate(baselineSource, password).then(() =>
+          inParallel(copies, CONCURRENCY, (each) => rotate(each, password)),
+        ),
       ),
     );
     await sleepOrAbort(100);
-    ours.push(await until(linked, password, () => rotate(source, password)));
+    propagated.push(await until(linked, password, () => rotate(source, password)));
     await sleepOrAbort(100);
   }
   stop.abort();
@@ -77,17 +84,20 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
   await sleepOrAbort(10 * SECOND);
   return {
     case: `1 source to ${count}`,
-    measured: `${rounded(median(ours))} ms`,
+    measured: `${rounded(median(propagated))} ms`,
     baseline: `${rounded(median(direct))} ms`,
-    ratio: rounded(median(ours) / median(direct)),
+    ratio: rounded(median(propagated) / median(direct)),
     "writes when settled": writesIn(auditLog(dir, settledAt)).length,
   };
 }
 
-/** Half are as `kubectl apply` leaves them, with their content in an annotation as well. */
+/**
+ * Measures the memory that unrelated Secrets add. Half of them repeat their data in an annotation, as after
+ * `kubectl apply`.
+ */
 async function memory(cluster: TestCluster): Promise<Row[]> {
   const measure = async () => {
-    // The engine gives freed pages back only once it has been idle for a while.
+    // V8 returns freed pages to the system only after it has been idle for a while.
     await sleepOrAbort(30 * SECOND);
     // Buffers are freed a moment after the collection that the first scrape causes.
     await metricsOf(cluster, "propagator").then(() => sleepOrAbort(SECOND));
@@ -97,14 +107,14 @@ async function memory(cluster: TestCluster): Promise<Row[]> {
   const before = await measure();
   const data = { blob: Buffer.alloc(10 * 1024).toString("base64") };
   const applied = { "kubectl.kubernetes.io/last-applied-configuration": JSON.stringify({ data }) };
-  await inParallel(spreadOut("unrelated", UNRELATED), WIDTH, (ref, i) =>
+  await inParallel(refsAcrossNamespaces("unrelated", UNRELATED), CONCURRENCY, (ref, i) =>
     cluster.kube.create(Secrets, { metadata: { ...ref, annotations: i % 2 ? applied : {} }, data }),
   );
   const watched = await measure();
   await cluster.restart(["propagator"]);
   const listed = await measure();
   const mib = (bytes: number) => `${rounded(bytes / 2 ** 20)} MiB`;
-  return Object.entries({ "as they come": watched, "after a restart": listed }).flatMap(([when, after]) =>
+  return Object.entries({ "after creation": watched, "after a restart": listed }).flatMap(([when, after]) =>
     (["heap", "resident"] as const).map((kind) => ({
       case: `${UNRELATED} unrelated, ${when}: ${kind}`,
       measured: `+${mib(after[kind] - before[kind])}`,
@@ -117,7 +127,7 @@ async function memory(cluster: TestCluster): Promise<Row[]> {
 
 export const propagation: Benchmark = {
   summary:
-    "a rotation to many targets beside the same writes sent directly, and the memory that other Secrets take",
+    "a Secret rotation to many targets, compared with direct writes, and the memory that unrelated Secrets use",
   async run(dir) {
     const cluster = await TestCluster.connect(
       await startLocal(dir, "--empty --audit --propagation-namespace platform"),
@@ -125,10 +135,10 @@ export const propagation: Benchmark = {
     try {
       await Promise.all(NAMESPACES.map((name) => cluster.tenant(name)));
       await cluster.restart(["propagator"], { NODE_OPTIONS: "--expose-gc" });
-      const held = await memory(cluster);
+      const memoryRows = await memory(cluster);
       const rows = [];
       for (const count of [1, 100, 1000]) rows.push(await fanOut(cluster, dir, count));
-      return [...rows, ...held];
+      return [...rows, ...memoryRows];
     } finally {
       cluster.kube.close();
       await stopLocal(dir);

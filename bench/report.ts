@@ -1,3 +1,5 @@
+/** Defines a benchmark's result, and the statistics that the benchmarks share. */
+
 export type Row = Record<string, string | number>;
 
 export interface Benchmark {
@@ -11,7 +13,7 @@ export function percentile(samples: number[], share: number): number {
 
 export const median = (samples: number[]) => percentile(samples, 0.5);
 
-/** Three significant digits: more would claim a precision that no run has. */
+/** Rounds to three significant digits. No run is more precise than that. */
 export const rounded = (value: number) => Number(value.toPrecision(3));
 
 export const spread = (samples: number[]) =>

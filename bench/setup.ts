@@ -1,3 +1,5 @@
+/** Provides helpers for the benchmarks that run on the embedded cluster. */
+
 import { startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
 
 export const TENANT = "bench";
@@ -15,6 +17,6 @@ export async function withCluster<T>(dir: string, work: (cluster: TestCluster) =
   }
 }
 
-export function mustSucceed({ status, text }: { status: number; text: string }): void {
+export function requireSuccess({ status, text }: { status: number; text: string }): void {
   if (status >= 300) throw new Error(`a request failed with ${status}: ${text}`);
 }

@@ -1,27 +1,29 @@
+/** Measures the start-up time of the embedded cluster. */
+
 import { SECOND } from "../src/base/time.ts";
 import { startLocal, stopLocal } from "../test/support/cluster.ts";
 import { request } from "../test/support/load.ts";
 import { median, rounded, spread, timed, type Benchmark } from "./report.ts";
-import { mustSucceed } from "./setup.ts";
+import { requireSuccess } from "./setup.ts";
 
 const ROUNDS = 3;
 
-async function secondsToServe(dir: string, thenDown: string): Promise<number> {
+async function secondsToServe(dir: string, downFlags: string): Promise<number> {
   try {
     const elapsed = await timed(async () => {
       const { router, examples } = await startLocal(dir);
-      for (const url of examples) mustSucceed(await request(router, new URL(url).pathname));
+      for (const url of examples) requireSuccess(await request(router, new URL(url).pathname));
     });
     return elapsed / SECOND;
   } finally {
-    await stopLocal(dir, thenDown);
+    await stopLocal(dir, downFlags);
   }
 }
 
 export const start: Benchmark = {
-  summary: "from `clad local up` until the examples have answered, with the binaries cached",
+  summary: "the time from `clad local up` until the examples respond, with the binaries cached",
   async run(dir) {
-    // Not counted: it fills the cache.
+    // This run only fills the cache of binaries, and is not counted.
     await secondsToServe(dir, "--purge");
     const [fresh, again]: [number[], number[]] = [[], []];
     for (let i = 0; i < ROUNDS; i++) {

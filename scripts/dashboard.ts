@@ -1,4 +1,4 @@
-/** The chart's Grafana dashboard. */
+/** Defines the chart's Grafana dashboard. */
 
 interface Panel {
   title: string;

@@ -1,7 +1,9 @@
+// Collects the licences of bundled packages.
+
 import { readdirSync, readFileSync } from "node:fs";
 
 /**
- * The licences of the packages that are in the bundles, which go wherever those do.
+ * Returns the licence texts of the bundled packages, which must be distributed with the bundles.
  * @param {string[]} inputs The paths of all bundled files.
  */
 export function noticesFor(inputs) {

@@ -14,19 +14,19 @@ if (major < 20 || (major === 20 && minor < 19)) {
 
 const STAMP = "node_modules/.installed-lock";
 const lock = createHash("sha256").update(readFileSync("package-lock.json")).digest("hex");
-// npm has just installed them itself, as it does for a git URL.
+// npm has just installed the dependencies itself, as it does when it installs from a git URL.
 if (["install", "ci"].includes(process.env.npm_command ?? "") && existsSync("node_modules/esbuild"))
   writeFileSync(STAMP, lock);
 if (!existsSync(STAMP) || readFileSync(STAMP, "utf8") !== lock) {
   console.error("Installing dependencies");
   const flags = ["--include=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
-  // To stderr, so that stdout holds only what the command itself prints.
+  // npm's output goes to stderr, so that stdout holds only what the command itself prints.
   const { status } = spawnSync("npm", ["ci", ...flags], { stdio: ["ignore", 2, 2] });
   if (status !== 0) process.exit(1);
   writeFileSync(STAMP, lock);
 }
 
-/** A hash of everything that dist/ is made from. */
+/** Returns a hash of everything that dist/ is built from. */
 function hashInputs() {
   const inFolders = ["src", "runtimes", "scripts"].flatMap((dir) =>
     readdirSync(dir, { recursive: true, encoding: "utf8" }).map((name) => `${dir}/${name}`),

@@ -1,3 +1,5 @@
+/** Generates HTTP load, and measures throughput and latency. */
+
 import { once } from "node:events";
 import { connect } from "node:net";
 import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
@@ -5,12 +7,15 @@ import { succeed, words } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
 import { percentile } from "../report.ts";
 import { cpuSeconds } from "./processes.ts";
-import { ANSWER } from "./platform.ts";
+import { RESPONSE_BODY } from "./platform.ts";
 
 const SECONDS = 3;
 const CONNECTIONS = 32;
 
-/** As many requests as `url` will take. `proxy` are the processes whose CPU time counts. */
+/**
+ * Measures the throughput of `url` with `wrk`. `proxy` lists the ids of the processes whose CPU time is
+ * counted.
+ */
 export async function saturate(url: string, proxy: number[] = []) {
   const before = cpuSeconds(proxy);
   const output = await succeed(words(`wrk -t1 -d${SECONDS}s -c${CONNECTIONS} --timeout 10s`, [url]));
@@ -21,20 +26,23 @@ export async function saturate(url: string, proxy: number[] = []) {
   };
 }
 
-/** The same as `saturate` gives, with no `wrk`. */
-export function topRate(url: string, seconds = SECONDS): Promise<number> {
+/** Returns the maximum requests per second, like `saturate` but without `wrk`. */
+export function maxRate(url: string, seconds = SECONDS): Promise<number> {
   return withClients(url, async (clients) => {
     const startedAt = performance.now();
-    let answered = 0;
+    let completed = 0;
     const client = async (send: Send) => {
-      for (; performance.now() < startedAt + seconds * SECOND; answered++) await send();
+      for (; performance.now() < startedAt + seconds * SECOND; completed++) await send();
     };
     await Promise.all(clients.map(client));
-    return (answered * SECOND) / (performance.now() - startedAt);
+    return (completed * SECOND) / (performance.now() - startedAt);
   });
 }
 
-/** Each request is timed from when it was due, so that a stall counts for all that it holds up. */
+/**
+ * Returns the p99 latency at a fixed rate. Each request is timed from when it was due, so a stall counts
+ * against every request that it delays.
+ */
 export function p99AtRate(url: string, perSecond: number, seconds = SECONDS): Promise<number> {
   return withClients(url, async (clients) => {
     const latencies: number[] = [];
@@ -53,10 +61,10 @@ export function p99AtRate(url: string, perSecond: number, seconds = SECONDS): Pr
   });
 }
 
-/** Resolves with the answer. */
+/** Sends one request, and resolves when the response arrives. */
 type Send = () => Promise<void>;
 
-/** They are bare sockets, since an HTTP client would take as much of the machine as the proxy does. */
+/** Runs `measure` with clients on raw sockets. An HTTP client would use as much CPU as the proxy does. */
 async function withClients(url: string, measure: (clients: Send[]) => Promise<number>): Promise<number> {
   const { hostname, port, host, pathname } = new URL(url);
   const message = `GET ${pathname} HTTP/1.1\r\nHost: ${host}\r\n\r\n`;
@@ -69,11 +77,11 @@ async function withClients(url: string, measure: (clients: Send[]) => Promise<nu
         let received = "";
         socket
           .removeAllListeners("data")
-          .on("data", (chunk: string) => (received += chunk).includes(ANSWER) && resolve());
+          .on("data", (chunk: string) => (received += chunk).includes(RESPONSE_BODY) && resolve());
         socket.write(message);
       }),
   );
-  // A request that fails is never answered as expected, and its connection ends by this.
+  // A failed request never gets the expected body, so this timeout closes its connection.
   const failed = sockets.map(async (socket) => {
     await once(
       socket.setTimeout(20 * SECOND, () => socket.destroy()),

@@ -1,4 +1,5 @@
-/** One platform on its node, used through what both platforms understand. */
+/** Installs Cladding or Fission on a node, and drives it through the API that both have in common. */
+
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isReady } from "../../src/api/function-pods.ts";
@@ -17,11 +18,11 @@ import { succeed, words } from "../../test/support/commands.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, request } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
-import type { Entrant, Sample } from "./entrant.ts";
+import type { PlatformConfig, Sample } from "./types.ts";
 
 export const TENANT = "default";
-export const ANSWER = "hello world";
-export const CODE = answering(ANSWER);
+export const RESPONSE_BODY = "hello world";
+export const CODE = answering(RESPONSE_BODY);
 
 const CHARTS = {
   cladding: {
@@ -33,60 +34,60 @@ const CHARTS = {
 
 const WATCHES = /^apiserver_longrunning_requests\{.*verb="WATCH"/;
 
-export class Side {
-  readonly entrant: Entrant;
+export class Platform {
+  readonly config: PlatformConfig;
   readonly cluster: TestCluster;
   /** The public listener's origin. */
   router = "";
-  #bareWatches = 0;
+  #initialWatches = 0;
 
-  private constructor(entrant: Entrant, cluster: TestCluster) {
-    this.entrant = entrant;
+  private constructor(config: PlatformConfig, cluster: TestCluster) {
+    this.config = config;
     this.cluster = cluster;
   }
 
-  /** The release and its namespace are named after the platform. */
-  static async install(entrant: Entrant): Promise<Side> {
-    const { platform, values } = entrant;
+  /** Installs the platform. The Helm release and its namespace are named after the product. */
+  static async install(config: PlatformConfig): Promise<Platform> {
+    const { product, values } = config;
     const kubeconfig = process.env.KUBECONFIG ?? "";
     const cluster = await TestCluster.connect({
       kubeconfig,
       kubectl: "kubectl",
       nodeImage: "localhost/node-env:e2e",
     });
-    const side = new Side(entrant, cluster);
-    side.#bareWatches = await apiServerCount(cluster, WATCHES);
+    const platform = new Platform(config, cluster);
+    platform.#initialWatches = await apiServerCount(cluster, WATCHES);
 
-    if (platform === "fission") await cluster.kubectl("create", ...fissionCrdFlags());
-    await inParallel([platform, ...(values?.additionalFissionNamespaces ?? [])], 8, (name) =>
+    if (product === "fission") await cluster.kubectl("create", ...fissionCrdFlags());
+    await inParallel([product, ...(values?.additionalFissionNamespaces ?? [])], 8, (name) =>
       cluster.kube.create(Namespaces, { metadata: { name } }),
     );
-    const { path, values: needed } = CHARTS[platform];
+    const { path, values: needed } = CHARTS[product];
     writeFileSync(`${kubeconfig}.values`, JSON.stringify({ ...needed, ...values }));
-    const release = [platform, path, "--namespace", platform, "--values", `${kubeconfig}.values`];
-    if (values?.additionalFissionNamespaces) await side.#applyInTurn(release);
+    const release = [product, path, "--namespace", product, "--values", `${kubeconfig}.values`];
+    if (values?.additionalFissionNamespaces) await platform.#applySequentially(release);
     else await succeed(words("helm install --wait --timeout 20m", release));
-    await servicesAnswer(cluster.kube, platform);
-    side.router = await side.#originOf("router");
-    return side;
+    await servicesAnswer(cluster.kube, product);
+    platform.router = await platform.#originOf("router");
+    return platform;
   }
 
-  /** Baselines are measured on our node only. */
-  get isOurs(): boolean {
-    return this.entrant.platform === "cladding";
+  /** Whether this is Cladding. Baselines are measured only on Cladding's node. */
+  get isCladding(): boolean {
+    return this.config.product === "cladding";
   }
 
-  sample(measure: string, value: number, of = this.entrant.name): Sample {
+  sample(measure: string, value: number, of = this.config.name): Sample {
     return { measure, of, value };
   }
 
-  /** Beyond those that the cluster had before the install. */
+  /** Returns the number of API server watches that were added since before the install. */
   async watches(): Promise<number> {
-    return (await apiServerCount(this.cluster, WATCHES)) - this.#bareWatches;
+    return (await apiServerCount(this.cluster, WATCHES)) - this.#initialWatches;
   }
 
   controlPlanePods(selector?: string) {
-    return this.cluster.pods(this.entrant.platform, selector);
+    return this.cluster.pods(this.config.product, selector);
   }
 
   environment(poolsize: number, namespace = TENANT): Promise<void> {
@@ -95,7 +96,7 @@ export class Side {
     return eventually(() => this.cluster.environment(namespace, objects.ENVIRONMENT, spec));
   }
 
-  /** A Package, a Function and a route, all of one name. Gives the route's path. */
+  /** Creates a Package, a Function and a route with the same name. Returns the route's path. */
   async deploy(
     ref: Ref,
     spec: Partial<Fn["spec"]> = {},
@@ -108,11 +109,11 @@ export class Side {
     return objects.pathOf(ref);
   }
 
-  /** One function that runs in one pod, whatever its load. */
+  /** Deploys and starts a function that runs in one pod under any load. */
   async deployRunning(name: string): Promise<{ path: string; pod: string }> {
     const path = await this.deploy({ namespace: TENANT, name }, { requestsPerPod: 1000, concurrency: 1 });
     await eventually(() => this.call(path));
-    // Its answer can come before the label.
+    // The response can arrive before the pod has its label.
     const pod = await eventually(async () => {
       const [found] = await this.cluster.pods(TENANT, `functionName=${name}`);
       if (!found) throw new Error(`${name} has no pod`);
@@ -123,25 +124,28 @@ export class Side {
 
   async store(content: Buffer): Promise<Archive> {
     const { origin, signer } = await this.storage();
-    return upload({ origin, controlPlane: this.entrant.platform }, signer, content);
+    return upload({ origin, controlPlane: this.config.product }, signer, content);
   }
 
-  /** Where it is, and how the tenant signs for it. */
+  /** Returns the storage service's origin, and the signer for the tenant's requests to it. */
   async storage() {
-    const controlPlane = this.entrant.platform;
+    const controlPlane = this.config.product;
     const secret = await this.cluster.kube.get(Secrets, { namespace: controlPlane, name: AUTH_SECRET });
-    const namespace = this.isOurs ? TENANT : undefined;
+    const namespace = this.isCladding ? TENANT : undefined;
     const key = deriveKey(secretValue(secret, "secret") ?? Buffer.of(), "storagesvc", namespace);
     return { origin: await this.#originOf("storagesvc"), signer: { key, namespace } };
   }
 
   async call(path: string, origin = this.router): Promise<void> {
     const { status, text } = await request(origin, path);
-    if (text !== ANSWER) throw new Error(`${path} answered ${status}: ${text}`);
+    if (text !== RESPONSE_BODY) throw new Error(`${path} answered ${status}: ${text}`);
   }
 
-  /** Waits until the pool is full, no pod is on its way in or out, and the node has had a moment's rest. */
-  async settled(poolsize: number) {
+  /**
+   * Waits until the pool is full and no pod is starting or terminating, and then one more second. Returns the
+   * pool's pods.
+   */
+  async waitUntilSettled(poolsize: number) {
     const warm = await eventually(async () => {
       await sleepOrAbort(250);
       const pods = await this.cluster.pods(TENANT);
@@ -155,7 +159,7 @@ export class Side {
     return warm;
   }
 
-  /** With their pods, which Fission would keep until they are idle. */
+  /** Deletes functions and their pods. Fission would otherwise keep the pods until their idle timeout. */
   async remove(names: string[]): Promise<void> {
     const { kube } = this.cluster;
     await inParallel(names, 4, async (name) => {
@@ -165,23 +169,26 @@ export class Side {
     });
   }
 
-  /** Of what an earlier contest has left. */
+  /** Deletes what an earlier scenario left behind. */
   async clear(): Promise<void> {
     await this.cluster.kubectl(`delete -n ${TENANT} --all httptriggers,functions,packages,environments`);
     await this.cluster.kubectl(`delete -n ${TENANT} --all deployments,pods --grace-period 1`);
-    await this.settled(0);
+    await this.waitUntilSettled(0);
   }
 
-  /** Helm sends all objects of a kind at once, and thousands of Roles make a small API server time out. */
-  async #applyInTurn(release: string[]): Promise<void> {
+  /**
+   * Installs the chart one object at a time. Helm sends all objects of a kind at once, and thousands of Roles
+   * make a small API server time out.
+   */
+  async #applySequentially(release: string[]): Promise<void> {
     const input = await succeed(words("helm template --no-hooks", release));
-    // The flag would refuse the objects that name another namespace.
-    await this.cluster.kubectl(`config set-context --current --namespace ${this.entrant.platform}`);
+    // Set the namespace in the context, because --namespace would reject objects that name another namespace.
+    await this.cluster.kubectl(`config set-context --current --namespace ${this.config.product}`);
     await succeed(words("kubectl create --validate=false -f -"), { input });
     await this.cluster.kubectl("wait deployments --all --for condition=Available --timeout 20m");
   }
 
   #originOf(name: string): Promise<string> {
-    return originOf(this.cluster.kube, { namespace: this.entrant.platform, name });
+    return originOf(this.cluster.kube, { namespace: this.config.product, name });
   }
 }

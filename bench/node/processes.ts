@@ -1,22 +1,23 @@
-/** What the processes of a node's pods use, read from outside them. */
+/** Reads the CPU time and memory of pods' processes from /proc. */
+
 import { readdirSync, readFileSync } from "node:fs";
 import type { Stored } from "../../src/kube/objects.ts";
 
-/** Fixed by the kernel's interface, whatever its own clock. */
+/** The unit of CPU times in /proc. It does not depend on the kernel's tick rate. */
 const TICKS_PER_SECOND = 100;
 
 function read(pid: number, file: string): string {
   try {
     return readFileSync(`/proc/${pid}/${file}`, "utf8");
   } catch {
-    // It has ended since it was listed.
+    // The process has exited since it was listed.
     return "";
   }
 }
 
-/** Of their containers, and so without the sandbox and the shim that every pod has. */
+/** Returns the process ids of the pods' containers, without each pod's sandbox and shim. */
 export function processesOf(pods: Stored[], command = /./): number[] {
-  const marks = new Set(pods.map(({ metadata }) => `HOSTNAME=${metadata.name}`));
+  const hostnames = new Set(pods.map(({ metadata }) => `HOSTNAME=${metadata.name}`));
   return readdirSync("/proc")
     .map(Number)
     .filter(
@@ -24,7 +25,7 @@ export function processesOf(pods: Stored[], command = /./): number[] {
         pid &&
         read(pid, "environ")
           .split("\0")
-          .some((variable) => marks.has(variable)),
+          .some((variable) => hostnames.has(variable)),
     )
     .filter((pid) => command.test(read(pid, "cmdline")));
 }
@@ -45,12 +46,12 @@ function mibOf(pids: number[], field: string): number {
   return pids.reduce((sum, pid) => sum + Number(line.exec(read(pid, "smaps_rollup"))?.[1] ?? 0), 0) / 1024;
 }
 
-/** The proportional set size: a page that processes share is split between them. */
+/** Returns the proportional set size, in which a shared page is divided among its processes. */
 export function pssMib(pids: number[]): number {
   return mibOf(pids, "Pss");
 }
 
-/** What no further copy of the program can share. */
+/** Returns the anonymous memory, which another copy of the program cannot share. */
 export function privateMib(pids: number[]): number {
   return mibOf(pids, "Anonymous");
 }

@@ -1,4 +1,8 @@
-/** Starts the entrants' nodes, and has them take turns. Separate nodes share no CRD, webhook or API server. */
+/**
+ * Runs scenarios. Each platform gets its own node, so that they share no CRD, webhook or API server, and they
+ * take turns.
+ */
+
 import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync } from "node:fs";
@@ -9,9 +13,9 @@ import { writeTakeoverImages } from "../../test/e2e/takeover/images.ts";
 import { FISSION } from "../../test/e2e/takeover/fission-install.ts";
 import { shippedNode, shippedTini } from "../../test/support/tools.ts";
 import type { Row } from "../report.ts";
-import { rowsOf, type Contest } from "./scenario.ts";
-import type { Entrant, Sample } from "./entrant.ts";
-import type { Order, Reply } from "./worker.ts";
+import { rowsOf, type Scenario } from "./scenario.ts";
+import type { PlatformConfig, Sample } from "./types.ts";
+import type { WorkerRequest, WorkerResponse } from "./worker.ts";
 
 class Worker {
   readonly #child: ChildProcess;
@@ -25,12 +29,12 @@ class Worker {
     this.#ended = once(this.#child, "exit");
   }
 
-  async ask(order: Order): Promise<Sample[]> {
-    this.#child.send(order);
+  async send(request: WorkerRequest): Promise<Sample[]> {
+    this.#child.send(request);
     const ended = this.#ended.then(() => [{ error: "its node has stopped" }]);
-    const [reply] = (await Promise.race([once(this.#child, "message"), ended])) as [Reply];
-    if ("error" in reply) throw new Error(`${this.#name}: ${reply.error}`);
-    return reply.samples;
+    const [response] = (await Promise.race([once(this.#child, "message"), ended])) as [WorkerResponse];
+    if ("error" in response) throw new Error(`${this.#name}: ${response.error}`);
+    return response.samples;
   }
 
   async stop(): Promise<void> {
@@ -39,63 +43,66 @@ class Worker {
   }
 }
 
-export class Arena {
+export class Runner {
   readonly #dir: string;
-  readonly #workers = new Map<Entrant, Worker>();
+  readonly #workers = new Map<PlatformConfig, Worker>();
   #bin?: string;
 
   constructor(dir: string) {
     this.#dir = dir;
   }
 
-  async hold(name: string, contest: Contest): Promise<Row[]> {
+  async run(name: string, scenario: Scenario): Promise<Row[]> {
     if (!FISSION.isReal) console.error("Skipped Fission, since FISSION_DIR is not set.");
     const samples: Sample[] = [];
-    for (const heat of contest.heats) {
-      const workers = await this.#admit(
-        heat.filter(({ platform }) => FISSION.isReal || platform === "cladding"),
+    for (const group of scenario.groups) {
+      const workers = await this.#useWorkers(
+        group.filter(({ product }) => FISSION.isReal || product === "cladding"),
       );
-      const together = async (order: Order) =>
-        (await Promise.all(workers.map((each) => each.ask(order)))).flat();
-      await together({ step: "prepare", contest: name });
+      const sendToAll = async (request: WorkerRequest) =>
+        (await Promise.all(workers.map((each) => each.send(request)))).flat();
+      await sendToAll({ step: "prepare", scenario: name });
       let previous: Sample[] = [];
-      for (let round = 0; round <= contest.rounds && workers.length > 0; round++) {
-        console.error(round ? `${name}: round ${round} of ${contest.rounds}` : `${name}: a trial round`);
+      for (let round = 0; round <= scenario.rounds && workers.length > 0; round++) {
+        console.error(round ? `${name}: round ${round} of ${scenario.rounds}` : `${name}: warm-up round`);
         const latest = [];
         for (const worker of round % 2 ? workers : workers.toReversed())
-          latest.push(...(await worker.ask({ step: "round", previous })));
+          latest.push(...(await worker.send({ step: "round", previous })));
         if (round > 0) samples.push(...latest);
         previous = latest;
       }
-      samples.push(...(await together({ step: "finish" })));
+      samples.push(...(await sendToAll({ step: "finish" })));
     }
-    return rowsOf(samples, contest.targets);
+    return rowsOf(samples, scenario.targets);
   }
 
   close(): Promise<unknown> {
-    return this.#admit([]);
+    return this.#useWorkers([]);
   }
 
-  /** A node stays up for the next contest, if that has the same entrant. */
-  async #admit(entrants: Entrant[]): Promise<Worker[]> {
-    const leaving = [...this.#workers].filter(([entrant]) => !entrants.includes(entrant));
-    for (const [entrant] of leaving) this.#workers.delete(entrant);
-    await Promise.all(leaving.map(([, worker]) => worker.stop()));
-    if (entrants.length === 0) return [];
+  /**
+   * Starts workers for these platforms, and stops the others. A node is reused if the next scenario has the
+   * same platform.
+   */
+  async #useWorkers(configs: PlatformConfig[]): Promise<Worker[]> {
+    const unneeded = [...this.#workers].filter(([config]) => !configs.includes(config));
+    for (const [config] of unneeded) this.#workers.delete(config);
+    await Promise.all(unneeded.map(([, worker]) => worker.stop()));
+    if (configs.length === 0) return [];
     const bin = (this.#bin ??= await this.#prepareMachine());
-    const admitted = [];
-    for (const each of entrants) admitted.push(this.#workers.get(each) ?? (await this.#start(each, bin)));
-    return admitted;
+    const workers = [];
+    for (const each of configs) workers.push(this.#workers.get(each) ?? (await this.#start(each, bin)));
+    return workers;
   }
 
-  async #start(entrant: Entrant, bin: string): Promise<Worker> {
-    console.error(`Starting a node for ${entrant.name}`);
-    const dir = join(this.#dir, entrant.name.replace(/\W+/g, "-"));
+  async #start(config: PlatformConfig, bin: string): Promise<Worker> {
+    console.error(`Starting a node for ${config.name}`);
+    const dir = join(this.#dir, config.name.replace(/\W+/g, "-"));
     mkdirSync(dir, { recursive: true });
-    const images = ["shared", entrant.platform].map((name) => join(this.#dir, "images", name));
-    const worker = new Worker(entrant.name, nodeVariables(dir, images, bin));
-    this.#workers.set(entrant, worker);
-    await worker.ask({ step: "install", entrant });
+    const images = ["shared", config.product].map((name) => join(this.#dir, "images", name));
+    const worker = new Worker(config.name, nodeVariables(dir, images, bin));
+    this.#workers.set(config, worker);
+    await worker.send({ step: "install", config });
     return worker;
   }
 

@@ -1,41 +1,44 @@
-/** Runs inside one entrant's namespaces: it starts the node, and then does as the arena asks. */
+/**
+ * Runs inside one platform's Linux namespaces. It starts the node, and then handles the runner's requests.
+ */
+
 import { messageOf } from "../../src/base/errors.ts";
 import { NODE_1 } from "../../test/e2e/node/config.ts";
 import { startCluster } from "../../test/e2e/node/start.ts";
-import { CONTESTS } from "../scenarios/all.ts";
-import type { Entrant, Sample } from "./entrant.ts";
-import type { Attempt } from "./scenario.ts";
-import { Side } from "./platform.ts";
+import { SCENARIOS } from "../scenarios/all.ts";
+import type { PlatformConfig, Sample } from "./types.ts";
+import type { ScenarioRun } from "./scenario.ts";
+import { Platform } from "./platform.ts";
 
-export type Order =
-  | { step: "install"; entrant: Entrant }
-  | { step: "prepare"; contest: string }
+export type WorkerRequest =
+  | { step: "install"; config: PlatformConfig }
+  | { step: "prepare"; scenario: string }
   | { step: "round"; previous: Sample[] }
   | { step: "finish" };
 
-export type Reply = { samples: Sample[] } | { error: string };
+export type WorkerResponse = { samples: Sample[] } | { error: string };
 
 const started = startCluster([NODE_1]);
-let side: Side | undefined;
-let attempt: Attempt | undefined;
+let platform: Platform | undefined;
+let run: ScenarioRun | undefined;
 
-async function carryOut(order: Order): Promise<Sample[] | undefined> {
+async function handle(request: WorkerRequest): Promise<Sample[] | undefined> {
   await started;
-  if (order.step === "install") side = await Side.install(order.entrant);
-  if (order.step === "prepare" && side) {
-    await side.clear();
-    attempt = await CONTESTS.get(order.contest)?.prepare(side);
+  if (request.step === "install") platform = await Platform.install(request.config);
+  if (request.step === "prepare" && platform) {
+    await platform.clear();
+    run = await SCENARIOS.get(request.scenario)?.prepare(platform);
   }
-  if (order.step === "round") return attempt?.round(order.previous);
-  return order.step === "finish" ? attempt?.finish?.() : undefined;
+  if (request.step === "round") return run?.round(request.previous);
+  return request.step === "finish" ? run?.finish?.() : undefined;
 }
 
-const reply = (message: Reply) => process.connected && process.send?.(message);
+const respond = (message: WorkerResponse) => process.connected && process.send?.(message);
 
-process.on("message", (order: Order) => {
-  carryOut(order).then(
-    (samples = []) => reply({ samples }),
-    (error: unknown) => reply({ error: messageOf(error) }),
+process.on("message", (request: WorkerRequest) => {
+  handle(request).then(
+    (samples = []) => respond({ samples }),
+    (error: unknown) => respond({ error: messageOf(error) }),
   );
 });
 process.on("disconnect", () => void started.then((stop) => stop()).finally(() => process.exit()));

@@ -1,3 +1,5 @@
+/** Lists the scenarios. */
+
 import { burst } from "./burst.ts";
 import { cold } from "./cold.ts";
 import { footprint } from "./footprint.ts";
@@ -5,5 +7,8 @@ import { routes } from "./routes.ts";
 import { tenants } from "./tenants.ts";
 import { warm } from "./warm.ts";
 
-/** In the order in which they run. `footprint` needs a control plane that has done no work yet. */
-export const CONTESTS = new Map(Object.entries({ footprint, warm, cold, burst, routes, tenants }));
+/**
+ * The scenarios, in the order in which they run. `footprint` is first, because it needs an unused control
+ * plane.
+ */
+export const SCENARIOS = new Map(Object.entries({ footprint, warm, cold, burst, routes, tenants }));

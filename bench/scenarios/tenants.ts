@@ -1,3 +1,5 @@
+/** Measures the load that many tenants put on the API server, and the time to add one more. */
+
 import {
   linkedAbortController,
   MINUTE,
@@ -9,44 +11,55 @@ import {
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, range } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
-import type { Entrant } from "../node/entrant.ts";
-import { CLADDING, FISSION, type Contest } from "../node/scenario.ts";
+import type { PlatformConfig } from "../node/types.ts";
+import { CLADDING, FISSION, type Scenario } from "../node/scenario.ts";
 import { Onboarding } from "../onboarding.ts";
 import { timed } from "../report.ts";
 
 const NAMES = range(0, 250).map((i) => `tenant-${i}`);
 const ACTIVE = NAMES.filter((_, i) => i % 10 === 0);
 
-/** Both platforms renew each watch within this time, so a shorter one would miss some. */
+/**
+ * How long requests are counted. Both platforms renew every watch within this time, so the count includes all
+ * renewals.
+ */
 const COUNTED_MINUTES = 10;
 
-/** Kubernetes' own parts use the administrator's certificate on our node, so these are the platform's alone. */
+/**
+ * Counts only the platform's requests, because Kubernetes' own components on this node use the
+ * administrator's certificate.
+ */
 const REQUESTS = /^apiserver_flowcontrol_dispatched_requests_total\{flow_schema="service-accounts"/;
 
 const dynamic = { tenancy: { mode: "dynamic" } };
-const OURS: Entrant = { ...CLADDING, name: "Cladding dynamic", values: dynamic };
-const DYNAMIC: Entrant = { ...FISSION, name: "Fission dynamic", values: dynamic };
-const STATIC: Entrant = {
+const CLADDING_DYNAMIC: PlatformConfig = { ...CLADDING, name: "Cladding dynamic", values: dynamic };
+const FISSION_DYNAMIC: PlatformConfig = { ...FISSION, name: "Fission dynamic", values: dynamic };
+const FISSION_STATIC: PlatformConfig = {
   ...FISSION,
   name: "Fission static",
   values: { additionalFissionNamespaces: NAMES },
 };
 
-const READY = "ms until one more is Ready";
+const READY = "ms until a new tenant is Ready";
 const WATCHES = "watches";
-const SETTLED = "API requests in a settled minute";
+const IDLE_REQUESTS = "API requests per idle minute";
 
-export const tenants: Contest = {
-  summary: `what ${NAMES.length} tenants cost the API server, and the time for one more, beside the same writes sent directly`,
-  heats: [[OURS, DYNAMIC, STATIC]],
+export const tenants: Scenario = {
+  summary: `the API server load of ${NAMES.length} tenants, and the time to add one more, compared with direct writes`,
+  groups: [[CLADDING_DYNAMIC, FISSION_DYNAMIC, FISSION_STATIC]],
   rounds: 9,
   targets: [
-    { measure: READY, of: OURS.name, to: DYNAMIC.name, atMost: 1 },
-    ...[WATCHES, SETTLED].map((measure) => ({ measure, of: OURS.name, to: STATIC.name, atMost: 0.25 })),
+    { measure: READY, of: CLADDING_DYNAMIC.name, to: FISSION_DYNAMIC.name, atMost: 1 },
+    ...[WATCHES, IDLE_REQUESTS].map((measure) => ({
+      measure,
+      of: CLADDING_DYNAMIC.name,
+      to: FISSION_STATIC.name,
+      atMost: 0.25,
+    })),
   ],
-  async prepare(side) {
-    const isDynamic = side.entrant.name !== STATIC.name;
-    const onboarding = new Onboarding(side.cluster.kube, linkedAbortController().signal);
+  async prepare(platform) {
+    const isDynamic = platform.config.name !== FISSION_STATIC.name;
+    const onboarding = new Onboarding(platform.cluster.kube, linkedAbortController().signal);
     const onboard = (name: string) =>
       withDeadline(5 * MINUTE, undefined, (signal) =>
         Promise.race([
@@ -54,31 +67,36 @@ export const tenants: Contest = {
           whenAborted(signal).then(() => signal.throwIfAborted()),
         ]),
       );
-    if (side.isOurs) await onboarding.prepare();
+    if (platform.isCladding) await onboarding.prepare();
     if (isDynamic) await inParallel(NAMES, 8, onboard);
     await inParallel(ACTIVE, 4, async (namespace) => {
-      await side.environment(1, namespace);
-      await side.deploy({ namespace, name: "hello" });
+      await platform.environment(1, namespace);
+      await platform.deploy({ namespace, name: "hello" });
     });
-    await inParallel(ACTIVE, 4, (namespace) => eventually(() => side.cluster.warmPods(namespace, "node", 1)));
+    await inParallel(ACTIVE, 4, (namespace) =>
+      eventually(() => platform.cluster.warmPods(namespace, "node", 1)),
+    );
 
     let round = 0;
     const timeOf = (work: () => Promise<void>) => sleepOrAbort(SECOND).then(() => timed(work));
     return {
       async round() {
         if (!isDynamic) return [];
-        const samples = [side.sample(READY, await timeOf(() => onboard(`late-${++round}`)))];
-        if (side.isOurs)
+        const samples = [platform.sample(READY, await timeOf(() => onboard(`late-${++round}`)))];
+        if (platform.isCladding)
           samples.push(
-            side.sample(READY, await timeOf(() => onboarding.direct(`direct-${round}`)), "direct writes"),
+            platform.sample(READY, await timeOf(() => onboarding.direct(`direct-${round}`)), "direct writes"),
           );
         return samples;
       },
       async finish() {
-        const before = await apiServerCount(side.cluster, REQUESTS);
+        const before = await apiServerCount(platform.cluster, REQUESTS);
         await sleepOrAbort(COUNTED_MINUTES * MINUTE);
-        const requests = (await apiServerCount(side.cluster, REQUESTS)) - before;
-        return [side.sample(WATCHES, await side.watches()), side.sample(SETTLED, requests / COUNTED_MINUTES)];
+        const requests = (await apiServerCount(platform.cluster, REQUESTS)) - before;
+        return [
+          platform.sample(WATCHES, await platform.watches()),
+          platform.sample(IDLE_REQUESTS, requests / COUNTED_MINUTES),
+        ];
       },
     };
   },

@@ -1,3 +1,5 @@
+/** Writes container image archives. */
+
 import { createWriteStream } from "node:fs";
 import { mkdir, readFile, rename, stat } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -6,10 +8,10 @@ import { pack, type Pack } from "tar-stream";
 import { compareText, sha256 } from "../../src/base/data.ts";
 import { readLimited } from "../../src/base/streams.ts";
 
-/** A file of this machine, given content, or a symbolic link. */
+/** The source of a file in an image: a local file, literal text, or a symbolic link. */
 export type Source = { from: string } | { text: string } | { link: string };
 
-/** Sources by their absolute path in the image. */
+/** The files of a layer, keyed by their absolute path in the image. */
 export type Layer = Map<string, Source>;
 
 export interface Image {
@@ -17,10 +19,10 @@ export interface Image {
   config: { Entrypoint: string[]; Env?: string[]; User?: string; WorkingDir?: string };
 }
 
-/** No clock or owner gets in, so the same files give the same image. */
-const FIXED = { mtime: new Date(0), uid: 0, gid: 0 };
+/** A fixed time and owner for every file, so that the same files give the same image. */
+const FIXED_METADATA = { mtime: new Date(0), uid: 0, gid: 0 };
 
-/** Writes the format of `docker save`, which Docker, Podman, containerd and kind all load. */
+/** Writes an image in the format of `docker save`, which Docker, Podman, containerd and kind can all load. */
 export async function writeImage({ layers, config }: Image, tags: string[], path: string): Promise<void> {
   const blobs = [];
   for (const layer of layers) blobs.push(await tarOf(layer));
@@ -38,9 +40,9 @@ export async function writeImage({ layers, config }: Image, tags: string[], path
   };
 
   const archive = pack();
-  blobs.forEach((blob, i) => archive.entry({ ...FIXED, name: index.Layers[i] ?? "" }, blob));
-  archive.entry({ ...FIXED, name: index.Config }, description);
-  archive.entry({ ...FIXED, name: "manifest.json" }, JSON.stringify([index]));
+  blobs.forEach((blob, i) => archive.entry({ ...FIXED_METADATA, name: index.Layers[i] ?? "" }, blob));
+  archive.entry({ ...FIXED_METADATA, name: index.Config }, description);
+  archive.entry({ ...FIXED_METADATA, name: "manifest.json" }, JSON.stringify([index]));
   archive.finalize();
   await mkdir(dirname(path), { recursive: true });
   await pipeline(archive, createWriteStream(`${path}.new`));
@@ -54,7 +56,12 @@ async function tarOf(layer: Layer): Promise<Buffer> {
     if (folders.has(path)) return;
     addFolder(dirname(path));
     folders.add(path);
-    tar.entry({ ...FIXED, name: path.slice(1), type: "directory", mode: path === "/tmp" ? 0o1777 : 0o755 });
+    tar.entry({
+      ...FIXED_METADATA,
+      name: path.slice(1),
+      type: "directory",
+      mode: path === "/tmp" ? 0o1777 : 0o755,
+    });
   };
 
   addFolder("/tmp");
@@ -67,11 +74,11 @@ async function tarOf(layer: Layer): Promise<Buffer> {
 }
 
 async function addFile(tar: Pack, name: string, source: Source): Promise<void> {
-  if ("link" in source) tar.entry({ ...FIXED, name, type: "symlink", linkname: source.link });
-  else if ("text" in source) tar.entry({ ...FIXED, name, mode: 0o644 }, source.text);
+  if ("link" in source) tar.entry({ ...FIXED_METADATA, name, type: "symlink", linkname: source.link });
+  else if ("text" in source) tar.entry({ ...FIXED_METADATA, name, mode: 0o644 }, source.text);
   else
     tar.entry(
-      { ...FIXED, name, mode: (await stat(source.from)).mode & 0o111 ? 0o755 : 0o644 },
+      { ...FIXED_METADATA, name, mode: (await stat(source.from)).mode & 0o111 ? 0o755 : 0o644 },
       await readFile(source.from),
     );
 }

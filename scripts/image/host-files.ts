@@ -1,4 +1,8 @@
-/** Makes layers from this machine's own programs, so that an image needs neither a builder nor a registry. */
+/**
+ * Builds image layers from the programs on this machine, so that building an image needs neither Docker nor a
+ * registry.
+ */
+
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
@@ -11,7 +15,7 @@ const RESOLVERS = ["libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"];
 
 export interface Base {
   layer: Layer;
-  /** The folders of its shared libraries. */
+  /** The folders that hold the layer's shared libraries. */
   libraries: string[];
 }
 
@@ -26,7 +30,10 @@ export function filesUnder(
     .map((path) => [join(target, relative(dir, path)), { from: path }]);
 }
 
-/** The programs and the shared libraries that they and `plugins` need, each at its present path. */
+/**
+ * Returns a layer with the programs, and the shared libraries that they and `plugins` need. Each file keeps
+ * its path.
+ */
 export function programs(paths: string[], plugins: string[] = []): Base {
   const listed = spawnSync("ldd", [...paths, ...plugins], { encoding: "utf8" }).stdout;
   const needed = [...listed.matchAll(/(\/\S+) \(0x/g)].map(([, path = ""]) => resolve(path));
@@ -44,7 +51,7 @@ export function programs(paths: string[], plugins: string[] = []): Base {
   };
 }
 
-/** What scripts commonly call. Those that this machine lacks are left out. */
+/** The tools that shell scripts commonly call. Any that this machine lacks are left out. */
 const SHELL_TOOLS =
   "sh bash awk base64 basename cat chmod cp cut date dirname env find grep gzip head ln ls mkdir mktemp mv " +
   "printf rm sed seq sha256sum sleep sort tail tar tee touch tr uname uniq wc xargs";
@@ -65,7 +72,10 @@ export function shellBase(): Base {
 
 export const CA_FILE = "/etc/ssl/certs/ca-certificates.crt";
 
-/** What users' code needs around it: a shell, tini to reap orphans, and Mozilla's CAs, not those that this machine has added. */
+/**
+ * Returns what users' code needs: a shell, tini to reap orphaned processes, and Mozilla's CA certificates.
+ * CAs that were added to this machine are left out.
+ */
 export function userCodeBase(tini: string | undefined): Base {
   if (!tini)
     throw new Error("There is no tini on PATH. Install it (on Debian: apt install tini), or pass --tini.");
@@ -75,7 +85,7 @@ export function userCodeBase(tini: string | undefined): Base {
   return { layer, libraries: [...shell.libraries, ...init.libraries] };
 }
 
-/** The npm that came with `node`. */
+/** Returns the files of the npm that was installed with `node`. */
 export function npmFiles(node: string): [string, Source][] {
   const npm = join(dirname(nodePath(node)), "../lib/node_modules/npm");
   if (!existsSync(npm)) throw new Error(`There is no ${npm}. Pass --node with a build from nodejs.org.`);
@@ -93,11 +103,11 @@ function nodePath(node: string): string {
   return execFileSync(node, ["-p", "process.execPath"], { encoding: "utf8" }).trim();
 }
 
-/** Node.js, as `/usr/local/bin/node`. */
+/** Returns a layer with Node.js as `/usr/local/bin/node`. */
 export function nodeBase(node: string): Base {
   const path = nodePath(node);
   const base = programs([path]);
-  // A distribution's own build keeps parts of itself in files that `ldd` does not list.
+  // A Linux distribution's build of Node.js depends on files that `ldd` does not list.
   if ([...base.layer.keys()].some((file) => /^(\/usr)?\/lib.*\/libnode\.so/.test(file))) {
     throw new Error(
       `${path} is not self-contained. Pass --node with a build from nodejs.org, or use the Dockerfile.`,
@@ -107,7 +117,10 @@ export function nodeBase(node: string): Base {
   return base;
 }
 
-/** Python as `/usr/local/bin/python3`, and its standard library, with `extensions` counted among the things that need shared libraries. */
+/**
+ * Returns a layer with Python as `/usr/local/bin/python3`, its standard library, and the shared libraries
+ * that they and `extensions` need.
+ */
 export function pythonBase(python: string, extensions: string[]): Base {
   const describe =
     "import os, sys, sysconfig; print(os.path.realpath(sys.executable)); print(sysconfig.get_path('stdlib'))";

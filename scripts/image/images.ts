@@ -1,3 +1,5 @@
+/** Defines the contents of the images: Cladding, its runtimes and its builders. */
+
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -16,12 +18,12 @@ import {
 
 type Files = [string, Source][];
 
-interface Materials extends Pick<Build, "node" | "tini"> {
+interface ImageInputs extends Pick<BuildOptions, "node" | "tini"> {
   /** An empty folder. */
   scratch: string;
 }
 
-const RECIPES = {
+const IMAGE_BUILDERS = {
   cladding: ({ node }) =>
     imageOf(
       [nodeBase(node)],
@@ -54,32 +56,34 @@ const RECIPES = {
       [...pipInstall(scratch, "pip"), ...filesUnder("runtimes/builder/bin", "/usr/local/bin")],
       PYTHON_ENV,
     ),
-} satisfies Record<string, (materials: Materials) => Image>;
+} satisfies Record<string, (inputs: ImageInputs) => Image>;
 
-export const IMAGES = Object.keys(RECIPES) as (keyof typeof RECIPES)[];
+export const IMAGES = Object.keys(IMAGE_BUILDERS) as (keyof typeof IMAGE_BUILDERS)[];
 
-export interface Build {
+export interface BuildOptions {
   tags: string[];
   output: string;
   /** The Node.js to put into the image. */
   node: string;
-  /** Every image but `cladding` needs it. */
+  /** The path of tini. Every image except `cladding` needs it. */
   tini: string | undefined;
 }
 
 const INIT = ["tini", "--"];
 const PYTHON_ENV = ["LANG=C.UTF-8", "PYTHONPATH=/app/packages"];
 
-/** Paths count from the repository's root, and dist/ must have been built. */
+/** Builds an image archive. It must run in the repository's root, after dist/ has been built. */
 export async function buildImage(
   name: (typeof IMAGES)[number],
-  { tags, output, ...programs }: Build,
+  { tags, output, ...programs }: BuildOptions,
 ): Promise<void> {
   if (process.platform !== "linux")
-    throw new Error("This takes its files from a Linux machine. Use the Dockerfile instead.");
+    throw new Error(
+      "This script copies programs from the local machine, so it needs Linux. Use the Dockerfile instead.",
+    );
   const scratch = mkdtempSync(join(tmpdir(), "cladding-image-"));
   try {
-    await writeImage(RECIPES[name]({ ...programs, scratch }), tags, output);
+    await writeImage(IMAGE_BUILDERS[name]({ ...programs, scratch }), tags, output);
   } finally {
     rmSync(scratch, { recursive: true, force: true });
   }
@@ -111,7 +115,10 @@ function runtime(name: string, bases: Base[]): Image {
   );
 }
 
-/** A builder's pod runs `/builder`, whatever the image's entry point. Its first line starts tini. */
+/**
+ * Returns a builder image. A builder pod runs `/builder` and ignores the entry point, so that file's first
+ * line starts tini.
+ */
 function builder(recipe: string, bases: Base[], tools: Files, env: string[] = []): Image {
   const agent: Files = [
     ["/builder", { from: "image/builder" }],
@@ -120,9 +127,9 @@ function builder(recipe: string, bases: Base[], tools: Files, env: string[] = []
   return userCodeImage(bases, ["/builder"], [...tools, ...agent], [`BUILDER_RECIPE=${recipe}`, ...env]);
 }
 
-function pipInstall(scratch: string, ...wanted: string[]): Files {
+function pipInstall(scratch: string, ...pipArgs: string[]): Files {
   const [venv, packages] = [join(scratch, "venv"), join(scratch, "packages")];
   execFileSync("python3", ["-m", "venv", venv]);
-  execFileSync(join(venv, "bin/pip"), ["install", "--quiet", "--target", packages, ...wanted]);
+  execFileSync(join(venv, "bin/pip"), ["install", "--quiet", "--target", packages, ...pipArgs]);
   return filesUnder(packages, "/app/packages");
 }

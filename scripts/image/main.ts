@@ -1,3 +1,5 @@
+/** Implements `npm run image`, which builds an image archive without Docker. */
+
 import { Argument, Command } from "commander";
 import { messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
@@ -12,8 +14,8 @@ await new Command("npm run image --")
       .default("cladding"),
   )
   .option("--tag <name>", `the image's full name (default localhost/IMAGE:${VERSION})`)
-  .option("--output <file>", "where to write it (default dist/IMAGE.tar)")
-  .option("--node <program>", "the Node.js to put in (default: this one)")
+  .option("--output <file>", "where to write the archive (default dist/IMAGE.tar)")
+  .option("--node <program>", "the Node.js to put into the image (default: the one that runs this script)")
   .option("--tini <program>", "the tini to put into a runtime or builder (default: the one on PATH)")
   .action(
     async (

@@ -1,8 +1,8 @@
-/** Defines an install that a benchmark measures, and one measurement of it. */
+/** Defines the configuration of a platform that a benchmark measures, and one measurement of it. */
 
-export interface Entrant {
+export interface PlatformConfig {
   name: string;
-  platform: "cladding" | "fission";
+  product: "cladding" | "fission";
   /** The chart values that differ from the defaults. */
   values?: { additionalFissionNamespaces?: string[]; tenancy?: { mode: string } };
   /** The number of tenants or routes, in a scenario that compares installs of different sizes. */
@@ -11,7 +11,7 @@ export interface Entrant {
 
 export interface Sample {
   measure: string;
-  /** The name of the entrant or baseline that was measured. */
+  /** The name of the platform or baseline that was measured. */
   of: string;
   value: number;
 }
