@@ -1,3 +1,5 @@
+/** Assembles the `clad` command from its command groups, and runs it. */
+
 import { Argument, Command, Option } from "commander";
 import { COMPONENTS, type Component } from "../api/names.ts";
 import { archiveCommands } from "./commands/archive.ts";
@@ -23,7 +25,7 @@ import { version } from "./commands/version.ts";
 import { watchTriggerCommands } from "./commands/trigger/watch.ts";
 import { exitAfter } from "../component/exit.ts";
 import { explain } from "./framework/format-error.ts";
-import { addAction, addGroup, attachValues } from "./framework/flags.ts";
+import { addAction, addGroup, attachValues } from "./framework/register.ts";
 
 /** The commands that only Cladding's own pods run. They are implemented in `bin/`, which passes them in. */
 export interface PodCommands {
@@ -46,10 +48,13 @@ export function runCommand(args: string[], podCommands: PodCommands): Promise<vo
 /** Returns the tree of commands. A caller that only reads the tree can leave out `podCommands`. */
 export function createProgram(podCommands?: PodCommands): Command {
   const program = new Command("clad")
-    .description("Serverless functions for many teams on one Kubernetes cluster, behind Fission's API.")
-    .option("-n, --namespace <namespace>", "the tenant to work in (default: the kubeconfig's)")
+    .description("Runs serverless functions for many teams on one Kubernetes cluster, with Fission's API.")
+    .option(
+      "-n, --namespace <namespace>",
+      "the namespace of the tenant to work in (default: the kubeconfig's namespace)",
+    )
     .option("--kube-context <context>", "the kubeconfig context to use")
-    .addOption(new Option("-v, --verbosity <level>", "2 shows where an error came from"))
+    .addOption(new Option("-v, --verbosity <level>", "the level of detail; 2 adds a stack trace to errors"))
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error/, "Error")) });
 
@@ -76,12 +81,12 @@ export function createProgram(podCommands?: PodCommands): Command {
   }
   program
     .command("serve")
-    .description("run one component; this is what Cladding's own pods do")
+    .description("run one of Cladding's components; Cladding's own pods use this command")
     .addArgument(new Argument("<component>").choices(COMPONENTS))
     .action((component: Component) => podCommands?.serve(component));
   program
     .command("prepare-cluster", { hidden: true })
-    .description("what the chart's hook does before an install or upgrade")
+    .description("prepare the cluster; the chart's hook runs this before an install or upgrade")
     .action(() => podCommands?.prepareCluster());
   addAction(program, consoleCommand);
   addAction(program, doctor);

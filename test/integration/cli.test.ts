@@ -266,7 +266,7 @@ test("--dry prints what the flags of containers, scaling and exposure mean", asy
 
 test.each([
   ["fn run-local --code a.js --watch", "clad local up"],
-  ["fn log --name echo --dbtype loki", "reads logs from pods alone"],
+  ["fn log --name echo --dbtype loki", "reads logs only from pods"],
   ["fn log --name echo --trace-id 1", "--trace-id needs a log database"],
   ["fn updatec --name echo --image web", "does not run an image"],
   ["token create --username a --password b", "Authentication is off"],

@@ -1,4 +1,5 @@
-/** Turns the flags that name code into the archives of a Package. */
+/** Turns the code flags, such as `--code` and `--src`, into the archives of a Package. */
+
 import { mkdtemp, readFile, rm, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -16,19 +17,23 @@ import type { Connection } from "../framework/context.ts";
 import { contentAt, shownUrl, uploadFile } from "../client/storage.ts";
 
 export const CODE = {
-  code: text("one file, or its URL, to run as it is"),
-  deployarchive: repeated(text("a zip or its URL, or files, folders and globs to zip", "deploy")),
-  deploychecksum: text("the SHA-256 of the deployment URL's content"),
-  sourcearchive: repeated(text("as --deployarchive, but to be built", "source", "src")),
-  srcchecksum: text("the SHA-256 of the source URL's content"),
-  insecure: toggle("store a URL without a checksum"),
-  oci: text("an OCI image that holds the code"),
-  buildcmd: text("the command that builds the source"),
+  code: text("a single file to run as it is, or its URL"),
+  deployarchive: repeated(
+    text("code that is ready to run: a zip file, its URL, or files, folders and globs to zip", "deploy"),
+  ),
+  deploychecksum: text("the SHA-256 checksum of the file at the URL in --code or --deployarchive"),
+  sourcearchive: repeated(
+    text("source code to build, in the same forms as --deployarchive", "source", "src"),
+  ),
+  srcchecksum: text("the SHA-256 checksum of the file at the URL in --sourcearchive"),
+  insecure: toggle("save a URL without a checksum, so that its content is not verified"),
+  oci: text("an OCI image that contains the code"),
+  buildcmd: text("the command that builds the source code"),
 };
 
 export type Code = Pick<Package["spec"], "source" | "deployment">;
 
-/** Makes an archive of local files. Without `zip`, there is one, and it is used as it is. */
+/** Makes an archive from local files. If `zip` is false, there is one input, and it is used as it is. */
 export type Packer = (inputs: string[], zip: boolean) => Promise<Archive>;
 
 export function namesCode({
@@ -40,7 +45,7 @@ export function namesCode({
   return Boolean(code ?? deployarchive ?? sourcearchive ?? oci);
 }
 
-/** Gives `undefined` if no flag names any code. */
+/** Returns the archives that the flags describe, or `undefined` if no flag names any code. */
 export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer): Promise<Code | undefined> {
   const { code, deployarchive, sourcearchive, oci } = flags;
   if ([code, deployarchive, oci].filter(Boolean).length > 1 || (oci && sourcearchive)) {
@@ -55,7 +60,8 @@ export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer
   ): Promise<Archive> => {
     if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip);
     const [url = "", ...others] = inputs;
-    if (others.length > 0) throw new UserError("A URL cannot be combined with other inputs. Give it alone.");
+    if (others.length > 0)
+      throw new UserError("A URL cannot be combined with other inputs. Give only the URL.");
     const sum =
       flags[flag]?.toLowerCase() ?? (flags.insecure ? undefined : await checksumOfUrl(url, `--${flag}`));
     return { type: "url", url, checksum: sum ? { type: "sha256", sum } : undefined };
@@ -69,7 +75,7 @@ export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer
   };
 }
 
-/** Small archives go into their Package, and large ones to storage. */
+/** Returns a packer that embeds small archives in their Package, and uploads large ones to storage. */
 export function packerFor(connection: Connection): Packer {
   const fromFile = async (path: string): Promise<Archive> =>
     (await literalOf(path)) ?? { type: "url", ...(await uploadFile(connection, path)) };
@@ -89,12 +95,16 @@ export function packerFor(connection: Connection): Packer {
   return (inputs, zip) => (zip ? fromZipped(inputs) : fromFile(inputs[0] ?? ""));
 }
 
+/** Runs `work` in a temporary directory, which is deleted afterwards. */
 export async function withScratch<T>(work: (dir: string) => Promise<T>): Promise<T> {
   const dir = await mkdtemp(join(tmpdir(), "clad-"));
   return work(dir).finally(() => rm(dir, { recursive: true, force: true }));
 }
 
-/** Gives `undefined` for a file that is too large for its Package, and refuses one that is too large for storage. */
+/**
+ * Returns a file as an archive that is embedded in its Package, or `undefined` if the file is too large for
+ * that. It throws if the file is too large even for storage.
+ */
 export async function literalOf(path: string): Promise<Archive | undefined> {
   const found = await stat(path);
   if (found.isDirectory())
@@ -116,6 +126,8 @@ async function checksumOfUrl(url: string, flag: string): Promise<string> {
       error instanceof UserError
         ? error.message
         : `Cannot download ${shownUrl(url)} (${errorCodeOf(error) ?? messageOf(error)}).`;
-    throw new UserError(`${cause} It is needed for its checksum: check it, or pass ${flag} or --insecure.`);
+    throw new UserError(
+      `${cause} clad downloads the file to compute its checksum. Check the URL, or pass ${flag} or --insecure.`,
+    );
   });
 }

@@ -1,4 +1,8 @@
-/** The files that are not packed unless they are named. docs/reference/cli.md lists them. */
+/**
+ * Recognizes credential and version control files, which are packed only if the user names them.
+ * docs/reference/cli.md lists them.
+ */
+
 import { readFileSync } from "node:fs";
 import { basename, sep } from "node:path";
 import ignore from "ignore";
@@ -20,12 +24,15 @@ const CREDENTIALS = ignore().add([
 const KEY_HEADER = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----";
 const KEY_FILE = new RegExp(`^\\s*${KEY_HEADER}`);
 
-/** A function would not run without its code, whatever that holds. */
+/** Source files and programs are packed even if they contain a secret, because the function needs them. */
 const CODE_NAME =
   /\.([cm]?[jt]sx?|py[ciw]?|go|rb|php|p[lm]|lua|(ba|z)?sh|ps1|java|kts?|scala|groovy|[cf]sx?|rs|swift|dart|exs?|r|[ch](pp)?|cc|class|jar|wasm|node|so|dll)$/i;
 const PROGRAM_STARTS = ["#!", "\x7fELF"];
 
-/** Files that code or a build often needs, and that only sometimes hold a secret. A `${VARIABLE}` is none. */
+/**
+ * Files that code or a build often needs, and that only sometimes contain a secret. A `${VARIABLE}`
+ * placeholder does not count as a secret.
+ */
 const BY_CONTENT: [name: RegExp, secret: RegExp][] = [
   [/^/, new RegExp(`^${KEY_HEADER}`, "m")],
   [/\.(pem|key)$/i, /PRIVATE KEY-----/],
@@ -39,15 +46,18 @@ const BY_CONTENT: [name: RegExp, secret: RegExp][] = [
 
 const LARGEST_READ = 64 * KIB;
 
-/** Each takes a relative path, with a slash at the end of a folder's. */
+/** These two take a relative path. The path of a folder ends with a slash. */
 export const isVersionControl = (name: string) => VERSION_CONTROL.ignores(name);
 export const isCredentialName = (name: string) => CREDENTIALS.ignores(name);
 
-/** The keys in an installed package are published ones, which it may need. */
+/**
+ * Returns whether a file's content looks like a credential. Files in `node_modules` never count: their keys
+ * are already public, and the package may need them.
+ */
 export function holdsCredentials(file: string, size: number): boolean {
   if (size === 0 || size > LARGEST_READ || file.includes(`${sep}node_modules${sep}`)) return false;
   const name = basename(file);
-  // Without the zeros of UTF-16, and with no byte order mark.
+  // Remove the zero bytes of UTF-16 and the byte order mark, so that the patterns match in any encoding.
   const text = readFileSync(file, "latin1")
     .replaceAll("\0", "")
     .replace(/^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)/, "");

@@ -1,4 +1,5 @@
-/** Decides what stays out of an archive, the same for every command. */
+/** Decides which files are left out of an archive. Every command uses the same rules. */
+
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
 import ignore, { type Ignore } from "ignore";
@@ -22,26 +23,28 @@ export type Reason =
 interface IgnoreFile {
   folder: string;
   rules: Ignore;
-  /** What a `!` names without a wildcard, as absolute paths. */
+  /** The absolute paths that `!` rules name without a wildcard. */
   named: string[];
 }
 
 export class Exclusions {
   readonly #root: string;
-  /** What the user has written out, as absolute paths. */
+  /** The absolute paths that the user named explicitly. */
   readonly #named: Set<string>;
-  /** Where links may lead: for each real path, how it was written. */
+  /**
+   * The places that a symbolic link may point into. It maps each real path to the path as the user wrote it.
+   */
   readonly #inside = new Map<string, string>();
   readonly #ignoreFiles = new Map<string, IgnoreFile[]>();
 
-  /** The ignore files between `root` and a match count for it too. */
+  /** Ignore files in the folders between `root` and a match also apply to that match. */
   constructor(matches: Match[], root: string) {
     this.#root = resolve(root);
     this.#named = new Set(matches.map(({ named }) => resolve(named)));
     for (const path of this.#named) this.#inside.set(realpathSync(path), path);
   }
 
-  /** For the match itself, or for something below it. `undefined` if it is packed. */
+  /** Returns why a match, or a file below it, is left out. It returns `undefined` if the file is packed. */
   reasonFor(match: Match, { path: given, real, ...found }: FoundFile): Reason | undefined {
     const [base, path] = [resolve(match.named), resolve(given)];
     if (!real) return "links that lead to nothing";
@@ -52,7 +55,7 @@ export class Exclusions {
     const own = this.#byName(base, path, found.isFolder);
     if (own) return own;
 
-    // A link is judged by what it leads to as well.
+    // The rules also apply to the target of a symbolic link.
     const [realBase, writtenBase] = this.#nearest(real) ?? [];
     if (!realBase || !writtenBase) return "links that lead outside";
     const target = join(writtenBase, relative(realBase, real));
@@ -77,7 +80,7 @@ export class Exclusions {
 
   #byName(base: string, path: string, isFolder: boolean): Reason | undefined {
     const nameFrom = (folder: string) => nameOf(folder, path) + (isFolder ? "/" : "");
-    // Below a folder that is named, such as `.aws`, that folder's own name is no reason.
+    // If the user named a folder such as `.aws`, that folder's name does not exclude the files in it.
     let from = dirname(path);
     while (from !== base && from !== dirname(from) && !this.#isNamed(base, from)) from = dirname(from);
     if (isVersionControl(nameFrom(from))) return "version control";
@@ -89,7 +92,7 @@ export class Exclusions {
     return undefined;
   }
 
-  /** The ignore files that count in a folder, the nearest first. */
+  /** Returns the ignore files that apply in a folder, the nearest first. */
   #rulesIn(base: string, folder: string): IgnoreFile[] {
     if (!isBelow(base, folder) && !isBelow(this.#root, folder)) return [];
     return getOrCreate(this.#ignoreFiles, `${base}\0${folder}`, () => [
@@ -102,10 +105,10 @@ export class Exclusions {
 function readIgnoreFile(folder: string, base: string): IgnoreFile[] {
   const file = join(folder, IGNORE_FILE);
   if (!statSync(file, { throwIfNoEntry: false })?.isFile()) return [];
-  requireAtMost(file, MIB, "Write it as a .gitignore.");
+  requireAtMost(file, MIB, "Write one pattern on each line, as in a .gitignore file.");
   const lines = decodeText(readFileSync(file)).split(/\r\n?|\n/);
   const rules = ignore({ ignorecase: false }).add(lines);
-  // A folder that the user has named is packed although it is listed, and the rules hold for what is in it.
+  // A folder that the user named is packed even if the file lists it. The rules still apply to its content.
   for (let each = base; each !== folder && isBelow(folder, each); each = dirname(each))
     rules.add(`!/${nameOf(folder, each).replace(/[\\*?[\] ]/g, "\\$&")}/`);
   const named = lines.flatMap((line) => /^!\/?([^*?[]+?)\/?\s*$/.exec(line)?.[1] ?? []);

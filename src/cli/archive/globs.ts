@@ -1,3 +1,5 @@
+/** Expands the paths and globs that name a function's files. */
+
 import { stat } from "node:fs/promises";
 import { isAbsolute } from "node:path";
 import { glob, isDynamicPattern } from "tinyglobby";
@@ -5,13 +7,13 @@ import { ignoreMissing, UserError } from "../../base/errors.ts";
 
 export interface Match {
   path: string;
-  /** The part that was written out: the whole of a path, or the folder in which a glob begins. */
+  /** The part without wildcards: the whole path, or the folder in which the glob begins. */
   named: string;
 }
 
-/** What a path or a glob names, in an order that is the same everywhere. */
+/** Returns the files and folders that a path or glob matches, in the same order on every machine. */
 export async function matchesOf(input: string, { cwd = ".", dot = false } = {}): Promise<Match[]> {
-  // Not `join`, which would swallow a `.`: that stands for a folder's content.
+  // `join` would remove a trailing `.`, which means the content of a folder and not the folder itself.
   const within = (path: string) => (isAbsolute(path) || cwd === "." ? path : `${cwd}/${path}`);
   if (await stat(within(input)).catch(ignoreMissing)) return [{ path: within(input), named: within(input) }];
   if (!isDynamicPattern(input)) return [];
@@ -24,14 +26,14 @@ export async function matchesOf(input: string, { cwd = ".", dot = false } = {}):
   return paths.sort().map((path) => ({ path: within(path.replace(/\/$/, "")), named }));
 }
 
-/** What the inputs name. Each is a path or a glob, and must match something. */
+/** Returns the matches of all inputs. It throws if a path or glob matches nothing. */
 export async function expand(inputs: string[]): Promise<Match[]> {
   const all = [];
   for (const input of inputs) {
     const matches = await matchesOf(input);
     if (matches.length === 0) {
       const cause = isDynamicPattern(input) ? `Nothing matches ${input}` : `${input} does not exist`;
-      throw new UserError(`${cause}. Paths count from ${process.cwd()}.`);
+      throw new UserError(`${cause}. Relative paths start at ${process.cwd()}.`);
     }
     all.push(...matches);
   }

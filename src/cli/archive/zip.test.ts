@@ -20,7 +20,7 @@ beforeEach(() => {
   return () => folder.remove();
 });
 
-/** A content that begins with `-> ` makes a link. */
+/** Writes files. Content that begins with `-> ` makes a symbolic link. */
 function write(files: Record<string, string | Buffer>) {
   for (const [name, content] of Object.entries({ "app/index.js": "code", "app/lib/a.js": "a", ...files })) {
     const path = join(folder.dir, name);
@@ -223,7 +223,7 @@ test("a glob that matches a credential file alone packs nothing", async () => {
 test("files that do not compress enough are refused without being zipped", async () => {
   const first = folder.file("app/0", randomBytes(8 * MIB));
   for (let i = 1; i < 270; i++) linkSync(first, join(folder.dir, `app/${i}`));
-  await expect(byFlags("app")).rejects.toThrow("The zip would have about 2.1 GiB");
+  await expect(byFlags("app")).rejects.toThrow("The zip would be about 2.1 GiB");
 });
 
 test("one file that is too large is refused before any connection", async () => {

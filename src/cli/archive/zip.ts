@@ -1,4 +1,5 @@
-/** Zips a user's files, for every command that does. */
+/** Selects a user's files and writes them to a zip archive. */
+
 import { open } from "node:fs/promises";
 import { basename, relative } from "node:path";
 import { deflateRawSync } from "node:zlib";
@@ -19,7 +20,10 @@ export interface Selection {
 
 const MOST_SHOWN = 10;
 
-/** Paths count from `root`. What `isWanted` refuses is left out without a word. */
+/**
+ * Chooses the files to pack. Paths are relative to `root`. Files that `isWanted` rejects are left out without
+ * a message.
+ */
 export async function select(
   matches: Match[],
   root: string,
@@ -38,12 +42,13 @@ export async function select(
       return !reason;
     },
   }));
-  // A copy of one of these would not find the files beside its original. Elsewhere a copy works on every fetcher.
+  // Symbolic links in `node_modules` stay links, because a copy would not find the files next to its target.
+  // Other links become copies, which every fetcher can unpack.
   const entries = await zipEntries(inputs, (name) => name.split("/").includes("node_modules"));
   return { entries, leftOut };
 }
 
-/** Says what was left out, and refuses what no pod would take. */
+/** Prints which files were left out, and throws if the archive would exceed the fetcher's limits. */
 async function check({ entries, leftOut }: Selection): Promise<void> {
   for (const [reason, paths] of leftOut) {
     const more = paths.size > MOST_SHOWN ? ` and ${paths.size - MOST_SHOWN} more` : "";
@@ -51,7 +56,7 @@ async function check({ entries, leftOut }: Selection): Promise<void> {
   }
   if (leftOut.has("credentials") || leftOut.has("links that lead outside"))
     note(
-      `To pack one all the same, name it, or add "!PATH" to ${IGNORE_FILE}. Whoever may view the Package can read it.`,
+      `To include such a file, name it explicitly or add "!PATH" to ${IGNORE_FILE}. Anyone who can read the Package can then read the file.`,
     );
   if (entries.size === 0) throw new UserError("There is no file to pack. Name the code's files or folder.");
 
@@ -59,17 +64,17 @@ async function check({ entries, leftOut }: Selection): Promise<void> {
   const bytes = files.reduce((sum, { size }) => sum + size, 0);
   const refuse = (cause: string) => {
     const { real, size } = files.reduce((a, b) => (b.size > a.size ? b : a));
-    const largest = `The largest is ${relative(".", real)}, with ${formatBytes(size)}.`;
-    return new UserError(`${cause} ${largest} List what is not needed in ${IGNORE_FILE}. ${SMALLER_ARCHIVE}`);
+    const largest = `The largest is ${relative(".", real)} (${formatBytes(size)}).`;
+    return new UserError(`${cause} ${largest} List unneeded files in ${IGNORE_FILE}. ${SMALLER_ARCHIVE}`);
   };
   if (files.length > UNPACKED.entries)
     throw refuse(`There are ${files.length} files, over the limit of ${UNPACKED.entries}.`);
   if (bytes > UNPACKED.bytes)
-    throw refuse(`The files have ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACKED.bytes)}.`);
+    throw refuse(`The files total ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACKED.bytes)}.`);
   const zipped = bytes > LARGEST_DOWNLOAD ? bytes * (await compressionRatio(files, bytes)) : 0;
   if (zipped > LARGEST_DOWNLOAD * ESTIMATE_MARGIN)
     throw refuse(
-      `The zip would have about ${formatBytes(zipped)}, over the limit of ${formatBytes(LARGEST_DOWNLOAD)}.`,
+      `The zip would be about ${formatBytes(zipped)}, over the limit of ${formatBytes(LARGEST_DOWNLOAD)}.`,
     );
 }
 
@@ -81,7 +86,7 @@ export async function zip(selection: Selection, destination: string): Promise<vo
 
 const [SAMPLES, SAMPLE_BYTES, ESTIMATE_MARGIN] = [256, 64 * KIB, 1.02];
 
-/** From samples at even distances, since zipping gigabytes to find out takes a minute. */
+/** Estimates the compression ratio from evenly spaced samples, because zipping gigabytes takes a minute. */
 async function compressionRatio(files: ZipEntry[], bytes: number): Promise<number> {
   const [step, buffer] = [Math.ceil(bytes / SAMPLES), Buffer.alloc(SAMPLE_BYTES)];
   const ratios = [];

@@ -1,4 +1,5 @@
-/** Calls a function by its name, on the router's internal listener. */
+/** Calls a function by name, through the router's internal listener. */
+
 import { Readable } from "node:stream";
 import { limitsOf } from "../../api/defaults.ts";
 import { Functions } from "../../api/kinds.ts";
@@ -9,9 +10,9 @@ import { textOf, type HttpResponse } from "../../base/http-client.ts";
 import { MIB, readLimited } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import { refOf } from "../../kube/objects.ts";
-import { proxyRefusal, signedRouter } from "./discovery.ts";
 import { mustGet, requireTenant } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
+import { proxyRefusal, signedRouter } from "./signed-clients.ts";
 
 export interface FunctionCall {
   name: string;
@@ -20,11 +21,14 @@ export interface FunctionCall {
   query?: [string, string][];
   header?: [string, string][];
   body?: string;
-  /** In milliseconds. The default is as long as the function may take. */
+  /** In milliseconds. It defaults to the function's own start and request timeouts. */
   timeout?: number;
 }
 
-/** `read` is given the function's own answer. An error of the router's is thrown. */
+/**
+ * Calls a function, and passes its response to `read`. It throws if the router responds with an error of its
+ * own.
+ */
 export async function callFunction<T>(
   connection: Connection,
   { name, method, subpath = "", query = [], header = [], body, timeout }: FunctionCall,
@@ -34,7 +38,7 @@ export async function callFunction<T>(
   const fn = await mustGet(connection, Functions, name);
   const { router, controlPlane } = await signedRouter(connection);
 
-  // Parsed as a URL so that it is escaped once, and no `..` leads out of the function's path.
+  // Parsing the subpath as a URL escapes it exactly once, and keeps `..` from leaving the function's path.
   const url = new URL(`http://router/${subpath.replace(/^\/+/, "")}`);
   for (const [key, value] of query) url.searchParams.append(key, value);
   const target = internalFunctionPath(refOf(fn)) + url.pathname + url.search;

@@ -1,4 +1,5 @@
-/** Has the executor load functions' code once, with no call, and waits for the outcome. */
+/** Asks the executor to load the code of functions without calling them, and waits for the result. */
+
 import { limitsOf } from "../../api/defaults.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
@@ -9,26 +10,33 @@ import type { KubeClient } from "../../kube/client.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { note } from "../output/terminal.ts";
-import { notReady, SETTLING_MS, tellIgnored } from "../resources/wait.ts";
+import { notReady, persistsFor, SETTLING_MS, tellIgnored } from "../resources/wait.ts";
 
-/** On top of a load's own timeout, so that the executor says that it has timed out before we give up. */
+/**
+ * Added to a function's start timeout, so that the executor reports a timeout before the command gives up.
+ */
 const MARGIN_MS = 15 * SECOND;
 
-/** The executor takes the annotation off when its status has the outcome. */
+/** Sets the annotation that requests a load. The executor removes it once the status has the result. */
 export async function requestLoad(kube: KubeClient, fn: Stored<Fn>): Promise<Stored<Fn>> {
   if (currentCondition(fn, "Loaded")?.status === "True") return fn;
   const annotations = { [Annotation.loadRequested]: new Date().toISOString() };
   return kube.patch(Functions, refOf(fn), { metadata: { annotations } });
 }
 
-/** Fails the command if any of them does not work, and names each. It waits for as long as outcomes keep coming. */
+/**
+ * Waits until each function has loaded, and throws an error that names those that failed. The timeout
+ * restarts each time a function gets its result.
+ */
 export async function requireLoaded(
   kube: KubeClient,
   functions: Stored<Fn>[],
   signal?: AbortSignal,
 ): Promise<void> {
   const requested = await Promise.all(functions.map((fn) => requestLoad(kube, fn)));
-  const waiting = new Map(requested.map((fn) => [keyOf(refOf(fn)), { fn, falseSince: Infinity }]));
+  const waiting = new Map(
+    requested.map((fn) => [keyOf(refOf(fn)), { fn, staysBlocked: persistsFor(SETTLING_MS) }]),
+  );
   const patienceMs = Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs)) + MARGIN_MS;
   const failures: string[] = [];
   let [heardAt, toldAt] = [performance.now(), performance.now()];
@@ -44,9 +52,9 @@ export async function requireLoaded(
       const latest = present.get(key);
       const outcome = latest ? outcomeOf(latest) : "failed";
       wait.fn = latest ?? wait.fn;
-      wait.falseSince = outcome === "blocked" ? Math.min(wait.falseSince, now) : Infinity;
+      const isStuck = wait.staysBlocked(outcome === "blocked");
       if (outcome === "works") tellCaveats(wait.fn);
-      else if (outcome === "failed" || isOverdue || now - wait.falseSince > SETTLING_MS)
+      else if (outcome === "failed" || isOverdue || isStuck)
         failures.push(notReady(Functions, wait.fn, currentCondition(latest, "Ready")).message);
       else continue;
       waiting.delete(key);
@@ -67,16 +75,20 @@ export async function requireLoaded(
   if (failures.length > 0) throw new UserError(failures.join("\n"));
 }
 
-/** "blocked" may be the word of an executor that has yet to hear of what the Function refers to. */
+/**
+ * Returns the result of the load, or `undefined` if there is none yet. "blocked" can be temporary, because
+ * the executor may not yet have seen an object that the Function refers to.
+ */
 function outcomeOf(fn: Stored<Fn>): "works" | "failed" | "blocked" | undefined {
   const [ready, loaded] = [currentCondition(fn, "Ready"), findCondition(fn, "Loaded")];
   const isAnswered = fn.metadata.annotations?.[Annotation.loadRequested] === undefined;
   if (ready?.status === "False") {
     if (ready.reason !== loaded?.reason) return "blocked";
-    // Otherwise it is the outcome of an earlier load.
+    // While the annotation remains, the failure belongs to an earlier load.
     return isAnswered ? "failed" : undefined;
   }
-  // An executor that writes no `Loaded` takes no requests either. One that does keeps them during a build.
+  // The executor of 0.1.0 writes no `Loaded` condition and ignores the annotation. Later executors keep the
+  // annotation while a build runs.
   const isFinal = isAnswered || !loaded || loaded.status === "True" || loaded.reason === LOAD_OVER_BUDGET;
   return ready?.status === "True" && isFinal ? "works" : undefined;
 }
@@ -87,6 +99,9 @@ function tellCaveats(fn: Stored<Fn>): void {
   if (loaded && loaded.reason !== "Loaded") note(`Function "${fn.metadata.name}": ${loaded.message}`);
 }
 
+/**
+ * Reads the current state of the functions, by key. Several functions take one list request per namespace.
+ */
 async function readAll(kube: KubeClient, functions: Stored<Fn>[]): Promise<Map<string, Stored<Fn>>> {
   const reads =
     functions.length === 1

@@ -1,4 +1,5 @@
-/** Reads what a function's pods have written. */
+/** Reads the logs of a function's pods. */
+
 import { stripVTControlCharacters } from "node:util";
 import { FUNCTION_SELECTOR, type FunctionPod } from "../../api/function-pods.ts";
 import { FETCHER_CONTAINER } from "../../api/names.ts";
@@ -23,7 +24,7 @@ export function podScope(namespace: string, pod: string | undefined): Scope {
   return { namespace, labelSelector: FUNCTION_SELECTOR, fieldSelector: pod && `metadata.name=${pod}` };
 }
 
-/** The last lines, oldest first, or `undefined` if the function has no pod. */
+/** Returns the last log lines, oldest first, or `undefined` if the function has no pod. */
 export async function recentLog(
   kube: KubeClient,
   {
@@ -44,6 +45,7 @@ export async function recentLog(
   return entries;
 }
 
+/** Returns the containers of a pod that have a log of the function `fn`. */
 export function sourcesOf(pod: FunctionPod, fn: string): Source[] {
   if (!runsFunction(pod, fn)) return [];
   return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
@@ -58,7 +60,7 @@ export async function readLog(
   onEntry: (entry: Entry) => unknown,
 ): Promise<void> {
   const target = withQuery(pathOf(Pods, refOf(pod), "log"), { container, timestamps: true, ...query });
-  // The pod may have been reaped since it was listed.
+  // The pod may have been deleted since it was listed.
   const answer = await kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
   if (!answer) return;
   for await (const line of lines(answer.body)) {

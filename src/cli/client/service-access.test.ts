@@ -1,4 +1,8 @@
-/** The choice between the proxy and a port-forward. test/e2e/smoke.test.ts has a real firewall and a real kubelet. */
+/**
+ * Tests the choice between the proxy and a port-forward. test/e2e/smoke.test.ts tests it with a real firewall
+ * and a real kubelet.
+ */
+
 import { Readable } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
 import type { HttpResponse } from "../../base/http-client.ts";
@@ -9,7 +13,10 @@ import { accessTo } from "./service-access.ts";
 const ref = { namespace: "cladding", name: "storagesvc" };
 const target = { ref, object: undefined, port: 80, healthPath: "/healthz", forwarderPort: 8000 };
 
-/** A member's view of a cluster that has no forwarder. Without `status`, the proxy never answers. */
+/**
+ * Fakes a cluster without a forwarder, as a tenant's member sees it. Without `status`, the proxy never
+ * responds.
+ */
 function proxyAnswering(status?: number) {
   const sent: string[] = [];
   const kube = new KubeClient({

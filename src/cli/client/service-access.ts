@@ -1,4 +1,8 @@
-/** Reaches one of our Services through the API server: by its proxy, or by a port-forward where that does not work. */
+/**
+ * Connects to one of Cladding's Services through the API server. It uses the API server's proxy, or a
+ * port-forward if the proxy does not work.
+ */
+
 import type { Duplex } from "node:stream";
 import type { Service } from "kubernetes-types/core/v1.js";
 import { FORWARDER_POD } from "../../api/forwarder.ts";
@@ -13,30 +17,33 @@ import { forwardPort, sendOver } from "../../kube/port-forward.ts";
 
 export interface ServiceTarget {
   ref: Ref;
-  /** Absent for a user who may not read it. */
+  /** It is `undefined` if the user cannot read the Service. */
   object: Service | undefined;
   port: number;
-  /** A GET of it changes nothing. */
+  /** A path that is safe to GET, which is used to test the connection. */
   healthPath: string;
-  /** The forwarder's port for it, if it has one. */
+  /** The port on the forwarder pod that leads to this Service, if there is one. */
   forwarderPort?: number;
 }
 
 export interface Access {
   send: HttpClient;
-  /** The API server's proxy changes paths, and drops `Authorization`. */
+  /** Whether requests go through the API server's proxy, which changes paths and drops `Authorization`. */
   isProxied: boolean;
 }
 
-/** How long the proxy has to answer before a port-forward is tried beside it. */
+/** How long the proxy has to respond before a port-forward is tried in parallel. */
 const HEAD_START_MS = 500;
-/** The API server itself waits 30 s for a pod that a firewall hides. */
+/** Shorter than the 30 s that the API server waits for a pod behind a firewall. */
 const CHOICE_DEADLINE_MS = 8 * SECOND;
 
-/** By Service: the way that has worked. */
+/** The connection method that worked for each Service. */
 const chosen = new WeakMap<KubeClient, Map<string, "proxy" | "port-forward">>();
 
-/** It tries each way with a health check, because a call that gets no answer may have run, and cannot be sent again. */
+/**
+ * Returns a client for a Service. It tests each connection method with a health check, because a real request
+ * that gets no response may have run, and cannot be sent again.
+ */
 export async function accessTo(kube: KubeClient, target: ServiceTarget): Promise<Access> {
   const ways = {
     proxy: { send: throughProxy(kube, target), isProxied: true },
@@ -66,7 +73,7 @@ export async function accessTo(kube: KubeClient, target: ServiceTarget): Promise
     return ways[way];
   }
   const [ofProxy, ofPortForward] = way;
-  // The proxy has answered, and will tell the call why it refuses.
+  // The proxy did respond. The real request will get the same error, with its reason.
   if (!(ofProxy instanceof DeadlineError)) return ways.proxy;
   return { send: () => Promise.reject(unreachable(target, ofPortForward)), isProxied: false };
 }
@@ -77,12 +84,12 @@ function throughProxy(kube: KubeClient, { ref, object, port }: ServiceTarget): H
     { ...ref, name: `${ref.name}:${object?.spec?.ports?.[0]?.port ?? port}` },
     "proxy",
   );
-  // The API server would take an Authorization header for its own, and never passes one on.
+  // The API server would treat an Authorization header as its own credential, and never forwards one.
   return ({ headers: { authorization: _, ...headers } = {}, ...call }) =>
     kube.send({ ...call, headers, target: proxy + call.target });
 }
 
-/** Each call looks for a pod afresh, so that a long command outlasts a rollout. */
+/** Each request looks up a pod again, so that a long command keeps working during a rollout. */
 function throughPortForward(kube: KubeClient, target: ServiceTarget): HttpClient {
   return async (call) =>
     sendOver(
@@ -91,7 +98,9 @@ function throughPortForward(kube: KubeClient, target: ServiceTarget): HttpClient
     );
 }
 
-/** One of the Service's own pods for those who may, and else the forwarder. */
+/**
+ * Forwards a port to one of the Service's pods if the user has permission, and otherwise to the forwarder.
+ */
 async function connectToPod(kube: KubeClient, target: ServiceTarget, signal: AbortSignal): Promise<Duplex> {
   const { ref, forwarderPort } = target;
   const own = (await readyPodsOf(kube, target, signal)).slice(0, 3);
@@ -123,10 +132,10 @@ async function readyPodsOf(kube: KubeClient, { ref, object }: ServiceTarget, sig
 
 function unreachable({ ref, forwarderPort }: ServiceTarget, ofPortForward: unknown): UserError {
   const fix = forwarderPort
-    ? "set the chart's forwarder.enabled=true, which the Role cladding-uploader lets you use"
-    : `let you list pods and use pods/portforward in ${ref.namespace}`;
+    ? "set the chart value forwarder.enabled=true, which users with the Role cladding-uploader can then use"
+    : `give you permission to list pods and to use pods/portforward in ${ref.namespace}`;
   return new UserError(
-    `The API server's proxy got no answer from ${ref.name} within ${CHOICE_DEADLINE_MS / SECOND} s, as when a firewall keeps it from pods. ` +
-      `A port-forward has failed too: ${messageOf(ofPortForward)}. An administrator can ${fix}.`,
+    `The API server's proxy got no response from ${ref.name} within ${CHOICE_DEADLINE_MS / SECOND} s. A firewall may block the API server from reaching pods. ` +
+      `A port-forward also failed: ${messageOf(ofPortForward)}. An administrator can ${fix}.`,
   );
 }

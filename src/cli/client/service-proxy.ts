@@ -1,18 +1,20 @@
+/** Predicts how the API server's proxy rewrites a request path. */
+
 import { UserError } from "../../base/errors.ts";
 import { splitTarget } from "../../base/http-server.ts";
 
-/** The characters that Go leaves as they are in a path. */
+/** The characters that Go does not escape in a path. */
 const LEFT_ALONE = /[\w.~$&+,:;=@-]/;
 
 /**
- * The target as the API server's proxy passes it on, which is what a signature must cover. The proxy decodes the path
- * and escapes it in its own way.
+ * Returns a request target as the API server's proxy forwards it, which is what a signature must cover. The
+ * proxy decodes the path, and escapes it again by Go's rules.
  */
 export function asProxied(target: string): string {
   const { path, query } = splitTarget(target);
   if (/%2f|\/\//i.test(path))
     throw new UserError(
-      "The API server's proxy would change a path with // or %2F. Give the router's own address in FISSION_ROUTER_INTERNAL_URL.",
+      "The API server's proxy would change a path that contains // or %2F. Set FISSION_ROUTER_INTERNAL_URL to reach the router directly.",
     );
   const escaped = path.replace(/%([\da-f]{2})|[^/]/gi, (found, hex?: string) => {
     const byte = hex ? parseInt(hex, 16) : found.charCodeAt(0);

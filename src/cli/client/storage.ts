@@ -1,4 +1,5 @@
-/** Moves archives to and from storage. */
+/** Uploads archives to the storage service, and downloads them from it or from another URL. */
+
 import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { rename, rm, stat } from "node:fs/promises";
@@ -14,24 +15,26 @@ import { HttpError } from "../../base/http-server.ts";
 import { formatBytes, tapped } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { upload } from "../../fetcher/upload.ts";
-import { findControlPlane, storageOf, storageRefusal, tenantSigner } from "./discovery.ts";
+import { findControlPlane, tenantSigner } from "./discovery.ts";
 import { terminalProgress } from "../output/progress.ts";
 import type { Connection } from "../framework/context.ts";
+import { storageOf, storageRefusal } from "./signed-clients.ts";
 
 const TRANSFER_DEADLINE_MS = 30 * MINUTE;
 
-/** The id in a URL that has the form of storage's. */
+/** Returns the archive ID in a URL of the storage service, or `undefined` for a URL of another form. */
 export function storedId(url = ""): string | undefined {
   const { pathname, searchParams } = URL.parse(url) ?? {};
   return (pathname === ARCHIVE_PATH && searchParams?.get("id")) || undefined;
 }
 
-/** Without the login or the signed query that it may hold. */
+/** Returns a URL that is safe to print: it has no credentials and no signed query. */
 export function shownUrl(url: string): string {
   const id = storedId(url);
   return url.replace(/\/\/[^/?]*@/, "//").replace(/\?.*/s, () => (id ? `?id=${encodeURIComponent(id)}` : ""));
 }
 
+/** Sends a signed request to storage, and passes a successful response to `read`. */
 export async function callStorage<T>(
   connection: Connection,
   call: { method: string; target: string },
@@ -42,13 +45,13 @@ export async function callStorage<T>(
   return withDeadline(deadlineMs, undefined, async (signal) => {
     const answer = await storage(signed(signer, { ...call, signal }));
     if (isSuccess(answer)) return read(answer);
-    // The answer to a HEAD has no body.
+    // A response to HEAD has no body.
     const body = (await textOf(answer)) || (answer.status === 404 ? "No such archive." : "");
     throw storageRefusal(answer.status, body, controlPlane);
   });
 }
 
-/** Shows how far it has come on stderr. */
+/** Uploads a file to storage, and shows the progress on standard error. */
 export async function uploadFile(connection: Connection, path: string) {
   const found = await stat(path);
   if (!found.isFile()) throw new UserError(`${path} is not a file. Zip it first.`);
@@ -68,7 +71,10 @@ export async function uploadFile(connection: Connection, path: string) {
   });
 }
 
-/** To standard output without `file`. A file appears whole and checked, or not at all. */
+/**
+ * Writes an archive to `file`, or to standard output. A file appears only once it is complete and its
+ * checksum matches.
+ */
 export async function download(connection: Connection, archive: Archive, file?: string): Promise<void> {
   const existing = file ? await stat(file).catch(ignoreMissing) : undefined;
   if (existing?.isDirectory()) throw new UserError(`${file} is a folder. Name a file with --output.`);
@@ -95,7 +101,8 @@ async function read(
   { oci, literal, url = "", checksum }: Archive,
   consume: (content: AsyncIterable<Buffer>) => Promise<void>,
 ): Promise<void> {
-  if (oci) throw new UserError(`The code is in the image ${oci.image}. Pull that with a registry client.`);
+  if (oci)
+    throw new UserError(`The code is in the image ${oci.image}. Pull the image with a registry client.`);
   if (literal) return consume(Readable.from([Buffer.from(literal, "base64")]));
 
   const id = storedId(url);
@@ -116,7 +123,7 @@ async function read(
   });
 }
 
-/** For a URL that is not storage's. */
+/** Downloads from a URL outside the storage service. */
 export async function contentAt(url: string, signal: AbortSignal): Promise<Readable> {
   const refusal = (cause: string) => new UserError(`Cannot download ${shownUrl(url)} (${cause}).`);
   const { ok, status, body } = await fetch(url, { signal }).catch((error: unknown) => {
@@ -135,6 +142,7 @@ async function* verified(content: AsyncIterable<Buffer>, sum: string | undefined
     );
 }
 
+/** Passes content through, but throws if binary data would be written to a terminal. */
 function offTerminal(content: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   return tapped(content, (chunk) => {
     if (process.stdout.isTTY && chunk.includes(0))

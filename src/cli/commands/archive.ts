@@ -1,3 +1,5 @@
+/** The `clad archive` commands, which work on files in the storage service. */
+
 import { posix } from "node:path";
 import { Packages } from "../../api/kinds.ts";
 import { ARCHIVE_PATH, archiveTarget, archiveUrl } from "../../api/protocol.ts";
@@ -13,13 +15,13 @@ import type { Connection } from "../framework/context.ts";
 import { note, print } from "../output/terminal.ts";
 import { callStorage, download, storedId, uploadFile } from "../client/storage.ts";
 
-const ID = { id: required(text("its id")) };
+const ID = { id: required(text("the ID of the archive")) };
 
 function askStorage(connection: Connection, method: string, target: string): Promise<string> {
   return callStorage(connection, { method, target }, (answer) => textOf(answer, 64 * MIB));
 }
 
-/** Gives the names of the Packages that refer to an archive. */
+/** Returns a function that lists the names of the Packages that use an archive. */
 async function usersOf(connection: Connection): Promise<(id: string) => string[]> {
   const packages = await listObjects(connection, Packages);
   return (id) =>
@@ -47,7 +49,7 @@ const list = action({
 
 const upload = action({
   names: ["upload"],
-  summary: "put a file into storage; it is pruned unless a Package comes to use it",
+  summary: "upload a file to storage; it is pruned later unless a Package refers to it",
   flags: { name: required(text("the file")) },
   async run({ name }, session) {
     requireArchiveSize(name);
@@ -64,7 +66,7 @@ async function urlOf({ kube, namespace }: Connection, id: string): Promise<strin
 
 const getUrl = action({
   names: ["get-url"],
-  summary: "print the URL that a Package refers to an archive by",
+  summary: "print the URL of an archive, for use in a Package",
   flags: ID,
   async run({ id }, session) {
     const connection = await session.connect();
@@ -76,7 +78,7 @@ const getUrl = action({
 const save = action({
   names: ["download"],
   summary: "save an archive to a file",
-  flags: { ...ID, output: text("the file to write (default: the last part of the id)", "o") },
+  flags: { ...ID, output: text("the file to write (default: the last part of the ID)", "o") },
   async run({ id, output = posix.basename(id) }, session) {
     const connection = await session.connect();
     await download(connection, { url: await urlOf(connection, id) }, output);
@@ -86,12 +88,13 @@ const save = action({
 
 const remove = action({
   names: ["delete"],
-  summary: "delete an archive, for good",
-  flags: { ...ID, force: toggle("even if a Package uses it", "f") },
+  summary: "delete an archive permanently",
+  flags: { ...ID, force: toggle("delete it even if a Package uses it", "f") },
   async run({ id, force }, session) {
     const connection = await session.connect();
     const [user] = force ? [] : (await usersOf(connection))(id);
-    if (user) throw new UserError(`Package "${user}" uses this archive. Delete that first, or pass --force.`);
+    if (user)
+      throw new UserError(`Package "${user}" uses this archive. Delete the Package first, or pass --force.`);
     await askStorage(connection, "DELETE", archiveTarget(id));
     print(`Archive "${id}" deleted`);
   },
@@ -99,6 +102,6 @@ const remove = action({
 
 export const archiveCommands: Group = {
   names: ["archive", "ar"],
-  summary: "code that is too large for its Package",
+  summary: "manage stored archives, which hold code that is too large to embed in a Package",
   actions: [upload, list, getUrl, save, remove],
 };

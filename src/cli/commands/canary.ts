@@ -1,22 +1,24 @@
+/** The `clad canary` commands, which move a route's traffic from one function to another in steps. */
+
 import { CanaryConfigs, type CanaryConfig } from "../../api/kinds.ts";
 import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
 import { currentCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { action, integer, required, text, type Group, type Values } from "../framework/flags.ts";
-import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateObject } from "../resources/crud.ts";
+import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateAndWait } from "../resources/crud.ts";
 import { type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
-import { plainActions } from "./trigger/shared.ts";
 import { awaitVerdict, notReady } from "../resources/wait.ts";
+import { standardActions } from "../resources/generic-commands.ts";
 
 const PACE = {
-  "increment-step": integer("percentage points to move in each step (default 20)", "step"),
-  // Fission spells the short form "internal".
+  "increment-step": integer("the percentage of traffic to move in each step (default 20)", "step"),
+  // Fission spells the alias "internal".
   "increment-interval": text("the time between steps (default 2m)", "interval", "internal"),
   "failure-threshold": integer(
-    "the percentage of failed calls above which it is undone (default 10)",
+    "the percentage of failed calls above which the canary is rolled back (default 10)",
     "threshold",
   ),
   ...NO_WAIT,
@@ -50,7 +52,7 @@ function paceOf(flags: Values<typeof PACE>): Partial<CanaryConfig["spec"]> {
   return { weightincrement, duration, failurethreshold };
 }
 
-/** `Ready` comes only at the end of a rollout, so this waits for its beginning. */
+/** Waits until the rollout has started. It does not wait for `Ready`, which is set only at the end. */
 async function requireUnderWay(connection: Connection, canary: Stored<CanaryConfig>): Promise<void> {
   const verdict = await awaitVerdict(connection, CanaryConfigs, canary, { type: "Progressing" });
   const hasSucceeded =
@@ -64,9 +66,9 @@ const create = action({
   summary: "move a route's traffic to a new function in steps",
   flags: {
     ...NAME,
-    httptrigger: required(text("the route, which must have a weight for both functions")),
+    httptrigger: required(text("the name of the route, which must have a weight for both functions")),
     newfunction: required(text("the function that gains traffic", "newfn")),
-    oldfunction: required(text("the function that loses it", "oldfn")),
+    oldfunction: required(text("the function that loses traffic", "oldfn")),
     ...PACE,
   },
   async run(flags, session) {
@@ -87,21 +89,20 @@ const create = action({
 
 const update = action({
   names: ["update"],
-  summary: "change a canary's pace; one that has ended starts again",
+  summary: "change a canary's step, interval or threshold; a finished canary starts again",
   flags: { ...NAME, ...PACE },
-  async run(flags, session) {
+  run(flags, session) {
     const pace = paceOf(flags);
-    const connection = await session.connect();
-    const updated = await updateObject(connection, CanaryConfigs, flags.name, ({ spec }) =>
-      assignGiven(spec, pace),
-    );
-    if (!flags.nowait) await requireUnderWay(connection, updated);
+    return updateAndWait(CanaryConfigs, flags, session, {
+      edit: ({ spec }) => assignGiven(spec, pace),
+      wait: requireUnderWay,
+    });
   },
 });
 
 export const canaryCommands: Group = {
   names: ["canary", "canary-config"],
-  summary: "roll new functions out in steps",
+  summary: "roll out a new function gradually, and roll back if it fails",
   namespaceAliases: ["canaryNamespace", "canaryns", "fnNamespace", "fns"],
-  actions: [create, update, ...plainActions(CANARIES)],
+  actions: [create, update, ...standardActions(CANARIES, "canary", "canaries")],
 };

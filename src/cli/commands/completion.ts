@@ -1,4 +1,8 @@
-/** Each shell's script only hands the words to `clad __complete`, so it stays right when clad is upgraded. */
+/**
+ * The `clad completion` command. Each shell's script only passes the typed words to `clad __complete`, so the
+ * script stays correct when clad is upgraded.
+ */
+
 import { Argument, type Command } from "commander";
 import { print } from "../output/terminal.ts";
 
@@ -43,7 +47,7 @@ complete -c clad -f -a '(__clad_complete)'`,
 export function addCompletion(program: Command): void {
   program
     .command("completion")
-    .description("print a shell's completion script, as in: source <(clad completion bash)")
+    .description("print a shell completion script; load it with: source <(clad completion bash)")
     .addArgument(new Argument("<shell>").choices(Object.keys(SCRIPTS)))
     .action((shell: keyof typeof SCRIPTS) => print(SCRIPTS[shell]));
   program

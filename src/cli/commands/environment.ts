@@ -1,10 +1,11 @@
+/** The `clad environment` commands, which manage language runtimes and their pools of warm pods. */
+
 import type { Container } from "kubernetes-types/core/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { environmentOf, FUNCTION_SELECTOR } from "../../api/function-pods.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
 import { isFissionPod } from "../../api/fission-compat.ts";
-import { UserError } from "../../base/errors.ts";
-import { podsAction, showAction } from "../resources/generic-commands.ts";
+import { listAction, podsAction, showAction } from "../resources/generic-commands.ts";
 import {
   action,
   integer,
@@ -19,21 +20,19 @@ import {
 import {
   applyMetadata,
   assignGiven,
-  createObject,
+  createAndWait,
   deleteObject,
   DELETION,
-  draftFor,
   listObjects,
   listPods,
   METADATA,
   NAME,
   NO_WAIT,
-  requireTenant,
+  requireUnused,
   SPEC,
   updateObject,
 } from "../resources/crud.ts";
-import { LISTING, printObjects, type Listing } from "../output/printers.ts";
-import { namesOf } from "../resources/packages.ts";
+import { type Listing } from "../output/printers.ts";
 import { RESOURCES, withResources } from "../framework/cpu-memory-flags.ts";
 import { checkedName } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
@@ -41,16 +40,16 @@ import { requireReady } from "../resources/wait.ts";
 
 const SETTINGS = {
   ...NAME,
-  image: text("the runtime's image, such as ghcr.io/fission/node-env"),
-  poolsize: integer("warm pods to keep waiting (default 3)"),
-  builder: text("the builder's image"),
-  buildcmd: text("the builder's command (default build)"),
-  graceperiod: integer("seconds that an evicted pod may go on answering (default 360)", "period"),
-  imagepullsecret: text("the Secret to pull the images with"),
-  keeparchive: toggle("hand zips to the runtime without unpacking them"),
-  externalnetwork: toggle("with Istio, leave the sidecar out"),
-  "runtime-env": repeated(pair("=", "a variable for the runtime")),
-  "builder-env": repeated(pair("=", "a variable for the builder")),
+  image: text("the runtime image, such as ghcr.io/fission/node-env"),
+  poolsize: integer("the number of warm pods to keep ready (default 3)"),
+  builder: text("the builder image, which builds source code"),
+  buildcmd: text("the command that the builder runs (default build)"),
+  graceperiod: integer("seconds that a terminating pod may keep serving requests (default 360)", "period"),
+  imagepullsecret: text("the Secret with credentials for pulling the images"),
+  keeparchive: toggle("pass zip archives to the runtime without unpacking them"),
+  externalnetwork: toggle("do not inject the Istio sidecar into the pods"),
+  "runtime-env": repeated(pair("=", "an environment variable for the runtime container")),
+  "builder-env": repeated(pair("=", "an environment variable for the builder container")),
   ...RESOURCES,
   ...METADATA,
   ...NO_WAIT,
@@ -106,32 +105,28 @@ function withVariables(
 
 const create = action({
   names: ["create"],
-  summary: "create an environment and wait for its pool",
+  summary: "create an environment, and wait until its pool is ready",
   flags: {
     ...SETTINGS,
     image: required(SETTINGS.image),
-    version: integer("the runtime's interface, 1 to 3 (default 3)"),
+    version: integer("the version of Fission's environment interface, 1 to 3 (default 3)"),
     ...SPEC,
   },
-  async run(flags, session) {
-    const draft = await draftFor(flags, session);
-    const { namespace } = draft ?? (await session.connect());
-    const env: Environment = {
-      metadata: { name: checkedName(flags.name, "name"), namespace },
-      spec: {
-        version: flags.version ?? 3,
-        runtime: { image: flags.image },
-        poolsize: 3,
-        terminationGracePeriod: 360,
-      },
+  run(flags, session) {
+    const build = (namespace: string) => {
+      const env: Environment = {
+        metadata: { name: checkedName(flags.name, "name"), namespace },
+        spec: {
+          version: flags.version ?? 3,
+          runtime: { image: flags.image },
+          poolsize: 3,
+          terminationGracePeriod: 360,
+        },
+      };
+      applySettings(env, flags);
+      return env;
     };
-    applySettings(env, flags);
-    if (draft) return draft.add(Environments, env).save();
-
-    const connection = await session.connect();
-    await requireTenant(connection);
-    const created = await createObject(connection, Environments, env);
-    if (!flags.nowait) await requireReady(connection, Environments, created);
+    return createAndWait(Environments, flags, session, { build });
   },
 });
 
@@ -150,7 +145,7 @@ const update = action({
       (await listPods(connection, { labelSelector: FUNCTION_SELECTOR })).some(isFissionPod);
     if (!isUnreported) return requireReady(connection, Environments, updated);
     note(
-      'It gets no status while pods of Fission\'s remain. Its Functions say whether it works: see "clad fn list".',
+      'An Environment gets no status while Fission\'s pods remain. To see whether it works, check its functions with "clad fn list".',
     );
   },
 });
@@ -158,31 +153,20 @@ const update = action({
 const remove = action({
   names: ["delete"],
   summary: "delete an environment and its pool",
-  flags: { ...DELETION, force: toggle("even if functions use it", "f") },
+  flags: { ...DELETION, force: toggle("delete it even if functions use it", "f") },
   async run(flags, session) {
     const connection = await session.connect();
     const users = (await listObjects(connection, Functions)).filter(
       ({ spec }) => spec.environment.name === flags.name,
     );
-    if (users.length > 0 && !flags.force) {
-      throw new UserError(
-        `Environment "${flags.name}" is used by ${namesOf(users)}. Delete or update those first, or pass --force.`,
-      );
-    }
+    if (!flags.force) requireUnused(Environments, flags.name, users);
     await deleteObject(connection, Environments, flags);
   },
 });
 
 const get = showAction("get", "show one environment", ENVIRONMENTS);
 
-const list = action({
-  names: ["list"],
-  summary: "list environments",
-  flags: LISTING,
-  async run(flags, session) {
-    await printObjects(ENVIRONMENTS, await listObjects(await session.connect(), Environments, flags), flags);
-  },
-});
+const list = listAction(ENVIRONMENTS, "list environments");
 
 const pods = podsAction(
   "list an environment's pods",

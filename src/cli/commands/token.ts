@@ -1,8 +1,10 @@
+/** The `clad token create` command, which prints a bearer token for the router or for MCP tools. */
+
+import { text as readText } from "node:stream/consumers";
 import { tenantToken } from "../../auth/mcp-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
-import { readLimited } from "../../base/streams.ts";
 import { MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { action, duration, text, toggle, type Group } from "../framework/flags.ts";
 import { reachRouter, tenantSigner } from "../client/discovery.ts";
@@ -11,31 +13,32 @@ import { print } from "../output/terminal.ts";
 
 const ADVICE: Record<number, string> = {
   401: "Check the username, the password and --authuri.",
-  403: "If you may not reach the router through the API server, name its address in FISSION_ROUTER_URL.",
-  404: "Authentication is off, or its path is another: give that with --authuri.",
+  403: "If you cannot reach the router through the API server, set FISSION_ROUTER_URL to its address.",
+  404: "Authentication is off, or the router has another login path. Give that path with --authuri.",
 };
 
 const create = action({
   names: ["create"],
-  summary: "print a token for Authorization: Bearer, for the router or for a tenant's MCP tools",
+  summary: "print a bearer token for the router, or for a tenant's MCP tools",
   flags: {
-    username: text("the router's user"),
-    password: text("its password, or - to read it from standard input"),
-    authuri: text("the login path (default /auth/login)"),
-    mcp: toggle("for the MCP tools of this namespace instead, signed with its own key"),
-    lifetime: duration("with --mcp: how long it lasts (default 24h)"),
+    username: text("the username for the router"),
+    password: text("the password for the router, or - to read it from standard input"),
+    authuri: text("the router's login path (default /auth/login)"),
+    mcp: toggle("create a token for this tenant's MCP tools instead, signed with the tenant's key"),
+    lifetime: duration("with --mcp: how long the token is valid (default 24h)"),
   },
   async run({ username, authuri, mcp, lifetime, ...flags }, session) {
     if (mcp && (username ?? flags.password ?? authuri) !== undefined)
-      throw new UserError("--mcp takes no login. Leave out --username, --password and --authuri.");
+      throw new UserError("--mcp needs no login. Leave out --username, --password and --authuri.");
     if (mcp) return print(await mcpToken(session, lifetime ?? 24 * 60 * MINUTE));
-    if (lifetime !== undefined) throw new UserError("--lifetime goes with --mcp. The router sets its own.");
+    if (lifetime !== undefined)
+      throw new UserError(
+        "--lifetime can be used only with --mcp. The router sets the lifetime of its own tokens.",
+      );
     const missing = [...(username ? [] : ["--username"]), ...(flags.password ? [] : ["--password"])];
     if (missing.length > 0) throw new UserError(`Give ${missing.join(" and ")}. See --help.`);
     const password =
-      flags.password === "-"
-        ? (await readLimited(process.stdin)).toString().replace(/\r?\n$/, "")
-        : flags.password;
+      flags.password === "-" ? (await readText(process.stdin)).replace(/\r?\n$/, "") : flags.password;
     const target = (authuri || process.env.FISSION_AUTH_URI || "/auth/login").replace(/^\/?/, "/");
     const router = await reachRouter(session);
     await withDeadline(30 * SECOND, undefined, async (signal) => {
@@ -67,6 +70,6 @@ async function mcpToken(session: Session, lifetimeMs: number): Promise<string> {
 
 export const tokenCommands: Group = {
   names: ["token"],
-  summary: "tokens for the router and for MCP tools",
+  summary: "create tokens for the router and for MCP tools",
   actions: [create],
 };

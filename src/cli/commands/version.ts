@@ -1,3 +1,5 @@
+/** The `clad version` command, which prints the versions of the client and the server. */
+
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
@@ -34,14 +36,17 @@ async function serverVersionInTime(session: Session) {
 
 export const version = action({
   names: ["version"],
-  summary: "print the versions of this program and of the install",
-  flags: { "client-only": toggle("do not ask the cluster"), ...OUTPUT },
+  summary: "print the version of clad, and of Cladding in the cluster",
+  flags: {
+    "client-only": toggle("print only the version of clad, without contacting the cluster"),
+    ...OUTPUT,
+  },
   async run(flags, session) {
     const client = `v${VERSION}`;
     const server = flags["client-only"]
       ? undefined
       : await serverVersionInTime(session).catch((error: unknown) =>
-          note(`The install's version is unknown: ${explain(error)}`),
+          note(`The server's version is unknown: ${explain(error)}`),
         );
     if (await printData({ client, server }, flags.output)) return;
     print(`clad ${client}${server ? `\nserver ${server}` : ""}`);

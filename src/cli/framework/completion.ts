@@ -1,4 +1,5 @@
-/** What may come next on a command line. */
+/** Computes the candidates for shell completion. */
+
 import type { Command, Option } from "commander";
 import {
   CanaryConfigs,
@@ -14,7 +15,7 @@ import {
 import { SECOND } from "../../base/time.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import type { Kind } from "../../kube/objects.ts";
-import { FlagOption } from "./flags.ts";
+import { FlagOption } from "./register.ts";
 import { Session } from "./context.ts";
 
 interface Candidate {
@@ -22,7 +23,7 @@ interface Candidate {
   help?: string;
 }
 
-/** What `--name` names in each group of commands. */
+/** The kind of object that `--name` refers to in each command group. */
 const GROUP_KINDS: Record<string, Kind> = {
   environment: Environments,
   function: Functions,
@@ -46,9 +47,10 @@ const FLAG_KINDS: Record<string, Kind> = {
   namespace: FissionTenants,
 };
 
-/** `words` come after the program's name, and the last is the one being typed. */
+/** Returns the candidates for the last of `words`, which are the arguments after the program's name. */
 export async function complete(program: Command, words: string[]): Promise<Candidate[]> {
-  // Bash makes three words of `--flag=value` and replaces the last. The others make one, and replace all of it.
+  // Bash splits `--flag=value` into three words and replaces the last. Other shells keep one word and replace
+  // all of it.
   const [, attached = "", typed = ""] = /^(--[^=]+=)?=?(.*)$/s.exec(words.at(-1) ?? "") ?? [];
   const before = [...words.slice(0, -1), attached].flatMap((word) =>
     word.startsWith("--") ? word.split("=") : word,
@@ -77,7 +79,8 @@ function wordsOf(command: Command, typed: string): Candidate[] {
   const help = command.createHelp();
   const next = [
     ...help.visibleCommands(command).flatMap((each) =>
-      // An alias is offered only where its command's name does not fit, or it would stand in that one's way.
+      // An alias is offered only if the command's name does not match. Otherwise the shell could not complete
+      // the name.
       [each.name(), ...each.aliases()]
         .filter((word) => word.startsWith(typed))
         .slice(0, 1)
@@ -108,7 +111,7 @@ async function valuesOf(
     const { items } = await kube.list(kind, scope, { signal: AbortSignal.timeout(3 * SECOND) });
     return items.map(({ metadata }) => metadata.name);
   } catch {
-    // A prompt is no place for an error.
+    // An error message would garble the user's prompt.
     return [];
   } finally {
     session.close();

@@ -1,3 +1,5 @@
+/** Holds the global options of a command, and its connection to the cluster. */
+
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
@@ -19,7 +21,7 @@ export interface Connection {
   namespace: string;
 }
 
-/** One run of a command. It connects only if the command needs a cluster. */
+/** One run of a command. It connects only when the command needs a cluster. */
 export class Session {
   readonly options: GlobalOptions;
   #connection?: Connection;
@@ -28,7 +30,7 @@ export class Session {
     this.options = options;
   }
 
-  /** The namespace that the user has named, if any. It takes no kubeconfig to know. */
+  /** The namespace from `-n` or FISSION_DEFAULT_NAMESPACE, if any. This does not read the kubeconfig. */
   get givenNamespace(): string | undefined {
     const given = this.options.namespace || process.env.FISSION_DEFAULT_NAMESPACE;
     return given ? checkedName(given, "namespace") : undefined;
@@ -49,6 +51,9 @@ export class Session {
   }
 }
 
+/**
+ * Returns `name` if it is a valid DNS label, and throws otherwise. `what` describes the name in the error.
+ */
 export function checkedName(name: string, what: string): string {
   if (isDnsLabel(name)) return name;
   throw new UserError(
@@ -56,7 +61,7 @@ export function checkedName(name: string, what: string): string {
   );
 }
 
-/** As kubectl does. Only someone with no other cluster at all gets the embedded one without asking for it. */
+/** Finds the cluster as kubectl does. It falls back to the local cluster only if the user has no other. */
 async function findCluster(context: string | undefined): Promise<RestConfig> {
   const named = (process.env.KUBECONFIG ?? "").split(delimiter).filter(Boolean);
   const own = join(homedir(), ".kube", "config");

@@ -14,6 +14,6 @@ test.each([
   expect(withResources(before, flags)?.limits).toEqual(limits);
 });
 
-test("a limit below the present request is refused", () => {
-  expect(() => withResources(before, { maxcpu: 100 })).toThrow("below the present request of 500m");
+test("a limit below the current request is refused", () => {
+  expect(() => withResources(before, { maxcpu: 100 })).toThrow("below the current request of 500m");
 });

@@ -1,7 +1,7 @@
 import type { Command, Option } from "commander";
 import { expect, test } from "vitest";
 import { createProgram } from "../program.ts";
-import { attachValues } from "./flags.ts";
+import { attachValues } from "./register.ts";
 
 const program = createProgram();
 
@@ -11,7 +11,7 @@ function commandsUnder(command: Command, path: string[] = []): [string, Command]
 }
 const COMMANDS = new Map(commandsUnder(program));
 
-/** What the command is given, without running it. */
+/** Returns the parsed options of a command, without running the command. */
 function parse(name: string, ...args: string[]) {
   const command = COMMANDS.get(name)!;
   command.exitOverride().configureOutput({ outputError: () => undefined });

@@ -1,15 +1,17 @@
+/** Turns errors into messages for the user. */
+
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import { ApiError } from "../../kube/client.ts";
 import { ConnectionError } from "../../kube/transport.ts";
 
-/** The one place where errors become text. */
+/** Returns the message to print for an error, with a suggested fix where one is known. */
 export function explain(error: unknown): string {
   if (error instanceof ConnectionError) {
     return `${error.message}\nCheck KUBECONFIG, or start the embedded cluster with "clad local up".`;
   }
   if (!(error instanceof ApiError)) return explainFileError(error) ?? messageOf(error);
   if (error.status === 401)
-    return "The cluster refused the kubeconfig's credentials. Sign in again, or check KUBECONFIG.";
+    return "The cluster rejected the kubeconfig's credentials. Sign in again, or check KUBECONFIG.";
   if (error.status === 404 && !error.details?.kind)
     return "This cluster does not have Cladding. Install its chart, or check KUBECONFIG.";
 
@@ -19,7 +21,9 @@ export function explain(error: unknown): string {
     : error.message;
 }
 
-/** What the API server has found wrong with an object. An admission policy names no field. */
+/**
+ * Returns the API server's validation errors for an object. An error from an admission policy has no field.
+ */
 export function flawsOf({ status, details }: ApiError): { field: string; message: string }[] {
   return (status === 422 ? (details?.causes ?? []) : [])
     .filter(({ field }) => field !== "<nil>")
@@ -36,6 +40,6 @@ function explainFileError(error: unknown): string | undefined {
   if (!(error instanceof Error && "path" in error && typeof error.path === "string")) return undefined;
   if (error.message.startsWith("spawn")) return undefined;
   if (errorCodeOf(error) === "ENOENT")
-    return `${error.path} does not exist. Paths count from ${process.cwd()}.`;
+    return `${error.path} does not exist. Relative paths start at ${process.cwd()}.`;
   return errorCodeOf(error) === "EACCES" ? `You may not open ${error.path}.` : undefined;
 }

@@ -1,17 +1,22 @@
+/** Prints objects as tables, CSV, JSON or YAML. */
+
 import { findCondition, type HasConditions } from "../../kube/conditions.ts";
-import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { oneOf, toggle, type Values } from "../framework/flags.ts";
 import { note, print } from "./terminal.ts";
 
-export const OUTPUT = { output: oneOf(["wide", "json", "yaml"], "how to print; a table by default", "o") };
-export const LISTING = { ...OUTPUT, "all-namespaces": toggle("look in every namespace", "A") };
+export const OUTPUT = {
+  output: oneOf(["wide", "json", "yaml"], "the output format (default: a table)", "o"),
+};
+export const LISTING = { ...OUTPUT, "all-namespaces": toggle("include all namespaces", "A") };
 
 export type Columns<T> = Record<string, (object: Stored<T & KubeObject>) => string | number | undefined>;
 
+/** Describes how objects of one kind are printed as a table. */
 export interface Listing<T extends KubeObject> {
   kind: Kind<T>;
   columns: Columns<T>;
-  /** Further columns for `-o wide`. */
+  /** Additional columns for `-o wide`. */
   wide?: Columns<T>;
 }
 
@@ -28,7 +33,10 @@ export function table(rows: string[][]): string {
     .join("\n");
 }
 
-/** RFC 4180. A spreadsheet would run a cell that begins like a formula. */
+/**
+ * Formats rows as RFC 4180 CSV. A cell that begins like a formula is escaped, because a spreadsheet would run
+ * it.
+ */
 export function csv(rows: string[][]): string {
   const cell = (text: string) => {
     const inert = /^[=+\-@\t\r]/.test(text) ? `'${text}` : text;
@@ -37,7 +45,7 @@ export function csv(rows: string[][]): string {
   return rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
 }
 
-/** Prints `value` if the format is one for programs, and says whether it was. */
+/** Prints `value` if the format is JSON or YAML, and returns whether it printed. */
 export async function printData(value: unknown, format: string | undefined): Promise<boolean> {
   if (format === "json") process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
 
@@ -47,6 +55,12 @@ export async function printData(value: unknown, format: string | undefined): Pro
 
 export function asManifest<T extends KubeObject>({ apiVersion, kind }: Kind<T>, object: Stored<T>): T {
   return { apiVersion, kind, ...object, metadata: { ...object.metadata, managedFields: undefined } };
+}
+
+/** Prints objects as manifests if the format is JSON or YAML, and returns whether it printed. */
+export function printManifests<T extends KubeObject>(kind: Kind<T>, objects: Stored<T>[], format?: string) {
+  const manifests = objects.map((object) => asManifest(kind, object));
+  return printData(manifests, format);
 }
 
 export function conditionTable(object: HasConditions): string {
@@ -59,7 +73,7 @@ export function conditionTable(object: HasConditions): string {
   return table([["CONDITION", "STATUS", "REASON", "MESSAGE"], ...rows]);
 }
 
-/** One field a line. Those without a value are left out. */
+/** Formats one field on each line. Fields without a value are left out. */
 export function fieldTable(fields: Record<string, string | number | undefined>): string {
   return table(
     Object.entries(fields).flatMap(([name, value = ""]) =>
@@ -68,19 +82,15 @@ export function fieldTable(fields: Record<string, string | number | undefined>):
   );
 }
 
-/** A table, and under it why each object that is not ready is not. */
+/**
+ * Prints objects in the chosen format. A table is followed by the reason for each object that is not ready.
+ */
 export async function printObjects<T extends HasConditions>(
   { kind, columns, wide }: Listing<T>,
   objects: Stored<T>[],
   flags: Partial<Values<typeof LISTING>>,
 ): Promise<void> {
-  if (
-    await printData(
-      objects.map((object) => asManifest(kind, object)),
-      flags.output,
-    )
-  )
-    return;
+  if (await printManifests(kind, objects, flags.output)) return;
   if (objects.length === 0) return note(`No ${kind.plural} found.`);
 
   const shown: Columns<T> = {
@@ -95,9 +105,7 @@ export async function printObjects<T extends HasConditions>(
 
   for (const object of objects) {
     const ready = findCondition(object, "Ready");
-    const name = [flags["all-namespaces"] && namespaceOf(object), object.metadata.name]
-      .filter(Boolean)
-      .join("/");
+    const name = flags["all-namespaces"] ? keyOf(refOf(object)) : object.metadata.name;
     if (ready && ready.status !== "True") note(`\n${name}: ${ready.message}`);
   }
 }

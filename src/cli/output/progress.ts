@@ -1,7 +1,12 @@
+/** Shows the progress of a transfer or of a cluster's start. */
+
 import { formatBytes } from "../../base/streams.ts";
 import type { Progress } from "../../local/progress.ts";
 
-/** Redraws one line on a terminal. In a log, it writes a line for each quarter of a download. */
+/**
+ * Returns a reporter that redraws one line on a terminal. Elsewhere it writes a line for each quarter of a
+ * transfer.
+ */
 export function terminalProgress(
   out: { isTTY?: boolean; write(text: string): unknown } = process.stderr,
 ): Progress {

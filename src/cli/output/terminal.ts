@@ -1,17 +1,20 @@
+/** Writes to standard output and standard error, with control characters made harmless. */
+
 import { printable } from "../../base/printable.ts";
 
+/** Prints a command's result on standard output. */
 export function print(text: string): void {
   process.stdout.write(`${printable(text)}\n`);
 }
 
-/** A remark beside the result. */
+/** Prints a warning or a progress message on standard error. */
 export function remark(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
 }
 
 const noted = new Set<string>();
 
-/** A remark that is made only once, even by an edit that is retried. */
+/** Prints a message on standard error at most once, even if the code that prints it is retried. */
 export function note(text: string): void {
   if (!noted.has(text)) remark(text);
   noted.add(text);

@@ -1,4 +1,5 @@
-/** What the commands for every kind have in common. */
+/** The flags and steps that the commands for every kind share: get, list, create, update and delete. */
+
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { accountName } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
@@ -12,28 +13,34 @@ import { podNamespaces } from "../client/discovery.ts";
 import { type LISTING } from "../output/printers.ts";
 import type { Connection, Session } from "../framework/context.ts";
 import { print } from "../output/terminal.ts";
-import { SETTLING_MS } from "./wait.ts";
+import { requireReady, SETTLING_MS } from "./wait.ts";
+import { type SpecObject } from "../spec/model.ts";
 
-export const NAME = { name: required(text("its name")) };
-export const DELETION = { ...NAME, ignorenotfound: toggle("succeed even if it does not exist") };
-export const NO_WAIT = { nowait: toggle("return at once, without waiting to hear whether it works") };
+export const NAME = { name: required(text("the name of the object")) };
+export const OPTIONAL_NAME = { name: text("the name of the object (default: a generated name)") };
+export const DELETION = { ...NAME, ignorenotfound: toggle("succeed even if the object does not exist") };
+export const NO_WAIT = { nowait: toggle("return immediately, without waiting for the result") };
 
 export const SPECDIR = { specdir: text("the spec directory (default specs)") };
-export const TO_SPEC = { spec: toggle("write to the spec directory, not to the cluster"), ...SPECDIR };
-export const SPEC = { ...TO_SPEC, dry: toggle("print the spec, and write nothing") };
+export const TO_SPEC = { spec: toggle("write to the spec directory instead of the cluster"), ...SPECDIR };
+export const SPEC = { ...TO_SPEC, dry: toggle("print the spec, without saving anything") };
 
 export const METADATA = {
   labels: list(pair("=", "labels to set")),
   annotation: repeated(pair("=", "an annotation to set")),
 };
 
-/** With --spec or --dry, what a command writes to instead of the cluster. */
+/**
+ * Returns the spec writer that a command uses instead of the cluster, or `undefined` without --spec or --dry.
+ */
 export async function draftFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
   if (!flags.spec && !flags.dry) return undefined;
   return (await import("../spec/writer.ts")).Draft.open(flags, session.givenNamespace);
 }
 
-/** Sets the fields whose flags were given, and leaves the others. */
+/**
+ * Copies the values that are not `undefined` to `target`, so that a flag that was not given changes nothing.
+ */
 export function assignGiven<T extends object>(target: T, values: Partial<T>): T {
   return Object.assign(
     target,
@@ -50,7 +57,9 @@ export function applyMetadata(
   if (annotation) metadata.annotations = { ...metadata.annotations, ...Object.fromEntries(annotation) };
 }
 
-/** No controller would answer for an object in any other namespace, so we say it before creating one. */
+/**
+ * Throws unless the namespace is a tenant. No controller would reconcile an object in any other namespace.
+ */
 export async function requireTenant(connection: Connection): Promise<void> {
   if (!(await isTenant(connection))) throw new UserError(noTenant(connection.namespace));
 }
@@ -60,7 +69,8 @@ export function noTenant(namespace: string): string {
 }
 
 export async function isTenant({ kube, namespace }: Connection): Promise<boolean> {
-  // Every tenant has this account, and its own members may read it, which they may not do with FissionTenants.
+  // Every tenant has this ServiceAccount. A tenant's members can read it, but they cannot read
+  // FissionTenants.
   const isServed = () =>
     kube
       .get(ServiceAccounts, { namespace, name: accountName("fetcher") })
@@ -88,7 +98,7 @@ export async function listObjects<T extends KubeObject>(
   return (await kube.list(kind, flags["all-namespaces"] ? {} : { namespace })).items;
 }
 
-/** Wherever the tenant's pods run. */
+/** Lists pods in every namespace where the tenant's pods can run. */
 export async function listPods(connection: Connection, scope: Scope): Promise<FunctionPod[]> {
   const namespaces = await podNamespaces(connection);
   const lists = await Promise.all(
@@ -111,7 +121,12 @@ export function alreadyExists(kind: Kind, object: KubeObject): UserError {
   );
 }
 
-/** Reads, edits and writes, again if someone else wrote in between. It says whether that changed anything. */
+/** Runs a read-modify-write again if another writer changed the object in between. */
+export function retryOnConflict<T>(attempt: () => Promise<T>): Promise<T> {
+  return withRetry(attempt, { retryForMs: 10 * SECOND, isRetryable: (error) => hasStatus(error, 409) });
+}
+
+/** Reads, edits and writes an object, and returns it together with whether it changed. */
 export async function editObject<T extends KubeObject>(
   connection: Connection,
   kind: Kind<T>,
@@ -122,14 +137,11 @@ export async function editObject<T extends KubeObject>(
     const read = await mustGet(connection, kind, name);
     const edited = structuredClone(read);
     edit(edited);
-    // The API server keeps the version of an object that a write leaves as it was, its defaults included.
+    // The API server keeps the resourceVersion if a write changes nothing after defaults are applied.
     const object = await connection.kube.update(kind, edited);
     return { object, isChanged: object.metadata.resourceVersion !== read.metadata.resourceVersion };
   };
-  const result = await withRetry(attempt, {
-    retryForMs: 10 * SECOND,
-    isRetryable: (error) => hasStatus(error, 409),
-  });
+  const result = await retryOnConflict(attempt);
   print(`${kind.kind} "${name}" ${result.isChanged ? "updated" : "unchanged: there is nothing to change"}`);
   return result;
 }
@@ -141,6 +153,50 @@ export async function updateObject<T extends KubeObject>(
   edit: (object: Stored<T>) => void,
 ): Promise<Stored<T>> {
   return (await editObject(connection, kind, name, edit)).object;
+}
+
+/** Waits until a saved object works, and throws if it does not. The default waits for the `Ready` condition. */
+type Wait<T extends KubeObject> = (connection: Connection, saved: Stored<T>) => Promise<void>;
+
+/** Runs a `create` command. It writes the object to the specs, or creates it and waits unless --nowait is set. */
+export async function createAndWait<T extends SpecObject>(
+  kind: Kind<T>,
+  flags: Values<typeof SPEC & typeof NO_WAIT>,
+  session: Session,
+  { build, wait }: { build: (namespace: string) => T; wait?: Wait<T> },
+): Promise<void> {
+  const draft = await draftFor(flags, session);
+  if (draft) return draft.add(kind, build(draft.namespace)).save();
+
+  const connection = await session.connect();
+  const object = build(connection.namespace);
+  await requireTenant(connection);
+  const created = await createObject(connection, kind, object);
+  if (!flags.nowait) await (wait ? wait(connection, created) : requireReady(connection, kind, created));
+}
+
+/** Runs an `update` command. It edits the object in the cluster, and waits unless --nowait is set. */
+export async function updateAndWait<T extends SpecObject>(
+  kind: Kind<T>,
+  flags: Values<typeof NAME & typeof NO_WAIT>,
+  session: Session,
+  { edit, wait }: { edit: (object: Stored<T>) => void; wait?: Wait<T> },
+): Promise<void> {
+  const connection = await session.connect();
+  const updated = await updateObject(connection, kind, flags.name, edit);
+  if (!flags.nowait) await (wait ? wait(connection, updated) : requireReady(connection, kind, updated));
+}
+
+export function namesOf(objects: KubeObject[]): string {
+  return objects.map((object) => refOf(object).name).join(", ");
+}
+
+/** Throws if an object that is about to be deleted still has `users`. */
+export function requireUnused({ kind }: Kind, name: string, users: KubeObject[]): void {
+  if (users.length === 0) return;
+  throw new UserError(
+    `${kind} "${name}" is used by ${namesOf(users)}. Delete or update those first, or pass --force.`,
+  );
 }
 
 export async function deleteObject(

@@ -1,4 +1,5 @@
-/** Commands that are the same for several kinds. */
+/** Builds the commands that work the same way for several kinds, such as `get`, `list` and `wait`. */
+
 import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Label } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
@@ -13,13 +14,16 @@ import {
   LISTING,
   OUTPUT,
   printData,
+  printManifests,
   printObjects,
   table,
   type Listing,
 } from "../output/printers.ts";
 import { note, print } from "../output/terminal.ts";
 
-/** Shows one object: bare in JSON and YAML, and otherwise as a table of one row. */
+/**
+ * Builds a command that shows one object: as a single manifest in JSON or YAML, or as a table with one row.
+ */
 export function showAction<T extends HasConditions>(name: string, summary: string, listing: Listing<T>) {
   return action({
     names: [name],
@@ -33,20 +37,26 @@ export function showAction<T extends HasConditions>(name: string, summary: strin
   });
 }
 
-export function listAction<T extends HasConditions>(listing: Listing<T>) {
+export function listAction<T extends HasConditions>(
+  listing: Listing<T>,
+  summary: string,
+  { name = "list", filter = () => true }: { name?: string; filter?: (object: T) => boolean } = {},
+) {
   return action({
-    names: ["list"],
-    summary: "list them",
+    names: [name],
+    summary,
     flags: LISTING,
-    run: async (flags, session) =>
-      printObjects(listing, await listObjects(await session.connect(), listing.kind, flags), flags),
+    async run(flags, session) {
+      const objects = await listObjects(await session.connect(), listing.kind, flags);
+      await printObjects(listing, objects.filter(filter), flags);
+    },
   });
 }
 
-export function deleteAction(kind: Kind) {
+export function deleteAction(kind: Kind, summary: string) {
   return action({
     names: ["delete"],
-    summary: "delete one",
+    summary,
     flags: DELETION,
     run: async (flags, session) => deleteObject(await session.connect(), kind, flags),
   });
@@ -55,10 +65,10 @@ export function deleteAction(kind: Kind) {
 export function waitAction<T extends HasConditions>(kind: Kind<T>) {
   return action({
     names: ["wait"],
-    summary: "wait until it has a condition",
+    summary: `wait until a ${kind.kind} has a condition`,
     flags: {
       ...NAME,
-      for: required(text("condition=TYPE, or condition=TYPE=STATUS")),
+      for: required(text("the condition to wait for, as condition=TYPE or condition=TYPE=STATUS")),
       timeout: duration("how long to wait (default 60s)"),
     },
     async run({ name, for: wanted, timeout = MINUTE }, session) {
@@ -72,7 +82,7 @@ export function waitAction<T extends HasConditions>(kind: Kind<T>) {
         const spelled = object?.status?.conditions?.find((each) => same(type, each.type))?.type;
         const condition = currentCondition(object, spelled ?? type);
         if (!object) state = `It does not exist in ${namespace}.`;
-        else if (!condition) state = "No controller has given it that condition for its present spec.";
+        else if (!condition) state = "No controller has set that condition for the current spec.";
         else state = `It is ${condition.status}: ${condition.message}`;
         return same(status, condition?.status);
       };
@@ -85,13 +95,27 @@ export function waitAction<T extends HasConditions>(kind: Kind<T>) {
   });
 }
 
+/** Builds the `delete`, `get`, `list` and `wait` commands of a kind. `noun` names the kind in the help. */
+export function standardActions<T extends HasConditions>(
+  listing: Listing<T>,
+  noun: string,
+  plural = `${noun}s`,
+) {
+  return [
+    deleteAction(listing.kind, `delete a ${noun}`),
+    showAction("get", `show one ${noun}`, listing),
+    listAction(listing, `list ${plural}`),
+    waitAction(listing.kind),
+  ];
+}
+
 export function podsAction(summary: string, kind: Kind, isOf: (pod: FunctionPod, name: string) => boolean) {
   return action({
     names: ["pods", "pod", "po"],
     summary,
     flags: {
       ...NAME,
-      executortype: oneOf(["poolmgr", "newdeploy", "container", "builder"], "only pods of this kind"),
+      executortype: oneOf(["poolmgr", "newdeploy", "container", "builder"], "list only pods of this type"),
       ...OUTPUT,
     },
     async run({ name, executortype, output }, session) {
@@ -99,20 +123,14 @@ export function podsAction(summary: string, kind: Kind, isOf: (pod: FunctionPod,
       await mustGet(connection, kind, name);
       const labelSelector = executortype ? `${Label.executorType}=${executortype}` : Label.executorType;
       const pods = (await listPods(connection, { labelSelector })).filter((pod) => isOf(pod, name));
-      if (
-        await printData(
-          pods.map((pod) => asManifest(Pods, pod)),
-          output,
-        )
-      )
-        return;
+      if (await printManifests(Pods, pods, output)) return;
       if (pods.length === 0) return note("No pods found.");
       print(podTable(pods, output === "wide"));
     },
   });
 }
 
-/** A label would not do: a pod that many functions share has none of their names. */
+/** Returns whether a pod runs a function. A label selector would miss pods that several functions share. */
 export function runsFunction(pod: FunctionPod, name: string): boolean {
   return functionsIn(pod).some((fn) => fn.name === name);
 }

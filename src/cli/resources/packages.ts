@@ -1,22 +1,19 @@
-/** What the commands that deal with Packages have in common. */
+/** Changes the code of Packages, and waits for their builds. */
+
 import { stripVTControlCharacters } from "node:util";
 import { hasContent, packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { currentCondition, type Condition } from "../../kube/conditions.ts";
-import { refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
 import type { Code } from "../archive/code.ts";
 import { assignGiven, listObjects } from "./crud.ts";
 import type { Connection } from "../framework/context.ts";
 import { note, remark } from "../output/terminal.ts";
-import { awaitVerdict, notReady, SETTLING_MS } from "./wait.ts";
+import { awaitVerdict, notReady, persistsFor, SETTLING_MS } from "./wait.ts";
 
 const BUILD_PATIENCE_MS = 35 * MINUTE;
-
-export function namesOf(objects: KubeObject[]): string {
-  return objects.map((object) => refOf(object).name).join(", ");
-}
 
 export async function functionsUsing(connection: Connection, pkg: string): Promise<Stored<Fn>[]> {
   return (await listObjects(connection, Functions)).filter((fn) => packageNameOf(fn) === pkg);
@@ -28,14 +25,18 @@ export function replaceCode(
   given: Partial<Package["spec"]>,
 ): void {
   const [was, is] = [spec.deployment?.oci, code?.deployment?.oci];
-  // No flag gives the folder or the pull Secrets, so they stay. A digest would pin the old image.
+  // No flag sets the subpath or the pull Secrets, so they are kept. The digest is dropped, because it would
+  // pin the old image.
   if (is) assignGiven(is, { subPath: was?.subPath, imagePullSecrets: was?.imagePullSecrets });
-  // With a source alone, the present code goes on serving until that has been built.
+  // If only a source is given, the current deployment archive keeps serving until the source is built.
   Object.assign(spec, code, code && { deployment: code.deployment ?? spec.deployment });
   assignGiven(spec, given);
 }
 
-/** A checksum by itself says that what lies at the same URL has changed. */
+/**
+ * Applies checksum flags that were given without a URL. They mean that the content at the same URL has
+ * changed.
+ */
 export function replaceChecksums(
   { spec }: Package,
   flags: { srcchecksum?: string; deploychecksum?: string },
@@ -52,19 +53,25 @@ export function replaceChecksums(
   }
 }
 
-/** Gives the Function a new generation, so that the next word on it is known to be about this version of the code. */
+/**
+ * Writes the Package's resourceVersion into a Function. That gives the Function a new generation, so its next
+ * status is known to describe this version of the code.
+ */
 export function announceTo({ kube }: Connection, fn: Fn, pkg: Stored<Package>): Promise<Stored<Fn>> {
   const packageref = { resourceversion: pkg.metadata.resourceVersion };
   return kube.patch(Functions, refOf(fn), { spec: { package: { packageref } } });
 }
 
 interface Following {
-  /** Given each line of the build's log as it comes. By default they go to standard error. */
+  /** Receives each new line of the build log. By default, the lines go to standard error. */
   onLine?: (line: string) => void;
   signal?: AbortSignal;
 }
 
-/** Waits for the Package's status, and for its build if it has a source. */
+/**
+ * Waits until the Package has a status. If it has a source, this waits for the build, and throws if that
+ * fails.
+ */
 export async function requireBuilt(
   connection: Connection,
   pkg: Stored<Package>,
@@ -83,14 +90,14 @@ async function followBuild(
 ) {
   const startedAt = performance.now();
   let verdict: Condition | undefined;
-  let falseSince = Infinity;
+  const staysFailed = persistsFor(2 * SETTLING_MS);
   let shown = "";
 
   const hasEnded = async () => {
     const latest = await kube.get(Packages, refOf(pkg));
     const { buildstatus, buildlog = "" } = latest?.status ?? {};
     verdict = currentCondition(latest, "BuildSucceeded");
-    // Until then, the log is that of the build before.
+    // Until the build begins, the log belongs to the previous build.
     const hasBegun = verdict && buildstatus !== "pending";
     if (hasBegun) {
       const log = buildstatus === "running" ? buildlog.slice(0, buildlog.lastIndexOf("\n") + 1) : buildlog;
@@ -100,16 +107,17 @@ async function followBuild(
     } else if (performance.now() - startedAt > 5 * SECOND)
       note(`Waiting for Package "${pkg.metadata.name}". ${verdict?.message ?? ""}`);
 
-    falseSince = verdict?.status === "False" ? Math.min(falseSince, performance.now()) : Infinity;
-    return (
-      !latest || (hasBegun && verdict?.status === "True") || performance.now() - falseSince > 2 * SETTLING_MS
-    );
+    const hasFailed = staysFailed(verdict?.status === "False");
+    return !latest || (hasBegun && verdict?.status === "True") || hasFailed;
   };
   await poll(hasEnded, { timeoutMs: BUILD_PATIENCE_MS, everyMs: 250, signal });
   return verdict;
 }
 
-/** A Package holds only the end of its log, so what has been shown may have lost its beginning since. */
+/**
+ * Returns the part of `log` that has not been printed yet. A Package keeps only the end of its log, so the
+ * start of `shown` may no longer be in `log`.
+ */
 export function unseenPart(shown: string, log: string): string {
   if (log.startsWith(shown)) return log.slice(shown.length);
   for (let length = shown.length >> 1; length >= 16; length >>= 1) {

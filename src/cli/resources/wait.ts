@@ -1,4 +1,5 @@
-/** Waits to hear from the controllers whether an object works. */
+/** Waits for a controller to report whether an object works. */
+
 import { ignoredIn } from "../../api/ignored-fields.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
@@ -14,10 +15,24 @@ import { note } from "../output/terminal.ts";
 
 const READY_PATIENCE_MS = 2 * MINUTE;
 
-/** A controller can hear of an object a moment before it hears of what that refers to. */
+/**
+ * How long a failure must last to count. A controller can see an object just before the objects it refers to.
+ */
 export const SETTLING_MS = SECOND;
 
-/** Waits for the controller's word on this spec: `True`, a `False` that lasts, or whatever stands when time is up. */
+/** Returns a function to call on each poll. It returns whether its argument has been true for more than `ms`. */
+export function persistsFor(ms: number): (isTrue: boolean) => boolean {
+  let since: number | undefined;
+  return (isTrue) => {
+    since = isTrue ? (since ?? performance.now()) : undefined;
+    return since !== undefined && performance.now() - since > ms;
+  };
+}
+
+/**
+ * Waits for a condition of the object's current spec, and returns it. It returns when the condition is
+ * `True`, when it stays `False`, or at the timeout.
+ */
 export async function awaitVerdict<T extends HasConditions>(
   { kube }: Connection,
   kind: Kind<T>,
@@ -30,26 +45,28 @@ export async function awaitVerdict<T extends HasConditions>(
 ): Promise<Condition | undefined> {
   const startedAt = performance.now();
   let latest: Stored<T> | undefined;
-  let falseSince = Infinity;
+  const staysFalse = persistsFor(SETTLING_MS);
   let told = false;
 
   const isDecided = async () => {
     latest = await kube.get(kind, refOf(object));
     const status = currentCondition(latest, type)?.status;
-    falseSince = status === "False" ? Math.min(falseSince, performance.now()) : Infinity;
     if (!told && performance.now() - startedAt > 5 * SECOND) {
       told = true;
       note(
         `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, type)?.message ?? ""}`,
       );
     }
-    return !latest || status === "True" || performance.now() - falseSince > SETTLING_MS;
+    return !latest || status === "True" || staysFalse(status === "False");
   };
   await poll(isDecided, { timeoutMs: patienceMs, signal });
   return currentCondition(latest, type);
 }
 
-/** Fails the command if the object does not work. The object stays, and starts to work once the cause is mended. */
+/**
+ * Throws unless the object becomes ready. The object stays in the cluster, and starts to work once the cause
+ * is fixed.
+ */
 export async function requireReady<T extends HasConditions>(
   connection: Connection,
   kind: Kind<T>,
@@ -61,6 +78,7 @@ export async function requireReady<T extends HasConditions>(
   tellIgnored(kind, object, verdict);
 }
 
+/** Warns about the fields of an object that Cladding ignores, which its condition lists. */
 export function tellIgnored({ kind }: Kind, { metadata }: Stored, { message }: Condition): void {
   const ignored = ignoredIn(message);
   if (ignored) note(`${kind} "${metadata.name}" has fields with no effect. ${ignored}`);
@@ -68,7 +86,7 @@ export function tellIgnored({ kind }: Kind, { metadata }: Stored, { message }: C
 
 export function notReady({ kind }: Kind, { metadata }: Stored, verdict: Condition | undefined): UserError {
   const silence =
-    'No controller has answered. See "clad tenant list", and whether Cladding\'s pods are running.';
+    'No controller has reported a status. See "clad tenant list", and check that Cladding\'s pods are running.';
   return new UserError(
     `${kind} "${metadata.name}" is saved, but does not work yet. ${verdict?.message ?? silence}`,
   );

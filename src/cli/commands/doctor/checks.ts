@@ -1,20 +1,22 @@
-/** A chain of things that must all work, and the walk along it. */
+/** Defines the checks of `clad doctor`, and runs a list of them in order. */
+
 import { UserError } from "../../../base/errors.ts";
 import { hasStatus } from "../../../kube/client.ts";
 import { currentCondition, type HasConditions, type ConditionState } from "../../../kube/conditions.ts";
 import type { Kind, Stored } from "../../../kube/objects.ts";
 
 export interface Finding {
-  /** `waiting` passes by itself. `unchecked` and `notice` do not end the walk. */
+  /** `waiting` resolves without any action. The checks continue after `unchecked` and `notice`. */
   state: "ok" | "notice" | "unchecked" | "waiting" | "broken";
   message: string;
 }
 
 export interface Step extends Finding {
+  /** The name of the check. */
   link: string;
 }
 
-/** In the order of the walk, by name. */
+/** Checks by name, in the order in which they run. */
 export type Chain = Record<string, () => Finding | Promise<Finding>>;
 
 const finding =
@@ -31,7 +33,7 @@ export function stops({ state }: Finding): boolean {
   return state === "broken" || state === "waiting";
 }
 
-/** It ends at the first link that does not work, since those behind it would only repeat the complaint. */
+/** Runs checks until one is broken or waiting. The later checks would only report the same problem. */
 export async function walk(chain: Chain): Promise<Step[]> {
   const steps: Step[] = [];
   for (const [link, check] of Object.entries(chain)) {
@@ -42,9 +44,10 @@ export async function walk(chain: Chain): Promise<Step[]> {
   return steps;
 }
 
-/** A tenant's members may not see everything, and still learn what they can. */
+/** Turns a permission error into an `unchecked` result, so that a tenant's members get the other results. */
 function outOfReach(error: unknown): Finding {
-  if (hasStatus(error, 403)) return unchecked("You may not read what this takes. An administrator can.");
+  if (hasStatus(error, 403))
+    return unchecked("You do not have permission to run this check. Ask an administrator.");
   if (error instanceof UserError) return unchecked(error.message);
   throw error;
 }
@@ -53,10 +56,10 @@ export function findingOf({ status, message }: ConditionState): Finding {
   return { True: ok, False: broken, Unknown: waiting }[status](message);
 }
 
-/** What its controller says of the object's present spec. */
+/** Returns a result from the object's `Ready` condition for its current spec. */
 export function readinessOf<T extends HasConditions>({ kind }: Kind<T>, object: Stored<T>): Finding {
   const condition = currentCondition(object, "Ready");
   const name = `${kind} "${object.metadata.name}"`;
-  if (!condition) return waiting(`${name} has no status yet. Ask again in a moment.`);
+  if (!condition) return waiting(`${name} has no status yet. Try again in a moment.`);
   return findingOf({ ...condition, message: `${name}: ${condition.message}` });
 }

@@ -1,4 +1,5 @@
-/** What one function rests on, judged by the executor's and the propagator's own rules. */
+/** Checks what one function depends on, with the same rules that the executor and the propagator use. */
+
 import { executorTypeOf, packageNameOf, targetsOf } from "../../../api/defaults.ts";
 import * as kinds from "../../../api/kinds.ts";
 import { transformPackage } from "../../../api/packages.ts";
@@ -32,7 +33,7 @@ import {
 
 type Fn = Stored<kinds.Fn>;
 
-/** Gives the chain of any function of the namespace, which is read once for all of them. */
+/** Reads the namespace once, and returns a function that gives the checks for any Function in it. */
 export async function functionChains(connection: Connection): Promise<(fn: Fn) => Chain> {
   const seen = await look(connection);
   return (fn) => {
@@ -80,7 +81,9 @@ interface EventTrigger extends HasConditions {
   spec: { functionref?: { name?: string } };
 }
 
-/** Only a load shows whether code works. */
+/**
+ * Reports a ready Function as unchecked until its code has been loaded, because only a load tests the code.
+ */
 function checkFunction(fn: Fn): Finding {
   const found = readinessOf(kinds.Functions, fn);
   const isUntried = found.state === "ok" && currentCondition(fn, "Loaded")?.status === "Unknown";
@@ -100,7 +103,7 @@ function checkPackage(fn: Fn, seen: Seen): Finding {
 function checkPool(fn: Fn, seen: Seen): Finding {
   const env = findEnvironment(fn, seen);
   if ("reason" in env) return findingOf(env);
-  // As in a takeover's window. The Function's own condition then speaks for the pool.
+  // This happens during a takeover's migration window. The Function's own condition then covers the pool.
   if (!env.status) return unchecked(`Environment "${env.metadata.name}" has no status.`);
   return readinessOf(kinds.Environments, env);
 }
@@ -123,7 +126,7 @@ function checkRoutes(fn: Fn, { routes, events }: Seen): Finding {
   );
 }
 
-/** Such a route is ready all the same, since the router serves it. */
+/** Reports a route that is not exposed. It is only a notice, because the router still serves the route. */
 function notExposed(route: Stored<kinds.HttpTrigger>): Finding[] {
   const exposed = currentCondition(route, "Exposed");
   if (exposed?.status !== "False") return [];
@@ -133,8 +136,10 @@ function notExposed(route: Stored<kinds.HttpTrigger>): Finding[] {
 async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Promise<Finding> {
   const namespace = namespaceOf(fn);
   const named = fn.spec.secrets?.map(({ name }) => keyOf({ namespace, name })) ?? [];
-  if (named.length + (fn.spec.configmaps?.length ?? 0) === 0) return ok("It names no Secret or ConfigMap.");
-  if (named.length > 0 && !secrets.isSynced()) return unchecked("You may not list Secrets here.");
+  if (named.length + (fn.spec.configmaps?.length ?? 0) === 0)
+    return ok("The function uses no Secret or ConfigMap.");
+  if (named.length > 0 && !secrets.isSynced())
+    return unchecked("You may not list Secrets in this namespace.");
 
   for (const found of [
     versionsOf("Secret", namespace, fn.spec.secrets, secrets),
@@ -144,10 +149,10 @@ async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Prom
 
   for (const pair of survey?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
     const link = await survey?.report(pair);
-    // A source may offer its data to a Secret that does not want it.
+    // `NotAccepted` is not a problem: a source can be shared with a Secret that has not accepted it.
     if (!link || isReceiving(link.state) || link.state === "NotAccepted") continue;
     const message = `Secret "${pair.target.name}" comes from ${link.source || "another namespace"}. ${link.message}`;
     return link.state === "Unknown" ? unchecked(message) : broken(message);
   }
-  return ok("Its Secrets and ConfigMaps are there.");
+  return ok("The function's Secrets and ConfigMaps exist.");
 }

@@ -1,3 +1,5 @@
+/** The `clad doctor` command, which finds out why a tenant's functions do not work. */
+
 import { Functions } from "../../../api/kinds.ts";
 import { functionNotFound } from "../../../api/conditions.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -13,15 +15,18 @@ import { print } from "../../output/terminal.ts";
 export interface Diagnosis {
   namespace: string;
   links: Step[];
-  /** Empty if a link that they all share is broken. */
+  /** It is empty if a check of the tenant failed. */
   functions: { name: string; links: Step[] }[];
 }
 
 export const doctor = action({
   names: ["doctor"],
-  summary: "find the first broken link between a tenant and a function's answer, and say how to mend it",
+  summary: "find out why a tenant's functions do not work, and print the fix",
   arguments: ["function"],
-  flags: { function: text("the one function to look at (default: all of the tenant's)", "name"), ...OUTPUT },
+  flags: {
+    function: text("check only this function (default: all of the tenant's functions)", "name"),
+    ...OUTPUT,
+  },
   async run(flags, session) {
     const diagnosis = await diagnose(await session.connect(), flags.function);
     const { links, functions } = diagnosis;
@@ -60,6 +65,7 @@ async function diagnose(connection: Connection, only: string | undefined): Promi
   return { namespace, links, functions };
 }
 
+/** Returns the check that failed, or else the first that is not ok, or else the last. */
 function mostTelling(steps: Step[]): Step {
   return steps.reduce((chosen, step) => (stops(step) || chosen.state === "ok" ? step : chosen));
 }

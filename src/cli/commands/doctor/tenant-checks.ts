@@ -1,4 +1,8 @@
-/** What all of a tenant's functions rest on. Rights and keys are tried, since their conditions can be ten minutes old. */
+/**
+ * Checks what all of a tenant's functions depend on. Permissions and keys are tested directly, because their
+ * conditions can be ten minutes old.
+ */
+
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
 import { TENANT_RULES } from "../../../api/rbac-rules.ts";
 import { isReady } from "../../../api/function-pods.ts";
@@ -15,13 +19,14 @@ import { SECOND, withDeadline } from "../../../base/time.ts";
 import { hasStatus } from "../../../kube/client.ts";
 import { Pods, Secrets, ServiceAccounts } from "../../../kube/kinds.ts";
 import { isDeleting } from "../../../kube/objects.ts";
-import { findControlPlane, proxyRefusal, storageOf } from "../../client/discovery.ts";
+import { findControlPlane } from "../../client/discovery.ts";
 import { isTenant } from "../../resources/crud.ts";
 import type { Connection } from "../../framework/context.ts";
 import { claimsOn } from "../../resources/tenants.ts";
 import { broken, ok, readinessOf, unchecked, type Chain, type Finding } from "./checks.ts";
+import { proxyRefusal, storageOf } from "../../client/signed-clients.ts";
 
-/** The propagator is optional, and its absence shows at the Secrets that need it. */
+/** The propagator is optional. If it is missing, the check of a function's Secrets reports that. */
 const NEEDED = COMPONENTS.filter((component) => component !== "propagator");
 
 export function tenantChain(connection: Connection): Chain {
@@ -82,10 +87,10 @@ async function checkRights(connection: Connection): Promise<Finding> {
       return broken(`The ${holder} may not ${right} in ${namespace}. ${repair(namespace)}`);
     }
   }
-  return ok("Our accounts have their rights here.");
+  return ok("Cladding's service accounts have their permissions in this namespace.");
 }
 
-/** Asks the API server's own authorizer about the first thing that a rule grants. */
+/** Asks the API server whether a service account has the first permission that a rule grants. */
 async function may({ kube, namespace }: Connection, home: string, account: string, rule: PolicyRule) {
   const [resource, subresource] = rule.resources?.[0]?.split("/") ?? [];
   const [group, verb, name] = [rule.apiGroups?.[0], rule.verbs[0], rule.resourceNames?.[0]];
@@ -109,14 +114,14 @@ async function checkKeys(connection: Connection): Promise<Finding> {
   if (lacking) return broken(`Secret ${AUTH_SECRET} has no ${lacking}. ${repair(namespace)}`);
 
   const { storage, signer, controlPlane } = await storageOf(connection);
-  // No archive has this id, so whoever is let in gets a 404.
+  // No archive has this ID, so an authenticated request gets a 404.
   const { status, text } = await withDeadline(10 * SECOND, undefined, async (signal) => {
     const answer = await storage(signed(signer, { target: archiveTarget("doctor"), signal }));
     return { status: answer.status, text: await textOf(answer) };
   }).catch((error: unknown) => ({ status: undefined, text: messageOf(error) }));
 
   if (status === 404)
-    return ok(secret ? "Storage takes the tenant's key." : "Internal authentication is off.");
+    return ok(secret ? "Storage accepts the tenant's key." : "Internal authentication is off.");
   const refusal = proxyRefusal("storage", status ?? 0, text, controlPlane);
   if (refusal) return unchecked(refusal.message);
   if (status === 401) {
@@ -126,6 +131,6 @@ async function checkKeys(connection: Connection): Promise<Finding> {
     return broken(`${cause}. ${repair(namespace)}`);
   }
   const cause =
-    status === undefined || status >= 502 ? "Storage cannot be reached" : "Storage does not take the key";
+    status === undefined || status >= 502 ? "Storage cannot be reached" : "Storage does not accept the key";
   return broken(`${cause}: ${text} See "kubectl logs -n ${controlPlane} -l ${Label.component}=storagesvc".`);
 }

@@ -1,29 +1,23 @@
-/** Functions that are an image of the user's own. */
+/** The `clad function` commands for functions that run the user's own container image. */
+
 import { executorTypeOf } from "../../../api/defaults.ts";
 import { Functions, type Fn } from "../../../api/kinds.ts";
 import { Port } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
 import { action, integer, port as portFlag, required, text, type Values } from "../../framework/flags.ts";
 import { requireLoaded } from "../../client/load-check.ts";
-import {
-  assignGiven,
-  createObject,
-  draftFor,
-  requireTenant,
-  SPEC,
-  TO_SPEC,
-  updateObject,
-} from "../../resources/crud.ts";
-import { checkedName } from "../../framework/context.ts";
+import { assignGiven, createAndWait, draftFor, SPEC, TO_SPEC, updateAndWait } from "../../resources/crud.ts";
+import { checkedName, type Connection } from "../../framework/context.ts";
 import { applySettings, COMMON } from "./flags.ts";
+import { type Stored } from "../../../kube/objects.ts";
 
 const SETTINGS = {
   image: text("the image to run"),
-  port: portFlag("the port that it serves HTTP on (default 8888)"),
-  command: text("replaces the image's entry point; split at spaces"),
-  args: text("replaces the image's arguments; split at spaces"),
-  graceperiod: integer("seconds that a stopping pod may go on answering (default 360)", "period"),
-  imagepullsecret: text("the Secret to pull the image with"),
+  port: portFlag("the port on which the container serves HTTP (default 8888)"),
+  command: text("the command to run in place of the image's entry point; it is split at spaces"),
+  args: text("the arguments to use in place of the image's; they are split at spaces"),
+  graceperiod: integer("seconds that a terminating pod may keep serving requests (default 360)", "period"),
+  imagepullsecret: text("the Secret with credentials for pulling the image"),
   ...COMMON,
 };
 
@@ -49,32 +43,30 @@ function applyContainer(fn: Fn, flags: Values<typeof SETTINGS>): void {
   });
 }
 
+const wait = ({ kube }: Connection, fn: Stored<Fn>) => requireLoaded(kube, [fn]);
+
 export const runContainer = action({
   names: ["run-container", "runc"],
   summary: "create a function from an image that serves HTTP",
   flags: { ...SETTINGS, image: required(SETTINGS.image), ...SPEC },
-  async run(flags, session) {
-    const draft = await draftFor(flags, session);
-    const { namespace } = draft ?? (await session.connect());
-    const name = checkedName(flags.name, "name");
-    const fn: Fn = {
-      metadata: { name, namespace },
-      spec: {
-        environment: {},
-        package: {},
-        InvokeStrategy: { StrategyType: "execution", ExecutionStrategy: { ExecutorType: "container" } },
-        functionTimeout: 60,
-        idletimeout: 120,
-        podspec: { containers: [{ name }], terminationGracePeriodSeconds: 360 },
-      },
+  run(flags, session) {
+    const build = (namespace: string) => {
+      const name = checkedName(flags.name, "name");
+      const fn: Fn = {
+        metadata: { name, namespace },
+        spec: {
+          environment: {},
+          package: {},
+          InvokeStrategy: { StrategyType: "execution", ExecutionStrategy: { ExecutorType: "container" } },
+          functionTimeout: 60,
+          idletimeout: 120,
+          podspec: { containers: [{ name }], terminationGracePeriodSeconds: 360 },
+        },
+      };
+      applyContainer(fn, { ...flags, port: flags.port ?? Port.runtime });
+      return fn;
     };
-    applyContainer(fn, { ...flags, port: flags.port ?? Port.runtime });
-    if (draft) return draft.add(Functions, fn).save();
-
-    const connection = await session.connect();
-    await requireTenant(connection);
-    const created = await createObject(connection, Functions, fn);
-    if (!flags.nowait) await requireLoaded(connection.kube, [created]);
+    return createAndWait(Functions, flags, session, { build, wait });
   },
 });
 
@@ -88,21 +80,19 @@ export const updateContainer = action({
       applyContainer(draft.get(Functions, flags.name), flags);
       return draft.save();
     }
-    const connection = await session.connect();
-    const updated = await updateObject(connection, Functions, flags.name, (fn) => applyContainer(fn, flags));
-    if (!flags.nowait) await requireLoaded(connection.kube, [updated]);
+    await updateAndWait(Functions, flags, session, { edit: (fn) => applyContainer(fn, flags), wait });
   },
 });
 
 export const runLocal = action({
   names: ["run-local", "runl"],
-  summary: 'not offered: use "clad local up", which needs no Docker',
+  summary: 'not supported; use "clad local up", which needs no Docker',
   flags: {},
   takesAnything: true,
   run() {
     throw new UserError(
-      'clad does not run functions in Docker. "clad local up" starts a whole cluster on this machine without it. ' +
-        'Deploy there with "clad fn create", or with "clad spec apply --watch" to follow your edits.',
+      'clad does not run functions in Docker. "clad local up" starts a whole cluster on this machine without Docker. ' +
+        'Deploy to it with "clad fn create", or run "clad spec apply --watch" to redeploy after each edit.',
     );
   },
 });

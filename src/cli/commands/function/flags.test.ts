@@ -20,7 +20,7 @@ test.each<[Partial<Settings>, object, string]>([
     },
     "",
   ],
-])("%j is accepted, with a remark at most", (flags, spec, remark) => {
+])("%j is accepted, with at most a warning", (flags, spec, remark) => {
   const stderr = vi.spyOn(process.stderr, "write").mockReturnValue(true);
   onTestFinished(() => stderr.mockRestore());
   const fn: Fn = { metadata: { name: "cart" }, spec: { environment: {}, package: {} } };

@@ -1,3 +1,5 @@
+/** Defines the flags that configure a Function, and applies them to its spec. */
+
 import { readFileSync } from "node:fs";
 import { executorTypeOf } from "../../../api/defaults.ts";
 import type { Fn } from "../../../api/kinds.ts";
@@ -12,16 +14,16 @@ import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../../resou
 import { RESOURCES, withResources } from "../../framework/cpu-memory-flags.ts";
 import { note } from "../../output/terminal.ts";
 
-/** The flags that functions of every executor type have. */
+/** The flags that apply to every executor type. */
 export const COMMON = {
   ...NAME,
-  secret: list(text("a Secret to give the function")),
-  configmap: list(text("a ConfigMap to give the function")),
+  secret: list(text("the name of a Secret that the function can read as files")),
+  configmap: list(text("the name of a ConfigMap that the function can read as files")),
   fntimeout: integer("seconds that a request may take (default 60)", "ft"),
-  idletimeout: integer("idle seconds after which a pod is given up (default 120)"),
-  minscale: integer("not for poolmgr: the fewest replicas (default 1)"),
-  maxscale: integer("not for poolmgr: the most replicas (default --minscale)"),
-  targetcpu: integer("not for poolmgr: the CPU percentage to scale at"),
+  idletimeout: integer("seconds without a request after which a pod is removed (default 120)"),
+  minscale: integer("newdeploy and container: the minimum number of replicas (default 1)"),
+  maxscale: integer("newdeploy and container: the maximum number of replicas (default: --minscale)"),
+  targetcpu: integer("newdeploy and container: the CPU utilization, in percent, that autoscaling aims for"),
   ...RESOURCES,
   ...METADATA,
   ...NO_WAIT,
@@ -30,24 +32,30 @@ export const COMMON = {
 /** The flags of `fn create` and `fn update`. */
 export const SETTINGS = {
   ...NAME,
-  env: text("the environment to run in"),
-  pkgname: text("an existing package to run", "pkg"),
-  entrypoint: text("file.export for Node.js, module.function for Python", "entry"),
+  env: text("the environment that runs the function"),
+  pkgname: text("the name of an existing package to run", "pkg"),
+  entrypoint: text("the entry point: file.export for Node.js, or module.function for Python", "entry"),
   ...CODE,
-  specializationtimeout: integer("seconds that a cold start may take (default and least 120)", "st"),
-  concurrency: integer("the most pods (default 500)", "con"),
-  requestsperpod: integer("requests that a pod takes at a time (default 1)", "rpp"),
-  retainpods: integer("pods to keep even when idle (default 0)"),
-  onceonly: toggle("use each pod for one request", "yolo"),
-  executortype: oneOf(["poolmgr", "newdeploy"], "how pods are made (default poolmgr)"),
-  streaming: toggle("mark the function as one that streams"),
-  streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the kind of stream"),
-  streamingidletimeout: integer("seconds that a stream may be silent"),
+  specializationtimeout: integer("seconds that a cold start may take (default and minimum 120)", "st"),
+  concurrency: integer("poolmgr: the maximum number of pods (default 500)", "con"),
+  requestsperpod: integer(
+    "poolmgr: the number of requests that a pod serves at the same time (default 1)",
+    "rpp",
+  ),
+  retainpods: integer("poolmgr: the number of pods to keep when the function is idle (default 0)"),
+  onceonly: toggle("poolmgr: use each pod for only one request", "yolo"),
+  executortype: oneOf(
+    ["poolmgr", "newdeploy"],
+    "poolmgr takes warm pods from the environment's pool, and newdeploy creates a Deployment (default poolmgr)",
+  ),
+  streaming: toggle("mark the function as one that streams its response"),
+  streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the streaming protocol"),
+  streamingidletimeout: integer("seconds that a stream may go without data"),
   streamingmaxduration: integer("seconds that a stream may last"),
   "expose-as-mcp": toggle("offer the function as an MCP tool"),
-  "tool-description": text("what the tool does"),
-  "tool-input-schema": text("a file with the tool's JSON Schema"),
-  "tool-name": text("the tool's name"),
+  "tool-description": text("the description of the MCP tool, which tells a model what the tool does"),
+  "tool-input-schema": text("a file with the JSON Schema of the MCP tool's input"),
+  "tool-name": text("the name of the MCP tool (default: NAMESPACE-NAME)"),
   ...COMMON,
 };
 
@@ -79,7 +87,10 @@ export function applySettings(fn: Fn, flags: Settings): void {
   applyTool(spec, flags);
 }
 
-/** An update that names none of its flags adds no defaults to what a manifest has left out. */
+/**
+ * Returns whether the execution strategy must be written. An update without any strategy flag must not add
+ * defaults that a manifest left out.
+ */
 function needsStrategy(fn: Fn, flags: Settings): boolean {
   const { executortype, minscale, maxscale, targetcpu, specializationtimeout } = flags;
   if ((executortype ?? minscale ?? maxscale ?? targetcpu ?? specializationtimeout) !== undefined) return true;
@@ -148,12 +159,12 @@ function applyTool(spec: Fn["spec"], flags: Settings): void {
   if (file) requireAtMost(file, MIB, "Give the file that holds the JSON Schema.");
   const inputSchema = file ? parseJson(readFileSync(file, "utf8").trim()) : spec.tool.inputSchema;
   if (file && !(isRecord(inputSchema) && "type" in inputSchema))
-    throw new UserError(`${file} must hold a JSON object with a "type".`);
+    throw new UserError(`${file} must contain a JSON object with a "type" field.`);
   assignGiven(spec.tool, {
     description: flags["tool-description"],
     toolName: flags["tool-name"],
     inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
   });
   if (expose && !spec.tool.description?.trim())
-    note("Without a --tool-description, no model can tell what the tool is for.");
+    note("Without a --tool-description, a model cannot tell what the tool does.");
 }

@@ -1,3 +1,5 @@
+/** The `clad function` group, and its commands that create, update and delete functions. */
+
 import { randomUUID } from "node:crypto";
 import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
 import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../api/kinds.ts";
@@ -5,24 +7,23 @@ import { UserError } from "../../../base/errors.ts";
 import { ignoreStatus } from "../../../kube/client.ts";
 import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import type { Draft } from "../../spec/writer.ts";
-import { waitAction } from "../../resources/generic-commands.ts";
+import { deleteAction, waitAction } from "../../resources/generic-commands.ts";
 import { codeFrom, namesCode, packerFor, type Packer } from "../../archive/code.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
 import {
   alreadyExists,
   createObject,
-  deleteObject,
-  DELETION,
   draftFor,
   editObject,
   mustGet,
+  namesOf,
   requireTenant,
   SPEC,
   TO_SPEC,
   updateObject,
 } from "../../resources/crud.ts";
 import { requestLoad, requireLoaded } from "../../client/load-check.ts";
-import { functionsUsing, namesOf, replaceCode, requireBuilt } from "../../resources/packages.ts";
+import { functionsUsing, replaceCode, requireBuilt } from "../../resources/packages.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { runContainer, runLocal, updateContainer } from "./container.ts";
 import { log } from "./log.ts";
@@ -74,7 +75,10 @@ function pointAt(fn: Fn, pkg: Package): void {
   fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
 }
 
-/** Behind a tag, or a URL without a checksum, the content may have changed although the Package has not. */
+/**
+ * Returns whether the Function's package reference must be rewritten. The content behind an image tag, or
+ * behind a URL without a checksum, can change while the Package stays the same.
+ */
 function isNewsTo(fn: Fn, pkg: Package): boolean {
   const { literal, checksum, oci } = pkg.spec.deployment ?? {};
   return packageNameOf(fn) !== refOf(pkg).name || !(literal || checksum?.sum || oci?.digest);
@@ -90,7 +94,7 @@ async function existingPackage({ kube, namespace }: Connection, name: string): P
 
 const create = action({
   names: ["create"],
-  summary: "create a function, and with --url or --prefix a route to it",
+  summary: "create a function; with --url or --prefix, also create a route to it",
   flags: { ...SETTINGS, ...PATH, ...SPEC },
   async run(flags, session) {
     const draft = await draftFor(flags, session);
@@ -109,7 +113,7 @@ const create = action({
       return (route ? draft.add(HttpTriggers, route) : draft).save();
     }
 
-    // Whatever would be refused is refused before anything has been created.
+    // Validate everything first, so that a rejected command creates nothing.
     const connection = await session.connect();
     const { kube } = connection;
     await requireTenant(connection);
@@ -139,7 +143,7 @@ function applyUpdate(fn: Fn, flags: Update): void {
   const hasCode = namesCode(flags) || Boolean(flags.pkgname);
   if (executorTypeOf(fn) === "container" && hasCode)
     throw new UserError(
-      `Function "${flags.name}" runs an image. Use "update-container", or pass --executortype too.`,
+      `Function "${flags.name}" runs an image. Use "clad fn update-container", or also pass --executortype to switch it to code.`,
     );
   if (flags.executortype && !hasCode && !packageNameOf(fn))
     throw new UserError(`Function "${flags.name}" has no package. Give it --env and --code, or --pkgname.`);
@@ -149,11 +153,14 @@ function requireUnshared(users: Fn[], pkg: string, flags: Update): void {
   const others = users.filter((each) => refOf(each).name !== flags.name);
   if (others.length === 0 || flags.force) return;
   throw new UserError(
-    `Package "${pkg}" is also the code of ${namesOf(others)}. Pass --force to change it for all of them.`,
+    `Package "${pkg}" is also used by ${namesOf(others)}. Pass --force to change it for all of them.`,
   );
 }
 
-/** The Package that the Function should run after the update, if the flags change anything about it. */
+/**
+ * Creates or changes the Package as the flags ask, and returns it. It returns `undefined` if no flag concerns
+ * the Package.
+ */
 async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   const { kube, namespace } = connection;
   const name = flags.pkgname ?? packageNameOf(fn);
@@ -182,7 +189,7 @@ async function updateDraft(draft: Draft, flags: Update): Promise<void> {
     );
     const code = await codeFrom(flags, draft.pack);
     replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
-    // A file has no build to go on serving.
+    // In a spec file, no earlier build has to keep serving until the new source is built.
     if (code && !code.deployment) delete pkg.spec.deployment;
   }
   await draft.save();
@@ -199,10 +206,10 @@ const update = action({
     const connection = await session.connect();
     const wanted = await mustGet(connection, Functions, flags.name);
     applyUpdate(wanted, flags);
-    // The Package is written first, so anything that would refuse the Function has to be known before that.
+    // The Package is written first, so the Function must be validated before that.
     await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
     const pkg = await packageForUpdate(connection, wanted, flags);
-    // Once the Package has its status, what the executor says of the Function is about the new code.
+    // Wait for the Package first, so that the Function's next status describes the new code.
     if (pkg && !flags.nowait) await requireBuilt(connection, pkg.object);
 
     const updated = await updateObject(connection, Functions, flags.name, (fn) => {
@@ -213,12 +220,7 @@ const update = action({
   },
 });
 
-const remove = action({
-  names: ["delete"],
-  summary: "delete a function; its package and routes stay",
-  flags: DELETION,
-  run: async (flags, session) => deleteObject(await session.connect(), Functions, flags),
-});
+const remove = deleteAction(Functions, "delete a function, but keep its package and routes");
 
 export const functionCommands: Group = {
   names: ["function", "fn"],

@@ -1,14 +1,21 @@
-/** The `fn` commands that only read. */
+/** The `clad function` commands that only read. */
+
 import { executorTypeOf, hasContent, limitsOf, packageNameOf } from "../../../api/defaults.ts";
 import { FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
 import { Functions, HttpTriggers, Packages, type Fn } from "../../../api/kinds.ts";
 import { UserError } from "../../../base/errors.ts";
 import { SECOND } from "../../../base/time.ts";
 import { namespaceOf } from "../../../kube/objects.ts";
-import { podsAction, podTable, runsFunction, showAction } from "../../resources/generic-commands.ts";
+import {
+  listAction,
+  podsAction,
+  podTable,
+  runsFunction,
+  showAction,
+} from "../../resources/generic-commands.ts";
 import { action } from "../../framework/flags.ts";
 import { listObjects, listPods, mustGet, NAME } from "../../resources/crud.ts";
-import { conditionTable, fieldTable, LISTING, printObjects, type Listing } from "../../output/printers.ts";
+import { conditionTable, fieldTable, printObjects, type Listing } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
 import { download } from "../../client/storage.ts";
 import { PACKAGES } from "../package/index.ts";
@@ -16,7 +23,7 @@ import { calls, ROUTES } from "../route.ts";
 
 const joined = (references: Fn["spec"]["secrets"]) => references?.map(({ name }) => name).join(",");
 
-/** The fewest and the most pods. */
+/** Returns the minimum and maximum number of pods, as a range. */
 function scaleOf(fn: Fn): string {
   const { MinScale = 0, MaxScale = 0 } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const { retainPods, maxPods } = limitsOf(fn);
@@ -40,14 +47,7 @@ const FUNCTIONS: Listing<Fn> = {
   },
 };
 
-export const list = action({
-  names: ["list"],
-  summary: "list functions, and say why any is not ready",
-  flags: LISTING,
-  async run(flags, session) {
-    await printObjects(FUNCTIONS, await listObjects(await session.connect(), Functions, flags), flags);
-  },
-});
+export const list = listAction(FUNCTIONS, "list functions, with the reason for each that is not ready");
 
 export const getmeta = showAction("getmeta", "show one function", FUNCTIONS);
 
@@ -55,7 +55,7 @@ export const pods = podsAction("list a function's pods", Functions, runsFunction
 
 export const get = action({
   names: ["get"],
-  summary: "print a function's code: its source, if it has one",
+  summary: "print a function's source code, or its deployment archive if it has no source",
   flags: NAME,
   async run({ name }, session) {
     const connection = await session.connect();
@@ -122,16 +122,7 @@ const TOOLS: Listing<Fn> = {
   },
 };
 
-export const tools = action({
-  names: ["tools"],
-  summary: "list the functions that are marked as MCP tools",
-  flags: LISTING,
-  async run(flags, session) {
-    const functions = await listObjects(await session.connect(), Functions, flags);
-    await printObjects(
-      TOOLS,
-      functions.filter(({ spec }) => spec.tool),
-      flags,
-    );
-  },
+export const tools = listAction(TOOLS, "list the functions that are offered as MCP tools", {
+  name: "tools",
+  filter: ({ spec }) => Boolean(spec.tool),
 });

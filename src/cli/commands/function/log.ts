@@ -1,3 +1,5 @@
+/** The `clad function log` command, which prints or follows the logs of a function's pods. */
+
 import type { FunctionPod } from "../../../api/function-pods.ts";
 import { Functions } from "../../../api/kinds.ts";
 import { getOrCreate } from "../../../base/data.ts";
@@ -14,7 +16,7 @@ import { note, print } from "../../output/terminal.ts";
 
 export const DBTYPE = oneOf(
   ["kubernetes", "influxdb", "loki"],
-  "where the logs are read; only kubernetes works",
+  "where to read the logs from; only kubernetes is supported",
 );
 
 const LOKI_FILTERS = {
@@ -23,27 +25,30 @@ const LOKI_FILTERS = {
   level: unlisted(text("")),
 };
 
+/** Rejects the flags of Fission's CLI that need a log database. */
 export function requirePodLogs(flags: { dbtype?: string }): void {
   const { dbtype = "kubernetes" } = flags;
   const filter = Object.keys(LOKI_FILTERS).find((name) => name in flags);
   if (dbtype === "kubernetes" && !filter) return;
   throw new UserError(
-    `--${filter ?? `dbtype ${dbtype}`} needs a log database, and clad reads logs from pods alone. Leave it out, or ask that database for the pod label functionName.`,
+    `--${filter ?? `dbtype ${dbtype}`} needs a log database, but clad reads logs only from pods. Leave the flag out, or query your log database by the pod label functionName.`,
   );
 }
 
 export const log = action({
   names: ["log", "logs"],
-  summary: "print what a function's pods have written",
+  summary: "print the logs of a function's pods",
   flags: {
     ...NAME,
-    follow: toggle("go on printing, from new pods too", "f"),
-    reverse: toggle("newest first", "r"),
-    recordcount: integer("how many lines to show (default 20)"),
-    detail: toggle("put the time and the pod before each line", "d"),
-    pod: text("only this pod"),
-    "all-pods": toggle("every pod, which is the default"),
-    "pod-namespace": text("look for pods only here (default: wherever the tenant's pods run)"),
+    follow: toggle("keep printing new lines, including those of new pods", "f"),
+    reverse: toggle("print the newest line first", "r"),
+    recordcount: integer("the number of lines to print (default 20)"),
+    detail: toggle("print the time and the pod name before each line", "d"),
+    pod: text("print only the log of this pod"),
+    "all-pods": toggle("print the logs of all pods (the default)"),
+    "pod-namespace": text(
+      "look for pods only in this namespace (default: every namespace where the tenant's pods run)",
+    ),
     dbtype: DBTYPE,
     ...LOKI_FILTERS,
   },
@@ -65,7 +70,7 @@ export const log = action({
     const entries = await recentLog(kube, { namespaces, name, pod, tailLines });
     if (!entries) {
       throw new UserError(
-        `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs go with their pod. Call it, or pass --follow.`,
+        `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs are deleted with their pod. Call the function, or pass --follow.`,
       );
     }
     (flags.reverse ? entries.reverse() : entries).forEach(show);
@@ -83,7 +88,10 @@ async function follow(options: {
   const signal = terminationSignal();
   const followed = new Map<string, Set<string>>();
 
-  /** A log ends when its container restarts or a proxy tires of it, so it is taken up again for as long as the pod is there. */
+  /**
+   * Reads a log for as long as its pod exists. It reconnects, because the stream ends when the container
+   * restarts or a proxy times out.
+   */
   const keepReading = async (source: Source, tail: number | undefined) => {
     const { uid, name } = source.pod.metadata;
     let last = "";

@@ -1,3 +1,5 @@
+/** The `clad function test` command, which calls a function and prints its response. */
+
 import { pipeline } from "node:stream/promises";
 import { HTTP_METHODS } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -10,15 +12,15 @@ import { DBTYPE, requirePodLogs } from "./log.ts";
 
 export const test = action({
   names: ["test"],
-  summary: "call a function, with or without a route, and print its answer",
+  summary: "call a function and print its response; the function needs no route",
   flags: {
     ...NAME,
-    method: oneOf(HTTP_METHODS, "the method (default GET)"),
+    method: oneOf(HTTP_METHODS, "the HTTP method (default GET)"),
     header: repeated(pair(":", "a request header", "H")),
-    body: text("the request's body", "b"),
+    body: text("the request body", "b"),
     query: repeated(pair("=", "a query parameter", "q")),
-    subpath: text("the path that the function sees"),
-    timeout: duration("how long to wait (default: as long as the function may take)", "t"),
+    subpath: text("the request path that the function receives"),
+    timeout: duration("how long to wait for the response (default: the function's own timeouts)", "t"),
     dbtype: unlisted(DBTYPE),
   },
   async run(flags, session) {
@@ -29,7 +31,7 @@ export const test = action({
       const noteEnd = (chunk: Buffer) => void (endsLine = chunk.at(-1) === 0x0a);
       await pipeline(tapped(body, noteEnd), process.stdout, { end: false });
       if (status < 400) return;
-      // On a terminal, the error would run on from the body.
+      // Without a newline, a terminal would show the error on the last line of the body.
       if (!endsLine) process.stderr.write("\n");
       throw new UserError(
         `The function answered ${status}. See "clad fn log -n ${connection.namespace} --name ${flags.name}".`,

@@ -1,4 +1,5 @@
-/** What the `keys` commands read: the master's Secret, and the tenant controller's survey. */
+/** Reads the master key's Secret and the tenant controller's key status, for the `clad keys` commands. */
+
 import {
   KEY_STATUS_PATH,
   KeyAnnotation,
@@ -12,28 +13,34 @@ import { masterKeyId } from "../../../auth/key-id.ts";
 import { deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../../auth/derive.ts";
 import { signed } from "../../../auth/sign.ts";
 import { UserError } from "../../../base/errors.ts";
-import { isSuccess, textOf } from "../../../base/http-client.ts";
+import { requestJson } from "../../../base/http-client.ts";
 import { MIB } from "../../../base/streams.ts";
-import { MINUTE, withDeadline } from "../../../base/time.ts";
+import { MINUTE } from "../../../base/time.ts";
 import { withQuery, type KubeClient } from "../../../kube/client.ts";
 import { Secrets, Services } from "../../../kube/kinds.ts";
 import { refOf, secretValue, type Ref } from "../../../kube/objects.ts";
 import { reachController } from "../../client/discovery.ts";
+import { withStatusErrors } from "../../client/status-errors.ts";
 
 export interface Master {
   ref: Ref;
   resourceVersion: string;
-  /** Whoever else writes the Secret would put the old key back, so we rotate only a `generated` one. */
+  /**
+   * Where the key comes from. Only a `generated` key is rotated, because another writer of the Secret would
+   * put the old key back.
+   */
   source: "generated" | "internalAuth.secret" | "internalAuth.existingSecret";
   isImmutable: boolean;
-  /** That of `secret`, and then that of `oldSecret` if it is there. */
+  /** The ID of the key in `secret`, followed by the ID of the key in `oldSecret` if there is one. */
   fingerprints: [string, ...string[]];
   step: RotationStep | undefined;
-  /** Signs a call to the tenant controller. */
+  /** The key that signs requests to the tenant controller. */
   key: Buffer;
 }
 
-/** `undefined` if there has never been one, as with internal authentication off. */
+/**
+ * Returns the master key, or `undefined` if there has never been one, as when internal authentication is off.
+ */
 export async function readMaster(kube: KubeClient, namespace: string): Promise<Master | undefined> {
   const { annotations = {} } =
     (await kube.get(Services, { namespace, name: STORAGE_SERVICE }))?.metadata ?? {};
@@ -58,23 +65,24 @@ export async function readMaster(kube: KubeClient, namespace: string): Promise<M
   };
 }
 
+/** Asks the tenant controller for the state of each rotation, and for the pods that have outdated keys. */
 export async function askKeyStatus(
   { kube, controlPlane }: { kube: KubeClient; controlPlane: string },
   master: Master | undefined,
   tenant?: string,
 ): Promise<KeyStatus> {
   const controller = await reachController(kube, controlPlane);
-  const target = withQuery(KEY_STATUS_PATH, { tenant });
-  return withDeadline(5 * MINUTE, undefined, async (signal) => {
-    const answer = await controller(signed({ key: master?.key }, { target, signal }));
-    const text = await textOf(answer, 64 * MIB);
-    if (isSuccess(answer)) return JSON.parse(text) as KeyStatus;
-    const causes: Record<number, string> = {
-      401: `${text} A master that was changed by hand takes up to 90 s to reach it.`,
-      403: "That takes the right to services/proxy on the Service tenantcontroller.",
-      404: "Its release is earlier than this command's. Upgrade the chart.",
+  const errorFor = (status: number, body: string) => {
+    const hints: Record<number, string> = {
+      401: `${body} A master key that was changed by hand takes up to 90 s to reach the controller.`,
+      403: "You need permission to use services/proxy on the Service tenantcontroller.",
     };
-    const cause = causes[answer.status] ?? `See "kubectl get pods -n ${controlPlane}".`;
-    throw new UserError(`The tenant controller has not said who holds the keys (${answer.status}). ${cause}`);
+    const hint = hints[status] ?? `See "kubectl get pods -n ${controlPlane}".`;
+    return new UserError(`The tenant controller did not report the key status (HTTP ${status}). ${hint}`);
+  };
+  const request = signed({ key: master?.key }, { target: withQuery(KEY_STATUS_PATH, { tenant }) });
+  return requestJson(withStatusErrors(controller, errorFor), request, {
+    timeoutMs: 5 * MINUTE,
+    maxBytes: 64 * MIB,
   });
 }

@@ -1,3 +1,5 @@
+/** The `clad keys rotate` command. It requests a rotation, and the tenant controller carries it out. */
+
 import { EPOCH_RECORDS, FIRST_EPOCH, KeyAnnotation, type RotationStep } from "../../../api/key-rotation.ts";
 import { AUTH_VARIABLE } from "../../../api/names.ts";
 import { isMigrationWindowOpen, MIGRATION_WINDOW_RECORDS } from "../../../api/fission-compat.ts";
@@ -22,19 +24,19 @@ interface Install {
 const TIMEOUT_MS = 30 * MINUTE;
 
 export const STEP_MEANINGS: Record<RotationStep, string> = {
-  requested: "waiting for its turn",
-  accept: "having everybody accept the new key",
-  sign: "having everybody sign with the new key",
+  requested: "waiting for the rotation to start",
+  accept: "waiting until every pod accepts the new key",
+  sign: "waiting until every pod signs with the new key",
   retire: "retiring the old key",
 };
 
 export const rotate = action({
   names: ["rotate"],
   summary:
-    "replace one tenant's keys (-n) or the master, live; run it again to wait for one that is under way",
+    "rotate one tenant's keys (-n) or the master key, with no downtime; if a rotation is in progress, wait for it",
   flags: {
-    master: toggle("the master, and with it every tenant's keys"),
-    timeout: duration("how long to wait (default 30m); the rotation goes on regardless"),
+    master: toggle("rotate the master key, which also changes every tenant's keys"),
+    timeout: duration("how long to wait (default 30m); the rotation continues after a timeout"),
     ...NO_WAIT,
   },
   async run({ master: isOfMaster = false, timeout = TIMEOUT_MS, nowait }, session) {
@@ -51,14 +53,14 @@ export const rotate = action({
       return rotateTenant(install, master, tenant, nowait ? undefined : timeout);
     }
     await beginMaster(install, master);
-    if (nowait) return print('The master is being rotated. See "clad keys status".');
-    print(`The master is now ${await awaitMaster(install, timeout)}, and the old one is retired`);
+    if (nowait) return print('The master key is being rotated. See "clad keys status".');
+    print(`The master key is now ${await awaitMaster(install, timeout)}, and the old one is retired`);
   },
 });
 
 /**
- * Returns once the master is no longer `unlessChangedFrom`, and that one is retired. It starts a rotation only if
- * there is need, so it can be called again after any failure.
+ * Rotates the master key, and waits until the old key is retired. It starts no rotation if the key with the
+ * ID `unlessChangedFrom` is already gone, so it is safe to call again after a failure.
  */
 export async function rotateMaster(
   kube: KubeClient,
@@ -73,7 +75,10 @@ export async function rotateMaster(
   await awaitMaster(install, timeoutMs);
 }
 
-/** A generated master outlasts `internalAuth.enabled=false`. */
+/**
+ * Returns the master key, or `undefined` if authentication is off. A generated key's Secret remains after
+ * `internalAuth.enabled=false`.
+ */
 async function readMasterInUse({ kube, controlPlane: namespace }: Install): Promise<Master | undefined> {
   const controller = await kube.get(Deployments, { namespace, name: "tenantcontroller" });
   const settings = controller?.spec?.template.spec?.containers.flatMap(({ env = [] }) => env) ?? [];
@@ -86,13 +91,13 @@ async function beginMaster(install: Install, master: Master): Promise<void> {
   await refuseInWindow(install, master);
   if (master.source !== "generated") throw new UserError(byHand(master));
   if (master.isImmutable)
-    throw new UserError(`Secret ${keyOf(master.ref)} is immutable. Replace it with a copy that is not.`);
+    throw new UserError(`Secret ${keyOf(master.ref)} is immutable. Replace it with a mutable copy.`);
   const { resourceVersion } = master;
   const annotations = { [KeyAnnotation.rotation]: "requested" satisfies RotationStep };
   await install.kube.patch(Secrets, master.ref, { metadata: { resourceVersion, annotations } });
 }
 
-/** Gives the master's fingerprint. */
+/** Waits until the master key's rotation has finished, and returns the ID of the new key. */
 async function awaitMaster({ kube, controlPlane }: Install, timeoutMs: number): Promise<string> {
   let master: Master | undefined;
   await awaitSteps(async () => (master = await readMaster(kube, controlPlane))?.step, timeoutMs);
@@ -107,7 +112,7 @@ async function rotateTenant(install: Install, master: Master, tenant: string, ti
     if (!state().step) {
       if (master.step)
         throw new UserError(
-          'The master is being rotated, and with it every tenant\'s keys. Wait with "clad keys rotate --master".',
+          'The master key is being rotated, which also changes every tenant\'s keys. Wait for it with "clad keys rotate --master".',
         );
       await refuseInWindow(install, master, tenant);
       const requested = { epoch: state().epoch, step: "requested" } as const;
@@ -117,7 +122,9 @@ async function rotateTenant(install: Install, master: Master, tenant: string, ti
       return print(`The keys of tenant "${tenant}" are being rotated. See "clad keys status".`);
     await awaitSteps(() => state().step, timeoutMs);
     print(`The keys of tenant "${tenant}" are at epoch ${state().epoch}, and the old ones are retired`);
-    remark("Fission's CLI knows only epoch 0, so it can no longer store this tenant's archives. Use clad.");
+    remark(
+      "Fission's CLI can sign only with the keys of epoch 0, so it can no longer upload this tenant's archives. Use clad.",
+    );
   });
 }
 
@@ -133,10 +140,11 @@ async function awaitSteps(
   };
   if (await poll(isOver, { timeoutMs, everyMs: SECOND / 4 })) return;
   throw new UserError(
-    'The rotation is not over, and goes on by itself. "clad keys status" shows what it waits for.',
+    'The rotation has not finished, and goes on by itself. Run "clad keys status" to see what it is waiting for.',
   );
 }
 
+/** Throws if a tenant's migration window is open, because Fission's pods cannot change their key. */
 async function refuseInWindow(install: Install, { fingerprints: [master] }: Master, only?: string) {
   const open = await withLedgers(install, async (openTopic) => {
     const windows = await openTopic(MIGRATION_WINDOW_RECORDS);
@@ -146,17 +154,18 @@ async function refuseInWindow(install: Install, { fingerprints: [master] }: Mast
   });
   if (open.length === 0) return;
   throw new UserError(
-    `Fission's pods may still serve ${open.sort().join(", ")}, and cannot be given another key. ` +
+    `Fission's pods may still serve ${open.sort().join(", ")}, and those pods cannot change their key. ` +
       'Replace them with "clad upgrade cycle", and see "clad upgrade status".',
   );
 }
 
+/** Returns the instructions for rotating a master key that the user supplies. */
 function byHand({ source, ref }: Master): string {
   const isInValues = source === "internalAuth.secret";
   const [secret, other] = isInValues ? [source, "internalAuth.oldSecret"] : ["secret", "oldSecret"];
   const where = isInValues ? 'with "helm upgrade"' : `to the entries of Secret ${keyOf(ref)}`;
   return [
-    `The master is yours, by ${source}, and whatever writes it would put the old one back.`,
+    `You supply the master key through ${source}, so clad cannot rotate it: your tooling would put the old key back.`,
     `Make these changes ${where}, and run "clad keys status --wait" after each:`,
     `  1. Set ${other} to a new random key.`,
     `  2. Swap ${secret} and ${other}.`,

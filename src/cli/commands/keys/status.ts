@@ -1,3 +1,6 @@
+/** The `clad keys status` command, which shows the state of the signing keys and their rotations. */
+
+import { isDeepStrictEqual } from "node:util";
 import type { StaleKeyHolder, KeyStatus, RotationStep } from "../../../api/key-rotation.ts";
 import { groupBy } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -17,14 +20,15 @@ interface Report extends Omit<KeyStatus, "masters"> {
   master?: { fingerprint: string; alsoAccepted?: string; source: Master["source"]; step?: RotationStep };
 }
 
-/** Of each list, unless `-o wide` asks for all. */
+/** The number of items to print from each list. `-o wide` prints all of them. */
 const SHOWN = 10;
 
 export const status = action({
   names: ["status"],
-  summary: "show the master, each tenant's epoch, rotations, and pods that accept unsigned requests",
+  summary:
+    "show the master key's ID, each tenant's key epoch, rotations in progress, and pods that accept unsigned requests",
   flags: {
-    wait: toggle("first wait until no rotation is under way and every holder has the present keys"),
+    wait: toggle("first wait until no rotation is in progress and every pod has the current keys"),
     timeout: duration("how long to wait (default 30m)"),
     ...OUTPUT,
   },
@@ -39,7 +43,10 @@ export const status = action({
     const isOver = async () => isSettled((report = await look(install, tenant)), patience);
     const hasTimedOut = wait && !(await poll(isOver, { timeoutMs: timeout, everyMs: 2 * SECOND }));
     if (!(await printData(report, output))) show(report, output === "wide" ? Infinity : SHOWN);
-    if (hasTimedOut) throw new UserError(`The keys have not settled in ${timeout / SECOND} s.`);
+    if (hasTimedOut)
+      throw new UserError(
+        `A rotation is still in progress, or some pods still have old keys, after ${timeout / SECOND} s.`,
+      );
   },
 });
 
@@ -49,17 +56,18 @@ async function look(install: { kube: KubeClient; controlPlane: string }, tenant?
   if (!master || authentication === "off") return { authentication, tenants, holdouts: [] };
 
   const { fingerprints, source, step, ref } = master;
-  // The controller compares everybody else's keys with its own.
+  // The controller compares other pods' keys with its own, so its list is valid only if its own keys are
+  // current.
   const behind: StaleKeyHolder = {
     ...ref,
     kind: "component",
-    cause: "has yet to reach the tenant controller",
+    cause: "has not reached the tenant controller yet",
   };
   return {
     authentication,
     master: { fingerprint: fingerprints[0], alsoAccepted: fingerprints[1], source, step },
     tenants,
-    holdouts: masters.join() === fingerprints.join() ? holdouts : [behind],
+    holdouts: isDeepStrictEqual(masters, fingerprints) ? holdouts : [behind],
   };
 }
 
@@ -94,14 +102,14 @@ function show({ authentication, master, tenants, holdouts }: Report, most: numbe
   };
   const keyless = tenants.flatMap((tenant) => tenant.keyless);
   list(
-    "Not known to hold the present keys",
+    "Not confirmed to have the current keys",
     holdouts.map((holdout) => `${keyOf(holdout)} ${holdout.cause}`),
   );
-  list('Made with no keys; "clad upgrade cycle" replaces those that serve', keyless);
+  list('Created without keys ("clad upgrade cycle" replaces those that serve functions)', keyless);
   list(
-    "Accepting unsigned requests, as Fission's pods and older builder images may",
+    "Accepting unsigned requests (typically Fission's pods and older builder images)",
     tenants.flatMap(({ unsigned }) => unsigned.filter((pod) => !keyless.includes(pod))),
   );
   if (authentication === "accepting unsigned" && keyless.length + holdouts.length === 0)
-    note("\nEverything here signs its requests. Set internalAuth.acceptUnsigned=false, if it is true.");
+    note("\nAll pods sign their requests. Set internalAuth.acceptUnsigned=false, if it is still true.");
 }

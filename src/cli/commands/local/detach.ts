@@ -1,14 +1,19 @@
-/** Runs a cluster in a process that outlives this one, and passes on what it says until it is ready. */
+/** Runs the local cluster in a background process, and relays its progress until the cluster is ready. */
+
 import { spawn } from "node:child_process";
 import { UserError } from "../../../base/errors.ts";
 import type { Progress } from "../../../local/progress.ts";
 import type { Summary } from "../../../local/state.ts";
 
-type Report = { step: string } | { bytes: [number, number] } | { ready: Summary } | { error: string };
+type ChildMessage =
+  | { type: "step"; text: string }
+  | { type: "bytes"; bytes: [number, number] }
+  | { type: "ready"; summary: Summary }
+  | { type: "error"; text: string };
 
 const DETACHED = "CLADDING_DETACHED";
 
-/** The parent's side: runs this very command again, in a session of its own. */
+/** Runs the current command again as a detached child process, and resolves when its cluster is ready. */
 export function startDetached(progress: Progress): Promise<Summary> {
   const child = spawn(process.execPath, process.argv.slice(1), {
     detached: true,
@@ -18,14 +23,14 @@ export function startDetached(progress: Progress): Promise<Summary> {
   return new Promise((resolve, reject) => {
     let failure = "The cluster's process ended before it was ready.";
     child.once("error", reject).once("close", () => reject(new UserError(failure)));
-    child.on("message", (report: Report) => {
-      if ("step" in report) progress.step(report.step);
-      else if ("bytes" in report) progress.bytes(...report.bytes);
-      else if ("error" in report) failure = report.error;
+    child.on("message", (message: ChildMessage) => {
+      if (message.type === "step") progress.step(message.text);
+      else if (message.type === "bytes") progress.bytes(...message.bytes);
+      else if (message.type === "error") failure = message.text;
       else {
         child.disconnect();
         child.unref();
-        resolve(report.ready);
+        resolve(message.summary);
       }
     });
   });
@@ -37,18 +42,25 @@ export interface Parent {
   failed: (message: string) => Promise<void>;
 }
 
-/** The child's side, or `undefined` in any other process. If the parent is interrupted, the start is given up. */
+/**
+ * Returns the channel to the parent in a detached child, and `undefined` in any other process. The child
+ * stops if the parent exits before the cluster is ready.
+ */
 export function detachedFrom(): Parent | undefined {
   if (!process.env[DETACHED] || !process.send) return undefined;
-  const send = (report: Report) => new Promise<void>((resolve) => process.send?.(report, () => resolve()));
+  const send = (message: ChildMessage) =>
+    new Promise<void>((resolve) => process.send?.(message, () => resolve()));
   const giveUp = () => process.kill(process.pid, "SIGTERM");
   process.once("disconnect", giveUp);
   return {
-    progress: { step: (step) => void send({ step }), bytes: (...bytes) => void send({ bytes }) },
-    failed: (error) => send({ error }),
-    ready(ready) {
+    progress: {
+      step: (text) => void send({ type: "step", text }),
+      bytes: (...bytes) => void send({ type: "bytes", bytes }),
+    },
+    failed: (text) => send({ type: "error", text }),
+    ready(summary) {
       process.off("disconnect", giveUp);
-      void send({ ready });
+      void send({ type: "ready", summary });
     },
   };
 }

@@ -1,3 +1,5 @@
+/** The `clad local` commands, which start and stop a cluster on the user's machine. */
+
 import { appendFile, readFile, rm, writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { ignoreMissing, messageOf, UserError } from "../../../base/errors.ts";
@@ -13,9 +15,12 @@ import { terminalProgress } from "../../output/progress.ts";
 import { checkedName } from "../../framework/context.ts";
 import { note, print } from "../../output/terminal.ts";
 
-const DIR = { dir: text("where the cluster keeps its state (default ~/.local/state/cladding/local)") };
+const DIR = { dir: text("the directory for the cluster's state (default ~/.local/state/cladding/local)") };
 
-/** In the cluster's folder, which only its user may read. The summary is no place for it, since any user can ask for that. */
+/**
+ * The file that holds the console's sign-in link. It is in the cluster's directory, which only its owner can
+ * read. The link is not in the summary, because any local user can request that.
+ */
 const CONSOLE_LINK = "console-link";
 
 async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal): Promise<void> {
@@ -61,12 +66,12 @@ const up = action({
   summary: "start Kubernetes and Cladding as processes on this machine",
   flags: {
     ...DIR,
-    empty: toggle("deploy no examples"),
-    detach: toggle("return once it is ready, and leave it running", "d"),
-    audit: toggle("record every request that a pod makes of the API server, in logs/audit.log"),
-    port: port("the router's port (default: a free one)"),
-    "propagation-namespace": list(text("a namespace that is no tenant but shares or receives Secrets")),
-    output: oneOf(["json", "yaml"], "print for programs", "o"),
+    empty: toggle("do not deploy the examples"),
+    detach: toggle("run the cluster in the background, and return once it is ready", "d"),
+    audit: toggle("record every request from a pod to the API server in logs/audit.log"),
+    port: port("the router's port (default: any free port)"),
+    "propagation-namespace": list(text("a namespace that is not a tenant, but may share or receive Secrets")),
+    output: oneOf(["json", "yaml"], "print the cluster's addresses and paths in this format", "o"),
   },
   async run(flags) {
     const dir = await canonicalDir(flags.dir ?? defaultClusterDir());
@@ -109,7 +114,7 @@ const up = action({
         stop,
       );
     } catch (error) {
-      // Nobody may be listening to a detached cluster any more.
+      // Also write the error to the log, because the parent of a detached cluster may have exited.
       await appendFile(join(dir, "logs", "node.log"), `${messageOf(error)}\n`).catch(() => undefined);
       await parent?.failed(messageOf(error));
       throw error;
@@ -120,7 +125,7 @@ const up = action({
 const down = action({
   names: ["down"],
   summary: "stop the cluster, keeping its state",
-  flags: { ...DIR, purge: toggle("delete its state too") },
+  flags: { ...DIR, purge: toggle("also delete the cluster's state") },
   async run(flags) {
     const dir = await canonicalDir(flags.dir ?? defaultClusterDir());
     if (!(await readState(dir))) return print(`There is no cluster in ${dir}`);

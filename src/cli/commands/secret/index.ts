@@ -1,7 +1,8 @@
+/** The `clad secret` group, and its commands that give and withdraw consent to copy a Secret. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { Propagations, type Propagation } from "../../../api/kinds.ts";
 import { UserError } from "../../../base/errors.ts";
-import { withRetry } from "../../../base/http-client.ts";
 import { poll, SECOND } from "../../../base/time.ts";
 import { hasStatus, ignoreStatus } from "../../../kube/client.ts";
 import { Secrets } from "../../../kube/kinds.ts";
@@ -28,33 +29,29 @@ import {
 import { acceptCommand, listedBy } from "../../../propagation/link-policy.ts";
 import { isReceiving, SYNCED } from "../../../propagation/link-controller.ts";
 import { action, list, oneOf, required, text, toggle, type Group } from "../../framework/flags.ts";
-import { mustGet, NAME, NO_WAIT } from "../../resources/crud.ts";
+import { mustGet, NAME, NO_WAIT, retryOnConflict } from "../../resources/crud.ts";
 import type { Connection } from "../../framework/context.ts";
 import { Survey } from "./link-inspector.ts";
 import { note, print } from "../../output/terminal.ts";
 import { audit, explain, listLinks } from "./inspect.ts";
 import { replaceWithType } from "./type.ts";
 
-const OTHER = "NAMESPACE/NAME, or a namespace alone for the same name";
+const OTHER = "NAMESPACE/NAME, or as NAMESPACE if it has the same name";
 
+/** Parses the value of `--to` or `--from`. `name` is the default for the Secret's name. */
 function otherEnd(given: string, name: string): Ref {
   const ref = parseRef(given.includes("/") ? given : `${given}/${name}`);
-  if (!ref) throw new UserError(`${JSON.stringify(given)} names no Secret. Write ${OTHER}.`);
+  if (!ref) throw new UserError(`${JSON.stringify(given)} names no Secret. Write it as ${OTHER}.`);
   return ref;
 }
 
-/** For a change that was worked out from what was read: again, if someone else wrote in between. */
-function untilUncontested<T>(change: () => Promise<T>): Promise<T> {
-  return withRetry(change, { retryForMs: 10 * SECOND, isRetryable: (error) => hasStatus(error, 409) });
-}
-
-/** Says whether anything changed. */
+/** Edits a Secret's annotations, and returns whether anything changed. */
 function annotate(
   connection: Connection,
   name: string,
   edit: (annotations: Annotations, secret: Stored<Secret>) => AnnotationChanges,
 ) {
-  return untilUncontested(async () => {
+  return retryOnConflict(async () => {
     const secret = await mustGet(connection, Secrets, name);
     const { resourceVersion, annotations: before = {} } = secret.metadata;
     const annotations = edit(before, secret);
@@ -77,7 +74,7 @@ async function propagationsOf({ kube, namespace }: Connection, name: string): Pr
   return found?.items.filter(({ spec }) => spec.secretRef.name === name) ?? [];
 }
 
-/** Takes targets off these resources, and says whether any was on one. */
+/** Removes targets from ConnectionSecretPropagations, and returns whether any of them was listed. */
 async function unlist(
   { kube }: Connection,
   resources: Stored<Propagation>[],
@@ -96,7 +93,10 @@ async function unlist(
   return listing.length > 0;
 }
 
-/** There is one resource for each option, so that choosing one for a target changes it for no other. */
+/**
+ * Shares a Secret through a ConnectionSecretPropagation. There is one resource for each `onRevoke` value, so
+ * that the choice for one target does not affect the others.
+ */
 async function shareByResource(
   connection: Connection,
   name: string,
@@ -133,14 +133,14 @@ async function shareByResource(
 
 const share = action({
   names: ["share"],
-  summary: "let other Secrets have this one's data, once their owners accept it",
+  summary: "offer a Secret's data to other Secrets; it is copied once their owners accept it",
   arguments: ["name"],
   flags: {
     ...NAME,
-    to: required(list(text(OTHER))),
+    to: required(list(text(`the target Secret, as ${OTHER}`))),
     "on-revoke": oneOf(
       ["Retain", "Clear"],
-      "use a ConnectionSecretPropagation with this option, and no annotation",
+      "share through a ConnectionSecretPropagation instead of an annotation, and choose whether a target keeps its data after a revoke",
     ),
   },
   async run({ name, to, "on-revoke": onRevoke }, session) {
@@ -154,7 +154,7 @@ const share = action({
       throw new UserError("Service account tokens, Helm releases and Cladding's keys are never propagated.");
 
     if (onRevoke) {
-      await untilUncontested(() => shareByResource(connection, name, targets, onRevoke));
+      await retryOnConflict(() => shareByResource(connection, name, targets, onRevoke));
     } else {
       await annotate(connection, name, (annotations, secret) => {
         const added: Annotations = {};
@@ -170,14 +170,17 @@ const share = action({
 
 const accept = action({
   names: ["accept"],
-  summary: "have a Secret follow one that is shared with it, creating it if needed",
+  summary:
+    "receive the data of a Secret that was shared with this one; the receiving Secret is created if needed",
   arguments: ["name"],
   flags: {
     ...NAME,
-    from: required(text(OTHER)),
-    type: text("its type (default for a new Secret: the source's, if that can be found out, or else Opaque)"),
+    from: required(text(`the source Secret, as ${OTHER}`)),
+    type: text(
+      "the type of the receiving Secret (default for a new Secret: the source's type if it can be determined, or else Opaque)",
+    ),
     force: toggle(
-      "even if it has data of its own, which is then lost, or another type, and is then replaced",
+      "overwrite the Secret's own data, and recreate the Secret if --type differs from its type",
       "f",
     ),
     ...NO_WAIT,
@@ -202,7 +205,7 @@ const accept = action({
       await annotate(connection, target.name, (annotations, secret) => {
         if (!flags.force && !sourceOf(secret) && Object.values(secret.data ?? {}).some(Boolean))
           throw new UserError(
-            `Secret "${target.name}" has data, which the source's would replace. Choose another name, or pass --force.`,
+            `Secret "${target.name}" has data, which the source's data would replace. Choose another name, or pass --force.`,
           );
         return { ...withSource(annotations, source), ...dated };
       });
@@ -221,62 +224,62 @@ const accept = action({
     const isDecided = async () => !["Behind", "Unknown"].includes((await look())?.state ?? "");
     await poll(isDecided, { timeoutMs: 10 * SECOND, everyMs: 250 });
     const link = await look();
-    // We have made it Opaque for want of the source's type, which the data that has come now shows.
+    // The Secret was created as Opaque because the source's type was unknown. The keys that have arrived now
+    // show the type.
     if (link?.state === TYPE_MISMATCH && !existing && !flags.type) {
       const filled = await mustGet(connection, Secrets, target.name);
       const type = typeForKeys(Object.keys(filled.data ?? {}));
       if (type) return replaceWithType(kube, filled, type);
     }
-    // Either side may go first, so this is no failure.
+    // This is not a failure, because `accept` may run before `share`.
     if (link && link.state !== SYNCED)
-      note(isReceiving(link.state) ? link.message : `It has no data from there yet. ${link.message}`);
+      note(
+        isReceiving(link.state) ? link.message : `The Secret has not received any data yet. ${link.message}`,
+      );
   },
 });
 
 const revoke = action({
   names: ["revoke"],
-  summary: "stop sharing a Secret with others, or without --to stop it following its source",
+  summary:
+    "stop sharing a Secret with the targets in --to; without --to, stop receiving data from its source",
   arguments: ["name"],
-  flags: { ...NAME, to: list(text(OTHER)) },
+  flags: { ...NAME, to: list(text(`the target Secret, as ${OTHER}`)) },
   async run({ name, to }, session) {
     const connection = await session.connect();
     if (!to) {
-      if (
-        !(await annotate(connection, name, (annotations) => ({
-          ...withSource(annotations, undefined),
-          [Dated.acceptance]: null,
-        })))
-      )
+      const changed = await annotate(connection, name, (annotations) => ({
+        ...withSource(annotations, undefined),
+        [Dated.acceptance]: null,
+      }));
+      if (!changed)
         throw new UserError(
           `Secret "${name}" follows no source. To stop sharing it, name the target with --to.`,
         );
       return print(`Secret "${name}" follows no source now, and keeps its data`);
     }
     for (const target of to.map((each) => otherEnd(each, name))) {
-      let revoked = await untilUncontested(async () =>
+      const wasListed = await retryOnConflict(async () =>
         unlist(connection, await propagationsOf(connection, name), [target]),
       );
       const exists = await connection.kube.get(Secrets, { namespace: connection.namespace, name });
-      if (
-        exists &&
-        (await annotate(connection, name, (annotations) => ({
-          ...withoutGrant(annotations, target),
-          ...withShareDates(annotations, [target]),
-        })))
-      )
-        revoked = true;
-      if (!revoked)
+      const removeGrant = (annotations: Annotations) => ({
+        ...withoutGrant(annotations, target),
+        ...withShareDates(annotations, [target]),
+      });
+      const wasAnnotated = exists && (await annotate(connection, name, removeGrant));
+      if (!wasListed && !wasAnnotated)
         throw new UserError(
           `Secret "${name}" is not shared with ${keyOf(target)}. See "clad secret list -n ${connection.namespace}".`,
         );
       print(`Secret "${name}" is no longer shared with ${keyOf(target)}`);
     }
-    note("Its owner may have kept the data. Change the Secret if that matters.");
+    note("The target's owner may have kept a copy of the data. If that matters, change the Secret's values.");
   },
 });
 
 export const secretCommands: Group = {
   names: ["secret"],
-  summary: "keep Secrets in step across namespaces, where both sides consent",
+  summary: "copy Secrets between namespaces and keep them in sync, with the consent of both sides",
   actions: [share, accept, revoke, listLinks, explain, audit],
 };

@@ -1,3 +1,5 @@
+/** The `clad secret` commands that only read. A link is a source Secret together with one target. */
+
 import { UserError } from "../../../base/errors.ts";
 import { createLimiter } from "../../../base/limiter.ts";
 import type { KubeClient } from "../../../kube/client.ts";
@@ -10,6 +12,9 @@ import { LISTING, OUTPUT, printData, table } from "../../output/printers.ts";
 import { Survey, type LinkReport } from "./link-inspector.ts";
 import { note, print } from "../../output/terminal.ts";
 
+/**
+ * Loads the links of a namespace, or of the whole cluster. It throws if the user cannot list those Secrets.
+ */
 export async function mustSurvey(kube: KubeClient, namespace: string | undefined): Promise<Survey> {
   const survey = await Survey.of(kube, namespace);
   if (survey) return survey;
@@ -20,7 +25,7 @@ export async function mustSurvey(kube: KubeClient, namespace: string | undefined
   );
 }
 
-/** Of the links that have an end which `matches`. */
+/** Returns a report for each link whose source or target satisfies `matches`. */
 export function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
   const pairs = survey.pairs().filter(({ source, target }) => matches(target) || (source && matches(source)));
   const limiter = createLimiter(8);
@@ -44,7 +49,7 @@ function linkTable(links: LinkReport[], wide = false): string {
 
 export const listLinks = action({
   names: ["list"],
-  summary: "list what a namespace shares and receives",
+  summary: "list the Secrets that a namespace shares and receives",
   flags: LISTING,
   async run(flags, session) {
     const { kube, namespace: given } = await session.connect();
@@ -61,7 +66,8 @@ export const listLinks = action({
 
 export const explain = action({
   names: ["explain"],
-  summary: "say why each link of a Secret flows or does not, and how to mend it",
+  summary:
+    "explain why a Secret's data is or is not copied to each target or from its source, and print the fix",
   arguments: ["name"],
   flags: { ...NAME, ...OUTPUT },
   async run({ name, output }, session) {
@@ -78,7 +84,7 @@ export const explain = action({
     const flaws = secret ? flawsOf(secret, survey) : [];
     if (links.length + flaws.length === 0)
       return print(
-        `Secret "${name}" is not shared and follows no source. See "clad secret share" and "accept".`,
+        `Secret "${name}" is not shared and follows no source. See "clad secret share" and "clad secret accept".`,
       );
     for (const { source, target, state, message } of links)
       print(`${source || "?"} -> ${target}: ${state}\n  ${message}`);
@@ -88,7 +94,7 @@ export const explain = action({
 
 export const audit = action({
   names: ["audit"],
-  summary: "show who receives what in the whole cluster, and the grants that nobody uses",
+  summary: "list the shared Secrets of the whole cluster, including shares that no target has accepted",
   flags: OUTPUT,
   async run(flags, session) {
     const survey = await mustSurvey((await session.connect()).kube, undefined);
@@ -101,7 +107,7 @@ export const audit = action({
     const sections = {
       "Receiving:": receiving,
       "Asking, and not receiving:": blocked,
-      'Granted to no target. Whoever takes the name gets the data, so end what is not needed with "clad secret revoke":':
+      'Shared, but not accepted. Whoever creates the target can get the data, so remove unneeded shares with "clad secret revoke":':
         unclaimed,
     };
     const shown = Object.entries(sections).map(

@@ -1,4 +1,8 @@
-/** Links between Secrets as far as the user may see them, judged by the propagator's own rules. */
+/**
+ * Reports the state of links between Secrets, as far as the user can read them, with the same rules that the
+ * propagator uses.
+ */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { Identity, IDENTITY_RECORDS, type IdentityRecord } from "../../../api/identities.ts";
 import { Propagations, type Propagation } from "../../../api/kinds.ts";
@@ -36,7 +40,7 @@ import { EVENT_SOURCE } from "../../../propagation/event-recorder.ts";
 export interface LinkReport {
   source: string;
   target: string;
-  /** How the source consents, or empty if it does not or the user cannot see it. */
+  /** How the source gives its consent. It is empty if there is no consent, or if the user cannot see it. */
   consent: string;
   state: string;
   message: string;
@@ -44,13 +48,15 @@ export interface LinkReport {
 
 const EVERYWHERE = undefined;
 
+/** A snapshot of the Secrets, ConnectionSecretPropagations and ledger records that decide the links. */
 export class Survey implements World {
   readonly #kube: KubeClient;
   readonly #secrets = new Cache<Secret>();
   readonly #propagations = new Cache<Propagation>();
+  /** Whether the user could list Secrets, for each namespace that was tried. */
   readonly #loaded = new Map<string | undefined, boolean>();
-  /** By namespace, where the user may see RoleBindings: whether the propagator has one. */
-  readonly #bound = new Map<string, boolean>();
+  /** Whether the propagator has a RoleBinding, for each namespace where the user can list them. */
+  readonly #bound = new Map<string | undefined, boolean>();
   readonly #records = new Map<string, LinkRecord>();
   readonly #identities = new Map<string, IdentityRecord>();
   readonly #contents = new Map<string, Promise<Content | undefined>>();
@@ -59,7 +65,10 @@ export class Survey implements World {
     this.#kube = kube;
   }
 
-  /** A namespace and those that its Secrets name, or without one the whole cluster. `undefined` if that is forbidden. */
+  /**
+   * Loads a namespace and the namespaces that its Secrets refer to, or the whole cluster if `namespace` is
+   * `undefined`. It returns `undefined` if the user cannot list those Secrets.
+   */
   static async of(kube: KubeClient, namespace: string | undefined): Promise<Survey | undefined> {
     const survey = new Survey(kube);
     if (!(await survey.#load(namespace))) return undefined;
@@ -102,18 +111,21 @@ export class Survey implements World {
     return this.#records.get(source.namespace)?.[linkKey(source, target)];
   }
 
-  /** Both as `namespace/name`. */
+  /** Returns whether the target accepts the source. Both are given as `namespace/name`. */
   asks(target: string, source: string): boolean {
     const ref = parseRef(target);
     const asked = ref && sourceRefOf(this.secret(ref));
     return asked !== undefined && keyOf(asked) === source;
   }
 
+  /** Returns whether the source is shared with the target. */
   allows(source: Ref, target: Ref): boolean {
     return granteesOf(source, this).some((each) => keyOf(each) === keyOf(target));
   }
 
-  /** Each pair in which either side names the other, and each target whose annotations are broken. */
+  /**
+   * Returns each link in which either side names the other, and each target whose annotations are invalid.
+   */
   pairs(): { source: Ref | undefined; target: Ref }[] {
     const sources = [...this.#secrets.all().map(refOf), ...this.#propagations.all().map(sourceIn)];
     const pairs = [
@@ -144,8 +156,8 @@ export class Survey implements World {
     if (source && !this.asks(keyOf(ref), keyOf(source))) {
       const fix = `Its owner can run: ${acceptCommand(source, ref)}`;
       return target
-        ? { reason: "NotAccepted", message: `Secret ${keyOf(ref)} does not ask for this source. ${fix}` }
-        : { reason: "NoTarget", message: `Whoever creates Secret ${keyOf(ref)} can have the data. ${fix}` };
+        ? { reason: "NotAccepted", message: `Secret ${keyOf(ref)} has not accepted this source. ${fix}` }
+        : { reason: "NoTarget", message: `Whoever creates Secret ${keyOf(ref)} can get the data. ${fix}` };
     }
     const judgement = target && judge(target, this);
     if (typeof judgement === "object" && "reason" in judgement) return judgement;
@@ -173,7 +185,10 @@ export class Survey implements World {
     return getOrCreate(this.#contents, ref ? keyOf(ref) : "", read);
   }
 
-  /** What only the propagator knows, or what the user may not see for themselves. */
+  /**
+   * Returns the state from the propagator's latest Event on the target. It covers what only the propagator
+   * knows, and what the user cannot read.
+   */
   async #lastWord(target: Stored | undefined, differs: boolean): Promise<Blocked | undefined> {
     if (!target) return undefined;
     const fieldSelector = selector({ "involvedObject.uid": target.metadata.uid, source: EVENT_SOURCE });
@@ -188,15 +203,19 @@ export class Survey implements World {
     return { reason: last.type === "Normal" ? SYNCED : last.reason, message: last.message };
   }
 
+  /** Returns whether the propagator is known to have no RoleBinding in a namespace. */
   #isKnownOutside(namespace: string): boolean {
-    return !(this.#bound.get(namespace) ?? !this.#bound.has(""));
+    return !(this.#bound.get(namespace) ?? !this.#bound.has(EVERYWHERE));
   }
 
   #sees(namespace: string): boolean {
     return this.#loaded.get(EVERYWHERE) ?? this.#loaded.get(namespace) ?? false;
   }
 
-  /** Upstream all the way, for cycles, and downstream by one step. */
+  /**
+   * Returns the namespaces that still have to be loaded: those of all upstream sources, which are needed to
+   * detect cycles, and those of the direct targets.
+   */
   #unloaded(home: string | undefined): string[] {
     if (home === EVERYWHERE) return [];
     const named = [
@@ -224,7 +243,7 @@ export class Survey implements World {
     for (const secret of secrets?.items ?? []) this.#secrets.applyWatchEvent(secret, false);
     for (const propagation of propagations?.items ?? [])
       this.#propagations.applyWatchEvent(propagation, false);
-    if (bindings) this.#bound.set(namespace ?? "", false);
+    if (bindings) this.#bound.set(namespace, false);
     for (const binding of bindings?.items ?? [])
       if (binding.subjects?.some(({ name }) => name === accountName("propagator")))
         this.#bound.set(namespaceOf(binding), true);
@@ -232,7 +251,10 @@ export class Survey implements World {
     return secrets !== undefined;
   }
 
-  /** For administrators. Only entries beside the propagator's own Role count, since anyone can label a ConfigMap. */
+  /**
+   * Loads the ledger records, which only administrators can read. They are read only from the namespace of
+   * the propagator's own RoleBinding, because anyone can label a ConfigMap.
+   */
   async #loadRecords(): Promise<void> {
     const fieldSelector = "metadata.name=cladding-propagator";
     const own = await this.#kube.list(RoleBindings, { fieldSelector }).catch(ignoreStatus(403));
@@ -251,14 +273,15 @@ export class Survey implements World {
   }
 }
 
+/** Returns the state of a link that has no usable Event from the propagator. */
 function unsure(source: Ref, target: Ref, differs: boolean): Blocked {
   if (differs)
     return {
       reason: "Behind",
       message:
-        'Both sides consent, but the data differs. See whether the propagator runs: "kubectl get pods -A -l svc=propagator".',
+        'Both sides consent, but the data differs. Check that the propagator is running: "kubectl get pods -A -l svc=propagator".',
     };
-  const cause = `You may not read ${keyOf(source)}, and the propagator has said nothing of late.`;
+  const cause = `You may not read ${keyOf(source)}, and the propagator has recorded no recent Event.`;
   return {
     reason: "Unknown",
     message: `${cause} If the data is missing, its owner can run: ${shareCommand(source, target)}`,

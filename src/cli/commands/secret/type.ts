@@ -1,3 +1,5 @@
+/** Changes the type of a Secret. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { messageOf, UserError } from "../../../base/errors.ts";
 import { withRetry } from "../../../base/http-client.ts";
@@ -7,7 +9,7 @@ import { Secrets } from "../../../kube/kinds.ts";
 import { refOf, type Stored } from "../../../kube/objects.ts";
 import { contentOf, placeholdersFor } from "../../../propagation/secret-digest.ts";
 
-/** Kubernetes cannot change a Secret's type, so this deletes the Secret and creates it again with all else as it was. */
+/** Deletes a Secret and creates it again with another type, because Kubernetes cannot change a type. */
 export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, type: string): Promise<void> {
   const { name, namespace, labels, annotations, ownerReferences, finalizers, uid, resourceVersion } =
     secret.metadata;
@@ -21,7 +23,7 @@ export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, 
     immutable: secret.immutable,
     data: { ...placeholdersFor(type), ...secret.data },
   };
-  // The API server finds that the name is taken only after the object has passed every other check.
+  // The API server reports a name conflict only after every other check has passed, so a 409 means valid.
   await kube
     .create(Secrets, replacement, { dryRun: "All" })
     .catch(ignoreStatus(409))

@@ -1,4 +1,5 @@
-/** Reads one namespace for a support dump. */
+/** Collects the objects and logs of a namespace for a support dump. */
+
 import { stripVTControlCharacters } from "node:util";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { BUILDER_SELECTOR, FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
@@ -18,7 +19,7 @@ import { redact, scrubberFor, type Redaction } from "./redact.ts";
 export interface Dump {
   kube: KubeClient;
   write: (path: string, content: string) => Promise<void>;
-  /** What could not be read, and why. */
+  /** What could not be read, with the reason for each. */
   gaps: string[];
 }
 
@@ -48,7 +49,10 @@ export async function dumpControlPlane(dump: Dump, namespace: string): Promise<v
   await folder.saveLogs(pods, () => true);
 }
 
-/** A function's own log is left out: it holds whatever the function prints. */
+/**
+ * Saves a tenant's objects and its fetchers' logs. Function logs are left out, because they can contain
+ * anything.
+ */
 export async function dumpTenant(
   dump: Dump,
   namespace: string,
@@ -62,7 +66,10 @@ export async function dumpTenant(
   await folder.saveLogs(await folder.save(core.Pods, workloads), (name) => name === FETCHER_CONTAINER);
 }
 
-/** Gives `undefined` for what cannot be read, since a dump is wanted most when things are broken. */
+/**
+ * Returns the result of `read`, or records its error and returns `undefined`. A dump must work even when the
+ * cluster is partly broken.
+ */
 export function attempt<T>({ gaps }: Dump, what: string, read: Promise<T>): Promise<T | undefined> {
   return read.catch((error: unknown) => {
     if (!hasStatus(error, 404)) gaps.push(`${what}: ${messageOf(error)}`);
@@ -81,7 +88,10 @@ class Folder {
     this.#how = how;
   }
 
-  /** The Secrets are read so that their values can be blotted out of all else. Only their names and keys are saved. */
+  /**
+   * Starts the folder of a namespace. It reads the Secrets in order to redact their values from all other
+   * files, and saves only their names, types and keys.
+   */
   static async open(dump: Dump, namespace: string, showsSettings: boolean): Promise<Folder> {
     const listed = await attempt(
       dump,

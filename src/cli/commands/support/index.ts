@@ -1,3 +1,5 @@
+/** The `clad support dump` command, which saves diagnostic data for a bug report. */
+
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { FissionTenants } from "../../../api/kinds.ts";
@@ -11,10 +13,10 @@ import { note, print } from "../../output/terminal.ts";
 
 const dump = action({
   names: ["dump"],
-  summary: "save what someone needs to help you, without the value of any Secret",
+  summary: "save objects and logs for a bug report, with the values of Secrets removed",
   flags: {
-    output: text("the folder to save it in (default fission-dump)", "o"),
-    nozip: toggle("leave it as files"),
+    output: text("the directory to save the dump in (default fission-dump)", "o"),
+    nozip: toggle("save a folder of files instead of a zip file"),
   },
   async run({ output = "fission-dump", nozip }, session) {
     const { kube } = await session.connect();
@@ -33,12 +35,13 @@ const dump = action({
       await (await import("../../../base/zip.ts")).zipFiles([folder], `${folder}.zip`);
       await rm(folder, { recursive: true });
     }
-    if (gaps.length > 0) note(`Some of it could not be read. about.json lists what, and why.`);
+    if (gaps.length > 0)
+      note("Some data could not be read. The file about.json in the dump lists it, with the reasons.");
     print(nozip ? folder : `${folder}.zip`);
   },
 });
 
-/** With -n that tenant alone, and otherwise all that the user may see. */
+/** Collects the control plane, and then the tenant in `-n` or every tenant that the user can read. */
 async function collect(into: Dump, session: Session): Promise<void> {
   const { attempt, dumpControlPlane, dumpTenant } = await import("./collect.ts");
   const { kube, namespace: own } = await session.connect();

@@ -1,17 +1,18 @@
-/** Takes out of a dump whatever could be secret. */
+/** Removes anything that could be secret from a support dump. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../../../base/data.ts";
 import { LAST_APPLIED } from "../../../kube/metadata.ts";
 
 export const REDACTED = "[redacted]";
 
-/** Code, build output, and copies of a whole object. */
+/** Fields that contain code, build output, or a copy of the whole object. */
 const LEFT_OUT = new Set(["literal", "buildlog", "managedFields", LAST_APPLIED]);
 
-/** Shorter values, such as `true` or a port, would blot out much that has nothing to do with them. */
+/** Shorter values, such as `true` or a port number, would also match much unrelated text. */
 const SHORTEST_SECRET = 6;
 
-/** Gives a function that blots out these Secrets' values wherever they turn up, and the credentials in any URL. */
+/** Returns a function that redacts the values of these Secrets, and the credentials in any URL. */
 export function scrubberFor(secrets: Secret[]): (text: string) => string {
   const spellings = secrets
     .filter(({ type }) => type !== "helm.sh/release.v1")
@@ -20,7 +21,7 @@ export function scrubberFor(secrets: Secret[]): (text: string) => string {
       const value = Buffer.from(encoded, "base64").toString().trim();
       return value.length < SHORTEST_SECRET ? [] : [value, encoded, JSON.stringify(value).slice(1, -1)];
     });
-  // The longest first, or one that is part of another would leave the rest of that.
+  // Replace the longest first. If a value is part of a longer one, the rest of the longer one would remain.
   const ordered = [...new Set(spellings)].sort((a, b) => b.length - a.length);
   return (text) =>
     ordered
@@ -31,7 +32,10 @@ export function scrubberFor(secrets: Secret[]): (text: string) => string {
 
 export interface Redaction {
   scrub: (text: string) => string;
-  /** Our own components' variables and arguments are settings. A tenant's may be anything. */
+  /**
+   * Whether to keep env variables and arguments. Those of Cladding's components are settings, but a tenant's
+   * can be secret.
+   */
   showsSettings: boolean;
 }
 

@@ -1,3 +1,5 @@
+/** The `clad tenant enable` command, which creates a tenant or changes its settings. */
+
 import { InvalidArgumentError } from "commander";
 import type { Identity } from "../../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../../api/kinds.ts";
@@ -14,7 +16,8 @@ import { action, integer, list, text, toggle, type Flag, type Values } from "../
 import { chosenAmong, IDENTITY, tenantsIn, withIdentities } from "./identities.ts";
 import { assignGiven, NO_WAIT } from "../../resources/crud.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
-import { awaitTenant, connectToTenant, saveTenant } from "../../resources/tenants.ts";
+import { connectToTenant } from "../../resources/tenants.ts";
+import { awaitTenant, saveTenant } from "./save.ts";
 import { note, print } from "../../output/terminal.ts";
 
 const size = (help: string): Flag<string> => ({
@@ -28,40 +31,62 @@ const size = (help: string): Flag<string> => ({
 });
 
 const FLAGS = {
-  "function-namespace": text('run its function pods in this namespace, or with "" in its own'),
-  "builder-namespace": text("the same for its builder pods"),
-  "function-pods": integer("budget: pods that hold a function (0: no limit, as for every budget)"),
-  "concurrent-requests": integer("budget: requests at one time, on each router"),
-  "requests-per-second": integer("budget: requests a second, on each router"),
-  "concurrent-builds": integer("budget: builds at one time"),
-  "archive-bytes": size("budget: the size of its archives, such as 10Gi"),
-  objects: integer("budget: its fission.io objects"),
-  "object-bytes": size("budget: the size of those objects, such as 256Mi"),
-  "allow-catch-all-routes": toggle("allow routes with no host that do not begin with a literal segment"),
-  "allow-metadata-service": toggle("allow its pods to connect to the cloud's metadata service"),
-  "allow-exposed-hosts": list(text("hosts that it may expose without owning them; replaces the list")),
-  "allow-kafka-topics": list(text("further topics for the platform's Kafka login; replaces the list")),
-  "allow-brokers": list(text("brokers in other namespaces, as HOST:PORT or a CIDR; replaces the list")),
-  own: list(
+  "function-namespace": text(
+    "the namespace to run the tenant's function pods in; \"\" means the tenant's own namespace",
+  ),
+  "builder-namespace": text(
+    "the namespace to run the tenant's builder pods in; \"\" means the tenant's own namespace",
+  ),
+  "function-pods": integer(
+    "budget: the maximum number of pods that run a function (0 means no limit, for every budget)",
+  ),
+  "concurrent-requests": integer("budget: the maximum number of concurrent requests on each router"),
+  "requests-per-second": integer("budget: the maximum number of requests per second on each router"),
+  "concurrent-builds": integer("budget: the maximum number of concurrent builds"),
+  "archive-bytes": size("budget: the maximum total size of the tenant's archives, such as 10Gi"),
+  objects: integer("budget: the maximum number of fission.io objects"),
+  "object-bytes": size("budget: the maximum total size of the tenant's fission.io objects, such as 256Mi"),
+  "allow-catch-all-routes": toggle(
+    "allow routes that have no host and do not begin with a literal path segment",
+  ),
+  "allow-metadata-service": toggle(
+    "allow the tenant's pods to connect to the cloud provider's metadata service",
+  ),
+  "allow-exposed-hosts": list(
+    text("hosts that the tenant may expose without owning them; replaces the current list"),
+  ),
+  "allow-kafka-topics": list(
     text(
-      'a host, /prefix or host/prefix where only this tenant is served; replaces the list, and "" empties it',
+      "additional topics that the tenant may use with the platform's Kafka credentials; replaces the current list",
     ),
   ),
-  reclaim: toggle("give it what an earlier namespace of this name had: archives, keys, shares and grants"),
+  "allow-brokers": list(
+    text(
+      "message brokers in other namespaces that the tenant may use, as HOST:PORT or a CIDR; replaces the current list",
+    ),
+  ),
+  own: list(
+    text(
+      'a host, /prefix or host/prefix to reserve for this tenant\'s routes; replaces the current list, and "" empties it',
+    ),
+  ),
+  reclaim: toggle(
+    "give this tenant the archives, keys, Secret shares and grants of an earlier namespace with the same name",
+  ),
   ...IDENTITY,
   ...NO_WAIT,
 };
 
 export const enable = action({
   names: ["enable"],
-  summary: "make a namespace a tenant, or change one, and wait until it is served",
+  summary: "make a namespace a tenant, or change a tenant's settings, and wait until it is ready",
   flags: FLAGS,
   async run(flags, session) {
     const connection = await connectToTenant(session);
     const { kube, namespace } = connection;
     const spec = specFrom(namespace, flags);
     if (flags.identity !== undefined && !flags.reclaim)
-      throw new UserError("--identity goes with --reclaim.");
+      throw new UserError("--identity can be used only with --reclaim.");
     const former = flags.reclaim ? await toReclaim(connection, flags.identity) : undefined;
     const tenant = await saveTenant(connection, spec, print);
     if (former) await reclaim(connection, former);
@@ -82,7 +107,10 @@ export const enable = action({
   },
 });
 
-/** `undefined` if the namespace is an earlier tenant already, so that running the command again takes no further one. */
+/**
+ * Returns the former tenant to reclaim. It returns `undefined` if the namespace has already reclaimed one, so
+ * that running the command again does not reclaim another.
+ */
 function toReclaim(connection: Connection, given: string | undefined): Promise<string | undefined> {
   const { namespace } = connection;
   return withIdentities(connection, async (identities) => {
@@ -149,7 +177,7 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
   );
 }
 
-/** The fields that the tenant controller has added to what we saved. */
+/** Returns the fields that the tenant controller added to the saved FissionTenant. */
 function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
   const fieldsOf = ({ spec, metadata }: FissionTenant): Record<string, unknown> => {
     const { [Label.overBudget]: _, ...labels } = metadata?.labels ?? {};
@@ -161,6 +189,7 @@ function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
   );
 }
 
+/** Prints the conditions that need attention even though the tenant is ready. */
 function remarkOn(tenant: Stored<FissionTenant> | undefined): void {
   const identified = currentCondition(tenant, "Identified");
   if (identified && identified.reason !== "IdRecorded") note(identified.message);

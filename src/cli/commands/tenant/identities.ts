@@ -1,4 +1,5 @@
-/** The tenants that have had a namespace's name, for the commands that name an earlier one. */
+/** Looks up the tenants that have used a namespace's name, for the commands that act on a former tenant. */
+
 import { ID_LABEL, Identities, IDENTITY_RECORDS, idsIn, type Identity } from "../../../api/identities.ts";
 import { UserError } from "../../../base/errors.ts";
 import { ConfigMaps, Namespaces } from "../../../kube/kinds.ts";
@@ -8,8 +9,11 @@ import { findControlPlane } from "../../client/discovery.ts";
 import { withLedgers } from "../../../api/open-ledger.ts";
 import type { Connection } from "../../framework/context.ts";
 
-export const IDENTITY = { identity: text("which tenant is meant, if several have had the name") };
+export const IDENTITY = {
+  identity: text("the ID of the tenant to use, if several tenants have had this namespace name"),
+};
 
+/** Opens the ledger's identity records for the duration of `use`. */
 export async function withIdentities<T>(
   { kube }: Pick<Connection, "kube">,
   use: (identities: Identities, signal: AbortSignal) => Promise<T>,
@@ -19,14 +23,20 @@ export async function withIdentities<T>(
   );
 }
 
-/** The tenants that the Namespace is as it stands, whether or not the tenant controller has seen it yet. */
+/**
+ * Returns the recorded tenants that the current Namespace matches, even if the tenant controller has not seen
+ * the Namespace yet.
+ */
 export async function tenantsIn({ kube, namespace }: Connection, identity: Identity): Promise<string[]> {
   const { items } = await kube.list(ConfigMaps, { namespace, labelSelector: ID_LABEL });
   const found = await kube.get(Namespaces, clusterRef(namespace));
   return found ? identity.provenBy(found.metadata.uid, idsIn(namespace, items)) : [];
 }
 
-/** The one that `--identity` names, or the only one. */
+/**
+ * Returns the tenant that `--identity` names, or the only tenant. Otherwise it throws an error that lists the
+ * choices.
+ */
 export function chosenAmong(tenants: string[], identity: Identity, given: string | undefined): string {
   const named = given !== undefined && identity.keys.includes(given) ? identity.tenantOf(given) : undefined;
   const [only, ...others] = given === undefined ? tenants : tenants.filter((tenant) => tenant === named);

@@ -1,3 +1,5 @@
+/** The `clad tenant` group, and its commands that list, disable, suspend and resume tenants. */
+
 import { FissionTenants, Functions } from "../../../api/kinds.ts";
 import { Label, TENANT_FINALIZER } from "../../../api/names.ts";
 import { describeClaim, routeClaimsOf } from "../../../api/tenants.ts";
@@ -10,13 +12,7 @@ import { clusterRef, refOf } from "../../../kube/objects.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
 import { listObjects, NO_WAIT } from "../../resources/crud.ts";
 import { OUTPUT, printObjects } from "../../output/printers.ts";
-import {
-  allTenants,
-  awaitDeparture,
-  claimsOn,
-  connectToTenant,
-  mustBeTenant,
-} from "../../resources/tenants.ts";
+import { allTenants, claimsOn, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
 import { note, print } from "../../output/terminal.ts";
 import { requireReady } from "../../resources/wait.ts";
 import { audit } from "./audit.ts";
@@ -25,41 +21,45 @@ import { purge } from "./purge.ts";
 import { remap } from "./remap.ts";
 import { status } from "./status.ts";
 import { usage } from "./usage.ts";
+import { awaitDeparture } from "./save.ts";
 
 const disable = action({
   names: ["disable"],
-  summary: "stop serving a namespace; its objects, archives and settings stay",
-  flags: { force: toggle("even if it has functions", "f"), ...NO_WAIT },
+  summary: "stop serving a namespace, but keep its objects, archives and settings",
+  flags: { force: toggle("disable it even if it has functions", "f"), ...NO_WAIT },
   async run(flags, session) {
     const connection = await connectToTenant(session);
     const { kube, namespace } = connection;
     const tenant = await mustBeTenant(connection);
     if (findCondition(tenant, "Listed")?.status === "True") {
       throw new UserError(
-        `In static mode the chart decides what is served. First take ${namespace} out of its defaultNamespace or additionalFissionNamespaces.`,
+        `In static mode, the chart lists the tenants. First remove ${namespace} from the chart value defaultNamespace or additionalFissionNamespaces.`,
       );
     }
     const functions = (await listObjects(connection, Functions)).length;
     if (functions > 0 && !flags.force) {
       throw new UserError(
-        `Tenant ${namespace} has ${functions} function(s), which would stop answering. Delete them, or pass --force.`,
+        `Tenant ${namespace} has ${functions} function(s), which would stop serving requests. Delete them, or pass --force.`,
       );
     }
 
-    // The tenant controller keeps the settings, and it never gets to see this one leave.
+    // The tenant controller saves a tenant's settings on deletion. Without the finalizer, it has no chance
+    // to.
     if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) {
       const { labels } = tenant.metadata;
       if (labels ?? Object.keys(tenant.spec).length > 1)
         note(
-          `It has never been served, so these settings are not kept: ${JSON.stringify({ labels, ...tenant.spec })}`,
+          `The tenant was never served, so these settings are not kept: ${JSON.stringify({ labels, ...tenant.spec })}`,
         );
     }
 
-    // Not just removed: in cluster mode, a namespace without the label is enrolled again.
+    // Set the label to "false" and do not remove it. In cluster mode, a namespace without the label becomes a
+    // tenant again.
     const unlabel = { metadata: { labels: { [Label.enabled]: "false" } } };
     await kube.patch(Namespaces, clusterRef(namespace), unlabel).catch(ignoreStatus(404));
     await Promise.all((await claimsOn(connection)).map((each) => kube.delete(FissionTenants, refOf(each))));
-    if (functions > 0 && !flags.nowait) note("Waiting for its requests to end and its pods to go.");
+    if (functions > 0 && !flags.nowait)
+      note("Waiting for the tenant's requests to finish and its pods to stop.");
     if (!flags.nowait) await awaitDeparture(connection);
     print(`Tenant "${namespace}" disabled`);
   },
@@ -67,7 +67,7 @@ const disable = action({
 
 const suspend = action({
   names: ["suspend"],
-  summary: "stop a tenant's pods and answer its routes with 503, keeping all else",
+  summary: "stop a tenant's pods and make its routes respond with 503, but keep everything else",
   flags: NO_WAIT,
   async run(flags, session) {
     const connection = await connectToTenant(session);
@@ -75,14 +75,14 @@ const suspend = action({
     const tenant = await mustBeTenant(connection);
     if (findCondition(tenant, "Listed"))
       throw new UserError(
-        "In static mode the chart decides what is served. Set tenancy.mode=dynamic to suspend a tenant.",
+        "In static mode, the chart lists the tenants. Set tenancy.mode=dynamic to suspend a tenant.",
       );
 
     await kube.patch(FissionTenants, refOf(tenant), { spec: { suspended: true } });
     const isHeard = async () =>
       currentCondition(await kube.get(FissionTenants, refOf(tenant)), "Ready")?.status === "False";
     if (!flags.nowait && !(await poll(isHeard, { timeoutMs: MINUTE })))
-      note("The tenant controller has not answered. Routers act on it all the same.");
+      note("The tenant controller has not confirmed the suspension. The routers apply it regardless.");
     print(`Tenant "${namespace}" suspended`);
   },
 });
@@ -118,7 +118,7 @@ const list = action({
       tenants,
       flags,
     );
-    // What needs an administrator although the tenant is served.
+    // Print the conditions that need an administrator even though the tenant is ready.
     for (const tenant of tenants.filter((each) => findCondition(each, "Ready")?.status === "True")) {
       for (const { status, message } of tenant.status?.conditions ?? [])
         if (status === "False") note(`\n${tenant.metadata.name}: ${message}`);
@@ -128,6 +128,6 @@ const list = action({
 
 export const tenantCommands: Group = {
   names: ["tenant"],
-  summary: "add and remove teams, with no restart",
+  summary: "manage tenants, which are the namespaces that Cladding serves",
   actions: [enable, disable, list, status, usage, audit, suspend, resume, remap, purge],
 };

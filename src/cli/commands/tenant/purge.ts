@@ -1,3 +1,5 @@
+/** The `clad tenant purge` command, which permanently deletes the data of former tenants. */
+
 import { DISABLED_RECORDS } from "../../../api/disabled-tenants.ts";
 import { grantsArchives, type Identity } from "../../../api/identities.ts";
 import { IDENTITY_LABEL } from "../../../api/ledger.ts";
@@ -22,10 +24,10 @@ const TOPICS = [ROUTE_RECORDS, CANARY_RECORDS, GROUP_RECORDS, OWNER_RECORDS, DIS
 
 export const purge = action({
   names: ["purge"],
-  summary: "delete for good the archives and records of a name's former tenants",
+  summary: "permanently delete the archives and records of the former tenants of a namespace",
   flags: {
     ...IDENTITY,
-    force: toggle("even if its namespace still exists, or another tenant reads its archives", "f"),
+    force: toggle("purge even if the namespace still exists, or if another tenant reads the archives", "f"),
     ...NO_WAIT,
   },
   async run(flags, session) {
@@ -46,7 +48,7 @@ export const purge = action({
       if (flags.nowait) return print(`The former tenants of "${namespace}" are being purged`);
       if (!(await poll(() => !isUnderWay(), { timeoutMs: 10 * MINUTE })))
         throw new UserError(
-          "The archives are not all deleted yet. That goes on by itself; see the log of storagesvc.",
+          "The archives are not all deleted yet. The deletion continues in the background: see the log of storagesvc.",
         );
       for (const tenant of chosen)
         print(`Former tenant of "${namespace}" purged: ${describeTenant(tenant, now())}`);
@@ -66,8 +68,8 @@ async function choose(
   const candidates = force && !isServed ? identity.tenants : gone;
   if (candidates.length === 0) {
     const fix = isServed
-      ? `To purge the present one, first run "clad tenant disable -n ${namespace}".`
-      : "The namespace of the disabled one still exists, and may need its archives. Delete that, or pass --force.";
+      ? `To purge the current tenant, first run "clad tenant disable -n ${namespace}".`
+      : "The disabled tenant's namespace still exists, and may need its archives. Delete the namespace, or pass --force.";
     throw new UserError(`${namespace} has no former tenant.${here.length > 0 ? ` ${fix}` : ""}`);
   }
   const chosen = given === undefined ? candidates : [chosenAmong(candidates, identity, given)];

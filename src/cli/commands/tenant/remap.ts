@@ -1,3 +1,5 @@
+/** The `clad tenant remap` command, which prepares a Velero restore of a tenant into another namespace. */
+
 import { withoutGrants } from "../../../api/grants.ts";
 import type { Identity } from "../../../api/identities.ts";
 import { activeTenantAmong } from "../../../api/tenants.ts";
@@ -12,29 +14,33 @@ import { printData } from "../../output/printers.ts";
 import { resourceModifiers } from "./velero-modifiers.ts";
 import { checkedName } from "../../framework/context.ts";
 import type { Survey } from "../secret/link-inspector.ts";
-import { allTenants, awaitTenant, saveTenant } from "../../resources/tenants.ts";
+import { allTenants } from "../../resources/tenants.ts";
+import { awaitTenant, saveTenant } from "./save.ts";
 import { note } from "../../output/terminal.ts";
 import { mustSurvey } from "../secret/inspect.ts";
 
 export const remap = action({
   names: ["remap"],
-  summary: "prepare to restore a tenant under another name, and print Velero's resource modifiers for that",
+  summary:
+    "prepare to restore a tenant into another namespace, and print the resource modifiers that Velero needs",
   arguments: ["old", "new"],
   flags: {
     old: required(text("the namespace in the backup")),
     new: required(text("the namespace to restore it into")),
     ...IDENTITY,
-    output: oneOf(["yaml", "json"], "how to print the modifiers; yaml by default", "o"),
+    output: oneOf(["yaml", "json"], "the format of the resource modifiers (default yaml)", "o"),
   },
   async run(flags, session) {
     const [from, to] = [checkedName(flags.old, "namespace"), checkedName(flags.new, "namespace")];
     if (from === to)
-      throw new UserError("The two names are the same. A restore under the same name needs no step.");
+      throw new UserError(
+        "The two names are the same. A restore into the same namespace does not need this command.",
+      );
     const connection = { ...(await session.connect()), namespace: to };
     const tenants = await allTenants(connection.kube);
     if (tenants.some((tenant) => findCondition(tenant, "Listed")))
       throw new UserError(
-        "In static mode no tenant can be given another's archives. Set tenancy.mode=dynamic first.",
+        "In static mode, a tenant cannot be given another tenant's archives. Set tenancy.mode=dynamic first.",
       );
 
     const [ofOld, ofNew] = await withIdentities(connection, (identities) =>
@@ -47,7 +53,8 @@ export const remap = action({
     const hasChoice = ofOld.tenants.length > 0 || flags.identity !== undefined;
     const saved = hasChoice ? chosenAmong(ofOld.tenants, ofOld, flags.identity) : ofOld.first;
     const [old, existing] = [saved === ofOld.present ? specOf(from, ofOld) : undefined, specOf(to, ofNew)];
-    // The grants of a namespace that is gone are not for the one that this command makes.
+    // If the target namespace no longer exists, its old grants must not pass to the one that this command
+    // creates.
     const kept = (await connection.kube.get(Namespaces, clusterRef(to))) && existing?.archivesOf;
     const { budget, resourceQuota, limitRange } = (existing ? undefined : old) ?? {};
     const archivesOf = [
@@ -68,28 +75,31 @@ export const remap = action({
     const renewals = consentsToRenew(await mustSurvey(connection.kube, undefined), from, to);
     note(
       [
-        `Tenant "${to}" is ready, and may read the archives of ${from}. With the output saved as modifiers.yaml:`,
+        `Tenant "${to}" is ready, and may read the archives of ${from}. Save the output as modifiers.yaml, and then run:`,
         `  kubectl create configmap remap-${to} -n velero --from-file modifiers.yaml`,
         `  velero restore create --from-backup BACKUP --include-namespaces ${from} --namespace-mappings ${from}:${to} --resource-modifier-configmap remap-${to}`,
         `Functions will find their files in /secrets/${to} and /configs/${to}.`,
-        "Consent to share a Secret is by name. After the restore, the owners can renew it with:",
+        "Consent to share a Secret refers to the namespace's name. After the restore, the owners can renew it with:",
         ...(renewals.length > 0
           ? renewals
-          : ["(none is known; if the other namespaces are restored later, run this again then)"]
+          : ["(none found; if the other namespaces are restored later, run this command again afterwards)"]
         ).map((line) => `  ${line}`),
       ].join("\n"),
     );
   },
 });
 
-/** Each link with an end in the old namespace, with that end moved, apart from the consents that are in place. */
+/**
+ * Returns the commands that renew each Secret link with a side in the old namespace. Consents that already
+ * exist are skipped.
+ */
 function consentsToRenew(survey: Survey, from: string, to: string): string[] {
   const moved = (ref: Ref) => (ref.namespace === from ? { ...ref, namespace: to } : ref);
   const commands = survey.pairs().flatMap(({ source, target }) => {
     if (!source || ![source.namespace, target.namespace].includes(from)) return [];
-    // A copy of a source has its grants, and a copy of a target its request. Only the name of a moved end is out of date.
+    // A restored Secret keeps its own annotations. Only the other side's reference to it is out of date.
     const [newSource, newTarget] = [moved(source), moved(target)];
-    // A request that nobody has granted must not come out looking like a consent to renew.
+    // Skip a target that the source never shared with, so that the output does not suggest a new grant.
     if (!survey.allows(source, target) && !survey.allows(newSource, target)) return [];
     return [
       ...(newTarget !== target && !survey.allows(newSource, newTarget)

@@ -1,3 +1,5 @@
+/** The `clad tenant status` command, which shows a tenant's conditions and budget usage. */
+
 import { Environments, FissionTenants, Functions, HttpTriggers } from "../../../api/kinds.ts";
 import type { BudgetUsage } from "../../../api/protocol.ts";
 import { BUDGETS, type BudgetName } from "../../../api/tenants.ts";
@@ -6,7 +8,7 @@ import type { Kind } from "../../../kube/objects.ts";
 import { action } from "../../framework/flags.ts";
 import { findControlPlane, reachController } from "../../client/discovery.ts";
 import { listObjects } from "../../resources/crud.ts";
-import { asManifest, OUTPUT, printData, table } from "../../output/printers.ts";
+import { asManifest, conditionTable, OUTPUT, printData, table } from "../../output/printers.ts";
 import { connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
 import { note, print } from "../../output/terminal.ts";
 import { amountOf, askUse } from "../../client/usage.ts";
@@ -24,20 +26,14 @@ export const status = action({
     const live = await findControlPlane(kube)
       .then((controlPlane) => reachController(kube, controlPlane))
       .then((controller) => askUse(controller, namespace))
-      .catch((error: unknown) => note(`Its use is not shown: ${messageOf(error)}`));
+      .catch((error: unknown) => note(`The tenant's usage is not shown. ${messageOf(error)}`));
     const withUse = { ...tenant, status: { ...tenant.status, budget: live?.budget, usage: live?.use } };
     if (await printData(asManifest(FissionTenants, withUse), flags.output)) return;
 
     const count = async (kind: Kind) => `${kind.plural}: ${(await listObjects(connection, kind)).length}`;
     const counts = await Promise.all([Environments, Functions, HttpTriggers].map(count));
-    const conditions = (tenant.status?.conditions ?? []).map((each) => [
-      each.type,
-      each.status,
-      each.reason,
-      each.message,
-    ]);
     print(`Tenant ${namespace} (${counts.join(", ")})\n`);
-    print(table([["CONDITION", "STATUS", "REASON", "MESSAGE"], ...conditions]));
+    print(conditionTable(tenant));
     if (live)
       print(
         `\n${table([["BUDGET", "USED", "LIMIT", "COUNTED"], ...BUDGETS.map((name) => budgetRow(name, live))])}`,

@@ -1,3 +1,5 @@
+/** The `clad tenant usage` command, which reports calls and pod time. */
+
 import { addTo, DELETED, emptyUsage, type UsageCounts } from "../../../api/usage-report.ts";
 import { compareText, groupBy } from "../../../base/data.ts";
 import { action, oneOf } from "../../framework/flags.ts";
@@ -9,8 +11,8 @@ import { askActivity } from "../../client/usage.ts";
 
 export const usage = action({
   names: ["usage"],
-  summary: "report calls and pod-seconds: by tenant, or with -n by function",
-  flags: { output: oneOf(["json", "yaml", "csv"], "how to print; a table by default", "o") },
+  summary: "report calls and pod-seconds for each tenant, or with -n for each function of one tenant",
+  flags: { output: oneOf(["json", "yaml", "csv"], "the output format (default: a table)", "o") },
   async run({ output }, session) {
     const connection = await session.connect();
     const only = session.givenNamespace;
@@ -33,7 +35,7 @@ export const usage = action({
         }));
 
     if (coverage.missing.length > 0)
-      note(`No answer came from ${coverage.missing.join(", ")}, so the figures are too low.`);
+      note(`There was no response from ${coverage.missing.join(", ")}, so the figures are too low.`);
     if (await printData({ ...coverage, usage: rows }, output)) return;
 
     const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(figuresOf(emptyUsage()))];

@@ -1,9 +1,13 @@
-/** Velero changes an object's own namespace, and none that its spec names. These rules have it change those too. */
+/**
+ * Builds Velero's resource modifiers for a restore into another namespace. Velero changes an object's own
+ * namespace, but not the namespaces that its spec refers to.
+ */
+
 import { Functions, Packages, WatchTriggers } from "../../../api/kinds.ts";
 import { GROUP, Label } from "../../../api/names.ts";
 import type { Kind } from "../../../kube/objects.ts";
 
-/** A rule cannot loop, so there is one for each place in a list, up to this many. */
+/** A Velero rule cannot loop over a list, so there is one rule for each index, up to this length. */
 export const LONGEST_LIST = 32;
 
 const inList = (field: string) =>
@@ -24,7 +28,7 @@ const REFERENCES: [Kind, string[]][] = [
 ];
 
 export function resourceModifiers(from: string, to: string) {
-  // Quoted, or Velero would take a namespace such as 2024 for a number.
+  // The names are quoted, because Velero would read a namespace such as 2024 as a number.
   const [before, after] = [from, to].map((name) => JSON.stringify(name));
   const references = REFERENCES.flatMap(([{ plural }, paths]) =>
     paths.map((path) => ({
@@ -36,7 +40,7 @@ export function resourceModifiers(from: string, to: string) {
       patches: [{ operation: "replace", path, value: after }],
     })),
   );
-  // The new tenant gets pools of its own, which would not adopt these.
+  // Scale the restored pool ReplicaSets to 0. The new tenant gets its own pools, which would not adopt them.
   const pools = {
     conditions: {
       groupResource: "replicasets.apps",

@@ -1,3 +1,5 @@
+/** The `clad mqtrigger` commands, which manage MessageQueueTriggers. */
+
 import { QueueTriggers, type QueueTrigger } from "../../../api/kinds.ts";
 import { DEFAULT_SCALING } from "../../../api/queues.ts";
 import { findCondition } from "../../../kube/conditions.ts";
@@ -12,34 +14,28 @@ import {
   type Group,
   type Values,
 } from "../../framework/flags.ts";
-import { assignGiven, NAME, NO_WAIT } from "../../resources/crud.ts";
+import { assignGiven, NAME, NO_WAIT, updateAndWait } from "../../resources/crud.ts";
 import type { Listing } from "../../output/printers.ts";
-import {
-  createTrigger,
-  CREATION,
-  NAMESPACE_ALIASES,
-  plainActions,
-  referenceTo,
-  updateTrigger,
-} from "./shared.ts";
+import { createTrigger, CREATION, NAMESPACE_ALIASES, referenceTo } from "./shared.ts";
+import { standardActions } from "../../resources/generic-commands.ts";
 
 const SETTINGS = {
   function: text("the function to call"),
   topic: text("the topic or subject to consume"),
   mqtkind: oneOf(
     ["keda", "fission"],
-    "keda for a KEDA connector (the default), fission for the built-in consumer",
+    "keda uses a KEDA connector, and fission uses the built-in consumer (default keda)",
   ),
-  resptopic: text("where the function's answers go"),
-  errortopic: text("where failures go"),
-  maxretries: integer("attempts after the first (default 0)"),
-  contenttype: text("the Content-Type to call it with (default application/json)", "c"),
+  resptopic: text("the topic to publish the function's responses to"),
+  errortopic: text("the topic to publish failures to"),
+  maxretries: integer("the number of retries after a failed call (default 0)"),
+  contenttype: text("the Content-Type of the request to the function (default application/json)", "c"),
   secret: text("the Secret with the broker's credentials"),
-  metadata: repeated(pair("=", "a setting of the broker, such as bootstrapServers")),
+  metadata: repeated(pair("=", "a broker setting, such as bootstrapServers")),
   pollinginterval: integer("KEDA: seconds between checks of the queue (default 30)"),
-  cooldownperiod: integer("KEDA: seconds of quiet before scaling down (default 300)"),
-  minreplicacount: integer("KEDA: the fewest connectors (default 0)"),
-  maxreplicacount: integer("KEDA: the most connectors (default 100)"),
+  cooldownperiod: integer("KEDA: seconds without messages before scaling down (default 300)"),
+  minreplicacount: integer("KEDA: the minimum number of connector pods (default 0)"),
+  maxreplicacount: integer("KEDA: the maximum number of connector pods (default 100)"),
 };
 
 const QUEUES: Listing<QueueTrigger> = {
@@ -81,7 +77,7 @@ const create = action({
   summary: "call a function for each message of a topic",
   flags: {
     ...CREATION,
-    mqtype: text("the kind of broker, such as nats-jetstream (default kafka)"),
+    mqtype: text("the type of broker, such as nats-jetstream (default kafka)"),
     ...SETTINGS,
     function: required(SETTINGS.function),
     topic: required(SETTINGS.topic),
@@ -103,12 +99,13 @@ const update = action({
   names: ["update"],
   summary: "change a message queue trigger",
   flags: { ...NAME, ...SETTINGS, ...NO_WAIT },
-  run: (flags, session) => updateTrigger(QueueTriggers, flags, session, (spec) => applySettings(spec, flags)),
+  run: (flags, session) =>
+    updateAndWait(QueueTriggers, flags, session, { edit: ({ spec }) => applySettings(spec, flags) }),
 });
 
 export const queueTriggerCommands: Group = {
   names: ["mqtrigger", "mqt"],
-  summary: "call functions for the messages of a queue",
+  summary: "manage message queue triggers, which call a function for each message",
   namespaceAliases: NAMESPACE_ALIASES,
-  actions: [create, update, ...plainActions(QUEUES)],
+  actions: [create, update, ...standardActions(QUEUES, "message queue trigger")],
 };

@@ -1,28 +1,24 @@
+/** The `clad timetrigger` commands, which manage TimeTriggers. */
+
 import { parseSchedule } from "../../../api/cron/schedule.ts";
 import { TimeTriggers, type TimeTrigger } from "../../../api/kinds.ts";
 import { HTTP_METHODS } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
 import { findCondition, timestamp } from "../../../kube/conditions.ts";
 import { action, integer, oneOf, required, text, type Group } from "../../framework/flags.ts";
-import { assignGiven, NAME, NO_WAIT } from "../../resources/crud.ts";
+import { assignGiven, NAME, NO_WAIT, updateAndWait } from "../../resources/crud.ts";
 import { type Listing } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
-import {
-  createTrigger,
-  CREATION,
-  NAMESPACE_ALIASES,
-  plainActions,
-  referenceTo,
-  updateTrigger,
-} from "./shared.ts";
+import { createTrigger, CREATION, NAMESPACE_ALIASES, referenceTo } from "./shared.ts";
+import { standardActions } from "../../resources/generic-commands.ts";
 
 const SETTINGS = {
   function: text("the function to call"),
   cron: text(
-    'when: "30 9 * * mon-fri", with seconds first, "@daily" or "@every 90s"; "TZ=Europe/Berlin" may go before it',
+    'the schedule: a cron expression such as "30 9 * * mon-fri" (a sixth field at the start is seconds), "@daily" or "@every 90s"; a prefix such as "TZ=Europe/Berlin" sets the time zone',
   ),
-  method: oneOf(HTTP_METHODS, "the method to call it with (default POST)"),
-  subpath: text("the path to call it with (default /)"),
+  method: oneOf(HTTP_METHODS, "the HTTP method of the call (default POST)"),
+  subpath: text("the request path that the function receives (default /)"),
 };
 
 const MOST_ROUNDS = 1000;
@@ -33,7 +29,7 @@ function nextTick({ metadata, spec }: TimeTrigger): string | undefined {
       new Date(parseSchedule(spec.cron, Date.parse(metadata?.creationTimestamp ?? ""))(Date.now())),
     );
   } catch {
-    // Its condition says what is wrong.
+    // The schedule is invalid, and the trigger's Ready condition explains why.
     return undefined;
   }
 }
@@ -73,16 +69,16 @@ const update = action({
     const { cron, method, subpath } = flags;
     if (cron !== undefined) parseSchedule(cron);
     const functionref = flags.function ? referenceTo(flags.function) : undefined;
-    return updateTrigger(TimeTriggers, flags, session, (spec) =>
-      assignGiven(spec, { cron, method, subpath, functionref }),
-    );
+    return updateAndWait(TimeTriggers, flags, session, {
+      edit: ({ spec }) => assignGiven(spec, { cron, method, subpath, functionref }),
+    });
   },
 });
 
 const showSchedule = action({
   names: ["showschedule", "show"],
-  summary: "print the next times of a schedule",
-  flags: { cron: required(SETTINGS.cron), round: integer("how many (default 1)") },
+  summary: "print the next times at which a schedule fires",
+  flags: { cron: required(SETTINGS.cron), round: integer("the number of times to print (default 1)") },
   run({ cron, round = 1 }) {
     if (round > MOST_ROUNDS) throw new UserError(`Give --round ${MOST_ROUNDS} or less.`);
     const schedule = parseSchedule(cron);
@@ -93,7 +89,7 @@ const showSchedule = action({
 
 export const timeTriggerCommands: Group = {
   names: ["timetrigger", "tt", "timer"],
-  summary: "call functions on a schedule",
+  summary: "manage time triggers, which call a function on a schedule",
   namespaceAliases: NAMESPACE_ALIASES,
-  actions: [create, update, ...plainActions(TIMERS), showSchedule],
+  actions: [create, update, ...standardActions(TIMERS, "time trigger"), showSchedule],
 };

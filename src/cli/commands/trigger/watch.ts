@@ -1,9 +1,12 @@
+/** The `clad watch` commands, which manage KubernetesWatchTriggers. */
+
 import { WatchTriggers, type WatchTrigger } from "../../../api/kinds.ts";
 import { findCondition } from "../../../kube/conditions.ts";
 import { selector } from "../../../kube/objects.ts";
 import { action, list, oneOf, pair, required, text, type Group } from "../../framework/flags.ts";
 import type { Listing } from "../../output/printers.ts";
-import { createTrigger, CREATION, NAMESPACE_ALIASES, plainActions, referenceTo } from "./shared.ts";
+import { createTrigger, CREATION, NAMESPACE_ALIASES, referenceTo } from "./shared.ts";
+import { standardActions } from "../../resources/generic-commands.ts";
 
 const WATCHES: Listing<WatchTrigger> = {
   kind: WatchTriggers,
@@ -17,11 +20,14 @@ const WATCHES: Listing<WatchTrigger> = {
 
 const create = action({
   names: ["create"],
-  summary: "call a function when objects of its namespace change",
+  summary: "call a function when objects in its namespace change",
   flags: {
     ...CREATION,
     function: required(text("the function to call")),
-    type: oneOf(["pod", "service", "replicationcontroller", "job"], "the kind to watch (default pod)"),
+    type: oneOf(
+      ["pod", "service", "replicationcontroller", "job"],
+      "the kind of object to watch (default pod)",
+    ),
     labels: list(pair("=", "labels that the objects must have")),
   },
   run(flags, session) {
@@ -37,7 +43,7 @@ const create = action({
 
 export const watchTriggerCommands: Group = {
   names: ["watch", "w"],
-  summary: "call functions when Kubernetes objects change",
+  summary: "manage watch triggers, which call a function when Kubernetes objects change",
   namespaceAliases: NAMESPACE_ALIASES,
-  actions: [create, ...plainActions(WATCHES)],
+  actions: [create, ...standardActions(WATCHES, "watch trigger")],
 };

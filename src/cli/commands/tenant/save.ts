@@ -1,0 +1,131 @@
+/** Creates or changes a FissionTenant, labels its namespaces, and waits for the tenant controller. */
+
+import { grantsIn } from "../../../api/grants.ts";
+import type { Identity } from "../../../api/identities.ts";
+import { FissionTenants, type FissionTenant } from "../../../api/kinds.ts";
+import { Annotation, Label } from "../../../api/names.ts";
+import {
+  activeTenantAmong,
+  isReservedNamespace,
+  workloadNamespacesOf,
+  placementLabels,
+  type Placement,
+  type TenantSpec,
+} from "../../../api/tenants.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MINUTE, poll } from "../../../base/time.ts";
+import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
+import { findCondition } from "../../../kube/conditions.ts";
+import { Namespaces } from "../../../kube/kinds.ts";
+import { clusterRef, isDeleting, refOf, type Stored } from "../../../kube/objects.ts";
+import { withIdentities } from "./identities.ts";
+import { findControlPlane } from "../../client/discovery.ts";
+import type { Connection } from "../../framework/context.ts";
+import { requireReady } from "../../resources/wait.ts";
+import { allTenants, claimsOn } from "../../resources/tenants.ts";
+
+/** Waits until no FissionTenant of the namespace is being deleted. */
+export async function awaitDeparture(connection: Connection): Promise<void> {
+  const { namespace } = connection;
+  const hasLeft = async () => !(await claimsOn(connection)).some(isDeleting);
+  if (await poll(hasLeft, { timeoutMs: 11 * MINUTE, everyMs: 200 })) return;
+  throw new UserError(
+    `Tenant ${namespace} is still being disabled. See "clad tenant status -n ${namespace}".`,
+  );
+}
+
+/** Creates a tenant or changes the given fields, and labels its namespaces. */
+export async function saveTenant(
+  connection: Connection,
+  spec: TenantSpec,
+  say: (text: string) => void,
+): Promise<Stored<FissionTenant>> {
+  const { kube, namespace } = connection;
+  await awaitDeparture(connection);
+  const before = activeTenantAmong(await claimsOn(connection));
+  const whole = { ...before?.spec, ...spec };
+  await checkNamespaces(kube, whole);
+
+  const save = async (dryRun?: "All") => {
+    const existing = activeTenantAmong(await claimsOn(connection));
+    // This annotation also asks the controller to restore the settings that the tenant had when it was
+    // disabled.
+    const requested = { [Annotation.checkRequested]: new Date().toISOString() };
+    if (!existing)
+      return kube.create(
+        FissionTenants,
+        { metadata: { name: namespace, annotations: requested }, spec },
+        { dryRun },
+      );
+    const wasHeld = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
+    const annotations = { ...requested, ...(wasHeld && { [Annotation.madeBy]: null }) };
+    return kube.patch(FissionTenants, refOf(existing), { metadata: { annotations }, spec }, { dryRun });
+  };
+  const label = async (name: string, labels: Record<string, string>) => {
+    const metadata = { name, labels };
+    if (await kube.create(Namespaces, { metadata }).catch(ignoreStatus(409)))
+      say(`Namespace "${name}" created`);
+    else await kube.patch(Namespaces, clusterRef(name), { metadata });
+  };
+
+  // The label alone creates a tenant, so validate the spec with a dry run before setting it.
+  await save("All");
+  if (before) await grantAgain(connection, before, grantsIn(spec));
+  await label(namespace, { [Label.enabled]: "true" });
+  for (const away of workloadNamespacesOf(namespace, whole)) {
+    for (const { namespace: name, key, value } of placementLabels(namespace, away))
+      await label(name, { [key]: value });
+  }
+  // In cluster mode, the controller may create the FissionTenant first.
+  return (await save().catch(ignoreStatus(409))) ?? (await save());
+}
+
+/**
+ * Transfers grants to the current tenant. A grant that is already in the spec may belong to a former tenant
+ * of this name, and giving it again assigns it to the current one.
+ */
+async function grantAgain(connection: Connection, tenant: FissionTenant, given: string[]): Promise<void> {
+  const repeated = grantsIn(tenant.spec).filter((grant) => given.includes(grant));
+  if (repeated.length === 0 || findCondition(tenant, "Identified")?.reason === "IdRecorded") return;
+  const without = (identity: Identity) =>
+    identity.with(({ grants }) => ({ grants: grants?.filter((grant) => !repeated.includes(grant)) }));
+  await withIdentities(connection, (identities, signal) =>
+    identities.change(connection.namespace, without, signal),
+  );
+}
+
+/**
+ * Waits until a tenant that was just saved is ready. It first waits out conditions about a missing or
+ * unlabelled namespace, which describe the state before the save.
+ */
+export async function awaitTenant(connection: Connection, tenant: Stored<FissionTenant>): Promise<void> {
+  const isNews = async () => {
+    const { reason = "" } =
+      findCondition(await connection.kube.get(FissionTenants, refOf(tenant)), "Ready") ?? {};
+    return !["NamespaceNotFound", "NamespaceNotLabelled"].includes(reason);
+  };
+  await poll(isNews, { timeoutMs: MINUTE / 4 });
+  await requireReady(connection, FissionTenants, tenant);
+}
+
+/**
+ * Throws if the tenant cannot use one of its namespaces. It runs before any label is set, because a label
+ * would affect the namespace's real owner.
+ */
+async function checkNamespaces(kube: KubeClient, spec: Placement & { namespace: string }): Promise<void> {
+  const controlPlane = await findControlPlane(kube).catch(() => "");
+  const tenants = await allTenants(kube);
+  for (const name of [spec.namespace, ...workloadNamespacesOf(spec.namespace, spec)]) {
+    const isHome = name === spec.namespace;
+    const refuse = (cause: string) =>
+      new UserError(
+        `${name} ${cause}, and cannot ${isHome ? "be a tenant" : "run this tenant's pods"}. Use another namespace.`,
+      );
+    if (isReservedNamespace(name, controlPlane)) throw refuse("belongs to Kubernetes or to Cladding");
+
+    const owner = (await kube.get(Namespaces, clusterRef(name)))?.metadata.labels?.[Label.tenant];
+    if (owner && owner !== spec.namespace) throw refuse(`has the label ${Label.tenant}=${owner}`);
+    if (!isHome && tenants.some((tenant) => tenant.spec.namespace === name))
+      throw refuse("is a tenant itself");
+  }
+}
