@@ -11,7 +11,7 @@ import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/is-zip.ts";
 import { LARGEST_DOWNLOAD } from "../../fetcher/limits.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
-import { requireArchiveSize, SMALLER_ARCHIVE } from "./size-limit.ts";
+import { requireArchiveSize, LARGE_FILES_HINT } from "./size-limit.ts";
 import { repeated, text, toggle, type Values } from "../framework/flags.ts";
 import type { Connection } from "../framework/context.ts";
 import { contentAt, shownUrl, uploadFile } from "../client/storage.ts";
@@ -36,7 +36,7 @@ export type Code = Pick<Package["spec"], "source" | "deployment">;
 /** Makes an archive from local files. If `zip` is false, there is one input, and it is used as it is. */
 export type Packer = (inputs: string[], zip: boolean) => Promise<Archive>;
 
-export function namesCode({
+export function hasCodeFlags({
   code,
   deployarchive,
   sourcearchive,
@@ -106,22 +106,22 @@ export async function withScratch<T>(work: (dir: string) => Promise<T>): Promise
  * that. It throws if the file is too large even for storage.
  */
 export async function literalOf(path: string): Promise<Archive | undefined> {
-  const found = await stat(path);
-  if (found.isDirectory())
+  const stats = await stat(path);
+  if (stats.isDirectory())
     throw new UserError(`${path} is a folder. Deploy its content with --deployarchive '${join(path, "*")}'.`);
   requireArchiveSize(path);
-  if (found.size >= LITERAL_LIMIT) return undefined;
+  if (stats.size >= LITERAL_LIMIT) return undefined;
   const literal = await readFile(path, "base64");
   if (!literal) throw new UserError(`${path} is empty. Save the code into it first.`);
   return { type: "literal", literal };
 }
 
 async function checksumOfUrl(url: string, flag: string): Promise<string> {
-  const take = async (signal: AbortSignal) =>
+  const hashContent = async (signal: AbortSignal) =>
     sha256Of(limited(await contentAt(url, signal), LARGEST_DOWNLOAD));
-  return withDeadline(10 * MINUTE, undefined, take).catch((error: unknown) => {
+  return withDeadline(10 * MINUTE, undefined, hashContent).catch((error: unknown) => {
     if (error instanceof TooLargeError)
-      throw new UserError(`${shownUrl(url)} has ${error.message}. ${SMALLER_ARCHIVE}`);
+      throw new UserError(`${shownUrl(url)} has ${error.message}. ${LARGE_FILES_HINT}`);
     const cause =
       error instanceof UserError
         ? error.message

@@ -44,7 +44,7 @@ const BY_CONTENT: [name: RegExp, secret: RegExp][] = [
   ],
 ];
 
-const LARGEST_READ = 64 * KIB;
+const MAX_READ_BYTES = 64 * KIB;
 
 /** These two take a relative path. The path of a folder ends with a slash. */
 export const isVersionControl = (name: string) => VERSION_CONTROL.ignores(name);
@@ -55,7 +55,7 @@ export const isCredentialName = (name: string) => CREDENTIALS.ignores(name);
  * are already public, and the package may need them.
  */
 export function holdsCredentials(file: string, size: number): boolean {
-  if (size === 0 || size > LARGEST_READ || file.includes(`${sep}node_modules${sep}`)) return false;
+  if (size === 0 || size > MAX_READ_BYTES || file.includes(`${sep}node_modules${sep}`)) return false;
   const name = basename(file);
   // Remove the zero bytes of UTF-16 and the byte order mark, so that the patterns match in any encoding.
   const text = readFileSync(file, "latin1")

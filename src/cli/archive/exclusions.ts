@@ -13,7 +13,7 @@ import type { Match } from "./globs.ts";
 
 export const IGNORE_FILE = ".cladignore";
 
-export type Reason =
+export type ExclusionReason =
   | "version control"
   | "credentials"
   | "links that lead outside"
@@ -45,23 +45,25 @@ export class Exclusions {
   }
 
   /** Returns why a match, or a file below it, is left out. It returns `undefined` if the file is packed. */
-  reasonFor(match: Match, { path: given, real, ...found }: FoundFile): Reason | undefined {
+  reasonFor(match: Match, { path: given, real, ...found }: FoundFile): ExclusionReason | undefined {
     const [base, path] = [resolve(match.named), resolve(given)];
     if (!real) return "links that lead to nothing";
     if (this.#isNamed(base, path)) {
       if (path !== base) this.#inside.set(real, path);
       return undefined;
     }
-    const own = this.#byName(base, path, found.isFolder);
-    if (own) return own;
+    const nameReason = this.#byName(base, path, found.isFolder);
+    if (nameReason) return nameReason;
 
     // The rules also apply to the target of a symbolic link.
     const [realBase, writtenBase] = this.#nearest(real) ?? [];
     if (!realBase || !writtenBase) return "links that lead outside";
     const target = join(writtenBase, relative(realBase, real));
     if (target !== path && this.#isNamed(writtenBase, target)) return undefined;
-    const ofTarget = target === path ? undefined : this.#byName(writtenBase, target, found.isFolder);
-    return ofTarget ?? (!found.isFolder && holdsCredentials(real, found.size) ? "credentials" : undefined);
+    const targetReason = target === path ? undefined : this.#byName(writtenBase, target, found.isFolder);
+    return (
+      targetReason ?? (!found.isFolder && holdsCredentials(real, found.size) ? "credentials" : undefined)
+    );
   }
 
   #nearest(real: string): [real: string, written: string] | undefined {
@@ -78,7 +80,7 @@ export class Exclusions {
     );
   }
 
-  #byName(base: string, path: string, isFolder: boolean): Reason | undefined {
+  #byName(base: string, path: string, isFolder: boolean): ExclusionReason | undefined {
     const nameFrom = (folder: string) => nameOf(folder, path) + (isFolder ? "/" : "");
     // If the user named a folder such as `.aws`, that folder's name does not exclude the files in it.
     let from = dirname(path);

@@ -8,17 +8,17 @@ import { UserError } from "../../base/errors.ts";
 import { formatBytes, KIB } from "../../base/streams.ts";
 import { writeZip, zipEntries, type FoundFile, type ZipEntries, type ZipEntry } from "../../base/zip.ts";
 import { LARGEST_DOWNLOAD, UNPACKED } from "../../fetcher/limits.ts";
-import { requireArchiveSize, SMALLER_ARCHIVE } from "./size-limit.ts";
+import { requireArchiveSize, LARGE_FILES_HINT } from "./size-limit.ts";
 import type { Match } from "./globs.ts";
-import { Exclusions, IGNORE_FILE, type Reason } from "./exclusions.ts";
+import { Exclusions, IGNORE_FILE, type ExclusionReason } from "./exclusions.ts";
 import { note } from "../output/terminal.ts";
 
 export interface Selection {
   entries: ZipEntries;
-  leftOut: Map<Reason, Set<string>>;
+  leftOut: Map<ExclusionReason, Set<string>>;
 }
 
-const MOST_SHOWN = 10;
+const MAX_SHOWN = 10;
 
 /**
  * Chooses the files to pack. Paths are relative to `root`. Files that `isWanted` rejects are left out without
@@ -49,10 +49,10 @@ export async function select(
 }
 
 /** Prints which files were left out, and throws if the archive would exceed the fetcher's limits. */
-async function check({ entries, leftOut }: Selection): Promise<void> {
+async function checkSelection({ entries, leftOut }: Selection): Promise<void> {
   for (const [reason, paths] of leftOut) {
-    const more = paths.size > MOST_SHOWN ? ` and ${paths.size - MOST_SHOWN} more` : "";
-    note(`Left out (${reason}): ${[...paths].slice(0, MOST_SHOWN).join(", ")}${more}`);
+    const more = paths.size > MAX_SHOWN ? ` and ${paths.size - MAX_SHOWN} more` : "";
+    note(`Left out (${reason}): ${[...paths].slice(0, MAX_SHOWN).join(", ")}${more}`);
   }
   if (leftOut.has("credentials") || leftOut.has("links that lead outside"))
     note(
@@ -62,24 +62,26 @@ async function check({ entries, leftOut }: Selection): Promise<void> {
 
   const files = [...entries.values()];
   const bytes = files.reduce((sum, { size }) => sum + size, 0);
-  const refuse = (cause: string) => {
+  const limitError = (cause: string) => {
     const { real, size } = files.reduce((a, b) => (b.size > a.size ? b : a));
     const largest = `The largest is ${relative(".", real)} (${formatBytes(size)}).`;
-    return new UserError(`${cause} ${largest} List unneeded files in ${IGNORE_FILE}. ${SMALLER_ARCHIVE}`);
+    return new UserError(`${cause} ${largest} List unneeded files in ${IGNORE_FILE}. ${LARGE_FILES_HINT}`);
   };
   if (files.length > UNPACKED.entries)
-    throw refuse(`There are ${files.length} files, over the limit of ${UNPACKED.entries}.`);
+    throw limitError(`There are ${files.length} files, over the limit of ${UNPACKED.entries}.`);
   if (bytes > UNPACKED.bytes)
-    throw refuse(`The files total ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACKED.bytes)}.`);
+    throw limitError(
+      `The files total ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACKED.bytes)}.`,
+    );
   const zipped = bytes > LARGEST_DOWNLOAD ? bytes * (await compressionRatio(files, bytes)) : 0;
   if (zipped > LARGEST_DOWNLOAD * ESTIMATE_MARGIN)
-    throw refuse(
+    throw limitError(
       `The zip would be about ${formatBytes(zipped)}, over the limit of ${formatBytes(LARGEST_DOWNLOAD)}.`,
     );
 }
 
 export async function zip(selection: Selection, destination: string): Promise<void> {
-  await check(selection);
+  await checkSelection(selection);
   await writeZip(selection.entries, destination);
   requireArchiveSize(destination, "The zip");
 }

@@ -18,7 +18,7 @@ import { httpClient, type HttpClient } from "../../base/http-client.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
-import { accessTo, type Access } from "./service-access.ts";
+import { accessTo, type ServiceAccess } from "./service-access.ts";
 import type { Connection, Session } from "../framework/context.ts";
 
 const SERVICES = {
@@ -58,8 +58,8 @@ export async function findControlPlane(kube: KubeClient, tenant?: string): Promi
 
 /** Returns the namespaces that the tenant's pods can run in. */
 export async function podNamespaces({ kube, namespace }: Connection): Promise<string[]> {
-  const away = (await tenantAnnotations(kube, namespace))[Annotation.workloadNamespaces] ?? "";
-  return [namespace, ...away.split(",").filter(isDnsLabel)];
+  const workloadNamespaces = (await tenantAnnotations(kube, namespace))[Annotation.workloadNamespaces] ?? "";
+  return [namespace, ...workloadNamespaces.split(",").filter(isDnsLabel)];
 }
 
 /**
@@ -77,16 +77,16 @@ async function tenantAnnotations(
 }
 
 /** Returns a client for the router's public listener. With FISSION_ROUTER_URL, it needs no kubeconfig. */
-export async function reachRouter(session: Session): Promise<HttpClient> {
-  if (process.env.FISSION_ROUTER_URL) return direct("router", process.env.FISSION_ROUTER_URL);
+export async function connectToRouter(session: Session): Promise<HttpClient> {
+  if (process.env.FISSION_ROUTER_URL) return directClient("router", process.env.FISSION_ROUTER_URL);
   const { kube, namespace } = await session.connect();
-  return (await reach(kube, await findControlPlane(kube, namespace), "router")).send;
+  return (await connectToService(kube, await findControlPlane(kube, namespace), "router")).send;
 }
 
 /** Returns a client for the tenant controller. It sends the metrics token if the user can read that token. */
 export async function reachController(kube: KubeClient, namespace: string): Promise<HttpClient> {
   const [{ send }, secret] = await Promise.all([
-    reach(kube, namespace, CONTROLLER_SERVICE),
+    connectToService(kube, namespace, CONTROLLER_SERVICE),
     kube.get(Secrets, { namespace, name: METRICS_SECRET }).catch(ignoreStatus(403)),
   ]);
   return withMetricsToken(send, secretValue(secret, METRICS_ENTRY)?.toString() ?? "");
@@ -96,40 +96,40 @@ export async function reachController(kube: KubeClient, namespace: string): Prom
  * Connects to a Service at the URL that the user or the Service's annotation gives, and otherwise through the
  * API server.
  */
-export async function reach(
+export async function connectToService(
   kube: KubeClient,
   namespace: string,
   name: keyof typeof SERVICES,
   given?: string,
-): Promise<Access> {
+): Promise<ServiceAccess> {
   const ref = { namespace, name };
   const object = given ? undefined : await kube.get(Services, ref).catch(ignoreStatus(403));
   const url = given || object?.metadata.annotations?.[Annotation.directUrl];
-  if (url) return { send: direct(name, url), isProxied: false };
+  if (url) return { send: directClient(name, url), isProxied: false };
   return accessTo(kube, { ref, object, ...SERVICES[name] });
 }
 
-function direct(name: string, url: string): HttpClient {
+function directClient(name: string, url: string): HttpClient {
   const { protocol = "", origin = "", pathname = "" } = URL.parse(url) ?? {};
   if (!/^https?:$/.test(protocol))
     throw new UserError(`The address of ${name}, ${url}, must start with http:// or https://.`);
-  const send = protocol === "https:" ? secureEndpoint(origin) : httpClient(origin);
-  return (call) =>
-    send({ ...call, target: pathname.replace(/\/$/, "") + call.target }).catch((error: unknown) => {
-      throw call.signal?.aborted
+  const send = protocol === "https:" ? httpsClient(origin) : httpClient(origin);
+  return (request) =>
+    send({ ...request, target: pathname.replace(/\/$/, "") + request.target }).catch((error: unknown) => {
+      throw request.signal?.aborted
         ? error
         : new UserError(`Cannot reach ${name} at ${url}: ${messageOf(error)}`);
     });
 }
 
-function secureEndpoint(origin: string): HttpClient {
-  return async ({ target: path, method = "GET", ...call }) => {
+function httpsClient(origin: string): HttpClient {
+  return async ({ target: path, method = "GET", ...request }) => {
     const { getGlobalDispatcher } = (await import("undici")).default;
     const { statusCode, headers, body } = await getGlobalDispatcher().request({
       origin,
       path,
       method,
-      ...call,
+      ...request,
     });
     return { status: statusCode, headers, body };
   };

@@ -12,7 +12,7 @@ import { SECOND, withDeadline } from "../../base/time.ts";
 import { refOf } from "../../kube/objects.ts";
 import { mustGet, requireTenant } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
-import { proxyRefusal, signedRouter } from "./signed-clients.ts";
+import { proxyForbiddenError, signedRouter } from "./signed-clients.ts";
 
 export interface FunctionCall {
   name: string;
@@ -32,7 +32,7 @@ export interface FunctionCall {
 export async function callFunction<T>(
   connection: Connection,
   { name, method, subpath = "", query = [], header = [], body, timeout }: FunctionCall,
-  read: (answer: HttpResponse) => Promise<T>,
+  read: (response: HttpResponse) => Promise<T>,
 ): Promise<T> {
   await requireTenant(connection);
   const fn = await mustGet(connection, Functions, name);
@@ -52,19 +52,19 @@ export async function callFunction<T>(
     timeout || startTimeoutMs + requestTimeoutMs + 15 * SECOND,
     undefined,
     async (signal) => {
-      const answer = await router({ method, target, headers, body, signal });
-      if (answer.headers[COMPONENT_HEADER]) {
-        const error = parseJson(await textOf(answer)) as Partial<RouterError> | undefined;
+      const response = await router({ method, target, headers, body, signal });
+      if (response.headers[COMPONENT_HEADER]) {
+        const error = parseJson(await textOf(response)) as Partial<RouterError> | undefined;
         throw new UserError(
           (error?.component === "executor" && error.message) ||
             [error?.message, error?.hint].filter(Boolean).join(" "),
         );
       }
-      if (answer.status !== 403) return read(answer);
-      const whole = await readLimited(answer.body, 64 * MIB);
-      const refusal = proxyRefusal("the router", answer.status, whole.toString(), controlPlane);
-      if (refusal) throw refusal;
-      return read({ ...answer, body: Readable.from([whole]) });
+      if (response.status !== 403) return read(response);
+      const content = await readLimited(response.body, 64 * MIB);
+      const proxyError = proxyForbiddenError("the router", response.status, content.toString(), controlPlane);
+      if (proxyError) throw proxyError;
+      return read({ ...response, body: Readable.from([content]) });
     },
   );
 }

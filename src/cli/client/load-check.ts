@@ -10,7 +10,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { note } from "../output/terminal.ts";
-import { notReady, persistsFor, SETTLING_MS, tellIgnored } from "../resources/wait.ts";
+import { notReady, persistsFor, FAILURE_GRACE_MS, warnAboutIgnoredFields } from "../resources/wait.ts";
 
 /**
  * Added to a function's start timeout, so that the executor reports a timeout before the command gives up.
@@ -35,35 +35,35 @@ export async function requireLoaded(
 ): Promise<void> {
   const requested = await Promise.all(functions.map((fn) => requestLoad(kube, fn)));
   const waiting = new Map(
-    requested.map((fn) => [keyOf(refOf(fn)), { fn, staysBlocked: persistsFor(SETTLING_MS) }]),
+    requested.map((fn) => [keyOf(refOf(fn)), { fn, staysBlocked: persistsFor(FAILURE_GRACE_MS) }]),
   );
-  const patienceMs = Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs)) + MARGIN_MS;
+  const timeoutMs = Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs)) + MARGIN_MS;
   const failures: string[] = [];
-  let [heardAt, toldAt] = [performance.now(), performance.now()];
+  let [lastResultAt, lastWarnedAt] = [performance.now(), performance.now()];
 
   while (waiting.size > 0) {
-    const present = await readAll(
+    const current = await readFunctions(
       kube,
       [...waiting.values()].map(({ fn }) => fn),
     );
     const now = performance.now();
-    const isOverdue = now - heardAt > patienceMs;
+    const isOverdue = now - lastResultAt > timeoutMs;
     for (const [key, wait] of waiting) {
-      const latest = present.get(key);
+      const latest = current.get(key);
       const outcome = latest ? outcomeOf(latest) : "failed";
       wait.fn = latest ?? wait.fn;
       const isStuck = wait.staysBlocked(outcome === "blocked");
-      if (outcome === "works") tellCaveats(wait.fn);
+      if (outcome === "works") warnAboutCaveats(wait.fn);
       else if (outcome === "failed" || isOverdue || isStuck)
         failures.push(notReady(Functions, wait.fn, currentCondition(latest, "Ready")).message);
       else continue;
       waiting.delete(key);
-      heardAt = now;
+      lastResultAt = now;
     }
     const [next] = waiting.values();
     if (!next) break;
-    if (now - toldAt > 5 * SECOND) {
-      toldAt = now + 25 * SECOND;
+    if (now - lastWarnedAt > 5 * SECOND) {
+      lastWarnedAt = now + 25 * SECOND;
       const others = waiting.size > 1 ? ` and ${waiting.size - 1} more` : "";
       note(
         `Waiting for Function "${next.fn.metadata.name}"${others}. ${findCondition(next.fn, "Ready")?.message ?? ""}`,
@@ -81,28 +81,29 @@ export async function requireLoaded(
  */
 function outcomeOf(fn: Stored<Fn>): "works" | "failed" | "blocked" | undefined {
   const [ready, loaded] = [currentCondition(fn, "Ready"), findCondition(fn, "Loaded")];
-  const isAnswered = fn.metadata.annotations?.[Annotation.loadRequested] === undefined;
+  const isRequestHandled = fn.metadata.annotations?.[Annotation.loadRequested] === undefined;
   if (ready?.status === "False") {
     if (ready.reason !== loaded?.reason) return "blocked";
     // While the annotation remains, the failure belongs to an earlier load.
-    return isAnswered ? "failed" : undefined;
+    return isRequestHandled ? "failed" : undefined;
   }
   // The executor of 0.1.0 writes no `Loaded` condition and ignores the annotation. Later executors keep the
   // annotation while a build runs.
-  const isFinal = isAnswered || !loaded || loaded.status === "True" || loaded.reason === LOAD_OVER_BUDGET;
+  const isFinal =
+    isRequestHandled || !loaded || loaded.status === "True" || loaded.reason === LOAD_OVER_BUDGET;
   return ready?.status === "True" && isFinal ? "works" : undefined;
 }
 
-function tellCaveats(fn: Stored<Fn>): void {
+function warnAboutCaveats(fn: Stored<Fn>): void {
   const [ready, loaded] = [findCondition(fn, "Ready"), findCondition(fn, "Loaded")];
-  if (ready) tellIgnored(Functions, fn, ready);
+  if (ready) warnAboutIgnoredFields(Functions, fn, ready);
   if (loaded && loaded.reason !== "Loaded") note(`Function "${fn.metadata.name}": ${loaded.message}`);
 }
 
 /**
  * Reads the current state of the functions, by key. Several functions take one list request per namespace.
  */
-async function readAll(kube: KubeClient, functions: Stored<Fn>[]): Promise<Map<string, Stored<Fn>>> {
+async function readFunctions(kube: KubeClient, functions: Stored<Fn>[]): Promise<Map<string, Stored<Fn>>> {
   const reads =
     functions.length === 1
       ? functions.map(async (fn) => (await kube.get(Functions, refOf(fn))) ?? [])

@@ -9,13 +9,13 @@ import { Pods } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
 import { runsFunction } from "../resources/generic-commands.ts";
 
-export interface Entry {
+export interface LogEntry {
   time: string;
   pod: string;
   text: string;
 }
 
-export interface Source {
+export interface LogSource {
   pod: FunctionPod;
   container: string;
 }
@@ -33,11 +33,11 @@ export async function recentLog(
     pod,
     tailLines,
   }: { namespaces: string[]; name: string; pod?: string; tailLines: number },
-): Promise<Entry[] | undefined> {
+): Promise<LogEntry[] | undefined> {
   const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
   const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
   if (sources.length === 0) return undefined;
-  const entries: Entry[] = [];
+  const entries: LogEntry[] = [];
   await Promise.all(
     sources.map((source) => readLog(kube, source, { tailLines }, (entry) => entries.push(entry))),
   );
@@ -46,7 +46,7 @@ export async function recentLog(
 }
 
 /** Returns the containers of a pod that have a log of the function `fn`. */
-export function sourcesOf(pod: FunctionPod, fn: string): Source[] {
+export function sourcesOf(pod: FunctionPod, fn: string): LogSource[] {
   if (!runsFunction(pod, fn)) return [];
   return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
     containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
@@ -55,15 +55,15 @@ export function sourcesOf(pod: FunctionPod, fn: string): Source[] {
 
 export async function readLog(
   kube: KubeClient,
-  { pod, container }: Source,
+  { pod, container }: LogSource,
   { signal, ...query }: { tailLines?: number; sinceTime?: string; follow?: true; signal?: AbortSignal },
-  onEntry: (entry: Entry) => unknown,
+  onEntry: (entry: LogEntry) => unknown,
 ): Promise<void> {
   const target = withQuery(pathOf(Pods, refOf(pod), "log"), { container, timestamps: true, ...query });
   // The pod may have been deleted since it was listed.
-  const answer = await kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
-  if (!answer) return;
-  for await (const line of lines(answer.body)) {
+  const response = await kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
+  if (!response) return;
+  for await (const line of lines(response.body)) {
     const space = line.indexOf(" ");
     onEntry({
       time: line.slice(0, space),

@@ -26,56 +26,56 @@ export interface ServiceTarget {
   forwarderPort?: number;
 }
 
-export interface Access {
+export interface ServiceAccess {
   send: HttpClient;
   /** Whether requests go through the API server's proxy, which changes paths and drops `Authorization`. */
   isProxied: boolean;
 }
 
 /** How long the proxy has to respond before a port-forward is tried in parallel. */
-const HEAD_START_MS = 500;
+const PROXY_WAIT_MS = 500;
 /** Shorter than the 30 s that the API server waits for a pod behind a firewall. */
 const CHOICE_DEADLINE_MS = 8 * SECOND;
 
 /** The connection method that worked for each Service. */
-const chosen = new WeakMap<KubeClient, Map<string, "proxy" | "port-forward">>();
+const workingMethods = new WeakMap<KubeClient, Map<string, "proxy" | "port-forward">>();
 
 /**
  * Returns a client for a Service. It tests each connection method with a health check, because a real request
  * that gets no response may have run, and cannot be sent again.
  */
-export async function accessTo(kube: KubeClient, target: ServiceTarget): Promise<Access> {
-  const ways = {
+export async function accessTo(kube: KubeClient, target: ServiceTarget): Promise<ServiceAccess> {
+  const methods = {
     proxy: { send: throughProxy(kube, target), isProxied: true },
     "port-forward": { send: throughPortForward(kube, target), isProxied: false },
   };
-  const known = chosen.get(kube) ?? new Map<string, keyof typeof ways>();
-  chosen.set(kube, known);
+  const known = workingMethods.get(kube) ?? new Map<string, keyof typeof methods>();
+  workingMethods.set(kube, known);
   const before = known.get(keyOf(target.ref));
-  if (before) return ways[before];
+  if (before) return methods[before];
 
-  const way = await withDeadline(CHOICE_DEADLINE_MS, undefined, async (signal) => {
-    const check = async (way: keyof typeof ways) => {
-      const { status, body } = await ways[way].send({ target: target.healthPath, signal });
+  const method = await withDeadline(CHOICE_DEADLINE_MS, undefined, async (signal) => {
+    const check = async (method: keyof typeof methods) => {
+      const { status, body } = await methods[method].send({ target: target.healthPath, signal });
       body.resume();
       if (status === 403 || status >= 500) throw new Error(`it answered ${status}`);
-      return way;
+      return method;
     };
     const proxied = check("proxy");
     const forwarded = Promise.race([
       proxied.catch(() => undefined),
-      sleepOrAbort(HEAD_START_MS, signal),
+      sleepOrAbort(PROXY_WAIT_MS, signal),
     ]).then((worked) => worked ?? check("port-forward"));
     return Promise.any([proxied, forwarded]).catch((error: AggregateError) => error.errors as unknown[]);
   });
-  if (typeof way === "string") {
-    known.set(keyOf(target.ref), way);
-    return ways[way];
+  if (typeof method === "string") {
+    known.set(keyOf(target.ref), method);
+    return methods[method];
   }
-  const [ofProxy, ofPortForward] = way;
+  const [proxyError, portForwardError] = method;
   // The proxy did respond. The real request will get the same error, with its reason.
-  if (!(ofProxy instanceof DeadlineError)) return ways.proxy;
-  return { send: () => Promise.reject(unreachable(target, ofPortForward)), isProxied: false };
+  if (!(proxyError instanceof DeadlineError)) return methods.proxy;
+  return { send: () => Promise.reject(unreachable(target, portForwardError)), isProxied: false };
 }
 
 function throughProxy(kube: KubeClient, { ref, object, port }: ServiceTarget): HttpClient {
@@ -85,16 +85,16 @@ function throughProxy(kube: KubeClient, { ref, object, port }: ServiceTarget): H
     "proxy",
   );
   // The API server would treat an Authorization header as its own credential, and never forwards one.
-  return ({ headers: { authorization: _, ...headers } = {}, ...call }) =>
-    kube.send({ ...call, headers, target: proxy + call.target });
+  return ({ headers: { authorization: _, ...headers } = {}, ...request }) =>
+    kube.send({ ...request, headers, target: proxy + request.target });
 }
 
 /** Each request looks up a pod again, so that a long command keeps working during a rollout. */
 function throughPortForward(kube: KubeClient, target: ServiceTarget): HttpClient {
-  return async (call) =>
+  return async (request) =>
     sendOver(
-      await withDeadline(30 * SECOND, call.signal, (signal) => connectToPod(kube, target, signal)),
-      call,
+      await withDeadline(30 * SECOND, request.signal, (signal) => connectToPod(kube, target, signal)),
+      request,
     );
 }
 
@@ -103,10 +103,10 @@ function throughPortForward(kube: KubeClient, target: ServiceTarget): HttpClient
  */
 async function connectToPod(kube: KubeClient, target: ServiceTarget, signal: AbortSignal): Promise<Duplex> {
   const { ref, forwarderPort } = target;
-  const own = (await readyPodsOf(kube, target, signal)).slice(0, 3);
+  const servicePods = (await readyPodsOf(kube, target, signal)).slice(0, 3);
   const forwarder = forwarderPort ? [{ pod: { ...ref, name: FORWARDER_POD }, port: forwarderPort }] : [];
   let failure: unknown;
-  for (const { pod, port } of [...own, ...forwarder]) {
+  for (const { pod, port } of [...servicePods, ...forwarder]) {
     try {
       return await forwardPort(kube, pod, port, signal);
     } catch (error) {
@@ -130,12 +130,12 @@ async function readyPodsOf(kube: KubeClient, { ref, object }: ServiceTarget, sig
   });
 }
 
-function unreachable({ ref, forwarderPort }: ServiceTarget, ofPortForward: unknown): UserError {
+function unreachable({ ref, forwarderPort }: ServiceTarget, portForwardError: unknown): UserError {
   const fix = forwarderPort
     ? "set the chart value forwarder.enabled=true, which users with the Role cladding-uploader can then use"
     : `give you permission to list pods and to use pods/portforward in ${ref.namespace}`;
   return new UserError(
     `The API server's proxy got no response from ${ref.name} within ${CHOICE_DEADLINE_MS / SECOND} s. A firewall may block the API server from reaching pods. ` +
-      `A port-forward also failed: ${messageOf(ofPortForward)}. An administrator can ${fix}.`,
+      `A port-forward also failed: ${messageOf(portForwardError)}. An administrator can ${fix}.`,
   );
 }

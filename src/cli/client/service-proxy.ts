@@ -4,7 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { splitTarget } from "../../base/http-server.ts";
 
 /** The characters that Go does not escape in a path. */
-const LEFT_ALONE = /[\w.~$&+,:;=@-]/;
+const UNESCAPED = /[\w.~$&+,:;=@-]/;
 
 /**
  * Returns a request target as the API server's proxy forwards it, which is what a signature must cover. The
@@ -19,7 +19,7 @@ export function asProxied(target: string): string {
   const escaped = path.replace(/%([\da-f]{2})|[^/]/gi, (found, hex?: string) => {
     const byte = hex ? parseInt(hex, 16) : found.charCodeAt(0);
     const character = String.fromCharCode(byte);
-    return LEFT_ALONE.test(character) ? character : `%${byte.toString(16).toUpperCase().padStart(2, "0")}`;
+    return UNESCAPED.test(character) ? character : `%${byte.toString(16).toUpperCase().padStart(2, "0")}`;
   });
   return escaped + query;
 }

@@ -6,13 +6,18 @@ import { signed, type Signer } from "../../auth/sign.ts";
 import { UserError } from "../../base/errors.ts";
 import { asProxied } from "./service-proxy.ts";
 import type { Connection } from "../framework/context.ts";
-import { findControlPlane, reach, readMasterKey, tenantSigner } from "./discovery.ts";
+import { findControlPlane, connectToService, readMasterKey, tenantSigner } from "./discovery.ts";
 
 /** Returns a client for storage, and the tenant's key to sign its requests with. */
 export async function storageOf(connection: Connection) {
   const { kube, namespace } = connection;
   const controlPlane = await findControlPlane(kube, namespace);
-  const { send } = await reach(kube, controlPlane, STORAGE_SERVICE, process.env.FISSION_STORAGESVC_URL);
+  const { send } = await connectToService(
+    kube,
+    controlPlane,
+    STORAGE_SERVICE,
+    process.env.FISSION_STORAGESVC_URL,
+  );
   return { controlPlane, storage: send, signer: await tenantSigner(connection) };
 }
 
@@ -20,11 +25,16 @@ export async function storageOf(connection: Connection) {
 export async function signedRouter(connection: Connection) {
   const controlPlane = await findControlPlane(connection.kube, connection.namespace);
   const [{ send, isProxied }, signer] = await Promise.all([
-    reach(connection.kube, controlPlane, "router-internal", process.env.FISSION_ROUTER_INTERNAL_URL),
+    connectToService(
+      connection.kube,
+      controlPlane,
+      "router-internal",
+      process.env.FISSION_ROUTER_INTERNAL_URL,
+    ),
     routerSigner(connection, controlPlane),
   ]);
-  const router = (call: Parameters<typeof signed>[1]) =>
-    send(signed(signer, isProxied ? { ...call, target: asProxied(call.target) } : call));
+  const router = (request: Parameters<typeof signed>[1]) =>
+    send(signed(signer, isProxied ? { ...request, target: asProxied(request.target) } : request));
   return { controlPlane, router };
 }
 
@@ -39,15 +49,15 @@ async function routerSigner(connection: Connection, controlPlane: string): Promi
   }
 }
 
-export function storageRefusal(status: number, body: string, controlPlane: string): UserError {
+export function storageError(status: number, body: string, controlPlane: string): UserError {
   return (
-    proxyRefusal("storage", status, body, controlPlane) ??
+    proxyForbiddenError("storage", status, body, controlPlane) ??
     new UserError(`The storage service rejected the request (HTTP ${status}). ${body}`)
   );
 }
 
 /** Returns an error if the rejection came from the API server's proxy, and not from the Service behind it. */
-export function proxyRefusal(
+export function proxyForbiddenError(
   what: string,
   status: number,
   body: string,

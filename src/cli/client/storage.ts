@@ -18,7 +18,7 @@ import { upload } from "../../fetcher/upload.ts";
 import { findControlPlane, tenantSigner } from "./discovery.ts";
 import { terminalProgress } from "../output/progress.ts";
 import type { Connection } from "../framework/context.ts";
-import { storageOf, storageRefusal } from "./signed-clients.ts";
+import { storageOf, storageError } from "./signed-clients.ts";
 
 const TRANSFER_DEADLINE_MS = 30 * MINUTE;
 
@@ -37,37 +37,37 @@ export function shownUrl(url: string): string {
 /** Sends a signed request to storage, and passes a successful response to `read`. */
 export async function callStorage<T>(
   connection: Connection,
-  call: { method: string; target: string },
-  read: (answer: HttpResponse) => Promise<T>,
+  request: { method: string; target: string },
+  read: (response: HttpResponse) => Promise<T>,
   deadlineMs = MINUTE,
 ): Promise<T> {
   const { storage, signer, controlPlane } = await storageOf(connection);
   return withDeadline(deadlineMs, undefined, async (signal) => {
-    const answer = await storage(signed(signer, { ...call, signal }));
-    if (isSuccess(answer)) return read(answer);
+    const response = await storage(signed(signer, { ...request, signal }));
+    if (isSuccess(response)) return read(response);
     // A response to HEAD has no body.
-    const body = (await textOf(answer)) || (answer.status === 404 ? "No such archive." : "");
-    throw storageRefusal(answer.status, body, controlPlane);
+    const body = (await textOf(response)) || (response.status === 404 ? "No such archive." : "");
+    throw storageError(response.status, body, controlPlane);
   });
 }
 
 /** Uploads a file to storage, and shows the progress on standard error. */
 export async function uploadFile(connection: Connection, path: string) {
-  const found = await stat(path);
-  if (!found.isFile()) throw new UserError(`${path} is not a file. Zip it first.`);
+  const stats = await stat(path);
+  if (!stats.isFile()) throw new UserError(`${path} is not a file. Zip it first.`);
   const { storage, controlPlane } = await storageOf(connection);
   const progress = terminalProgress();
-  progress.step(`Uploading ${formatBytes(found.size)}`);
+  progress.step(`Uploading ${formatBytes(stats.size)}`);
 
-  const reporting: HttpClient = (call) => {
-    if (!isStream(call.body)) return storage(call);
+  const reporting: HttpClient = (request) => {
+    if (!isStream(request.body)) return storage(request);
     let sent = 0;
-    const report = ({ length }: Buffer) => progress.bytes(Math.min((sent += length), found.size), found.size);
-    return storage({ ...call, body: Readable.from(tapped(call.body, report)) });
+    const report = ({ length }: Buffer) => progress.bytes(Math.min((sent += length), stats.size), stats.size);
+    return storage({ ...request, body: Readable.from(tapped(request.body, report)) });
   };
   const signer = () => tenantSigner(connection);
-  return upload({ storage: reporting, signer, controlPlane }, path, found.size).catch((error: unknown) => {
-    throw error instanceof HttpError ? storageRefusal(error.status, error.message, controlPlane) : error;
+  return upload({ storage: reporting, signer, controlPlane }, path, stats.size).catch((error: unknown) => {
+    throw error instanceof HttpError ? storageError(error.status, error.message, controlPlane) : error;
   });
 }
 
@@ -80,7 +80,7 @@ export async function download(connection: Connection, archive: Archive, file?: 
   if (existing?.isDirectory()) throw new UserError(`${file} is a folder. Name a file with --output.`);
   if (!file)
     return read(connection, archive, (content) =>
-      pipeline(content, offTerminal, process.stdout, { end: false }),
+      pipeline(content, rejectBinaryOnTerminal, process.stdout, { end: false }),
     );
   // A device or a pipe must be written to, never replaced.
   if (existing && !existing.isFile())
@@ -110,10 +110,10 @@ async function read(
     id &&
     isStorageServiceUrl(new URL(url), await findControlPlane(connection.kube, connection.namespace))
   ) {
-    const call = { method: "GET", target: archiveTarget(id) };
+    const request = { method: "GET", target: archiveTarget(id) };
     return callStorage(
       connection,
-      call,
+      request,
       ({ body }) => consume(verified(body, checksum?.sum)),
       TRANSFER_DEADLINE_MS,
     );
@@ -125,11 +125,11 @@ async function read(
 
 /** Downloads from a URL outside the storage service. */
 export async function contentAt(url: string, signal: AbortSignal): Promise<Readable> {
-  const refusal = (cause: string) => new UserError(`Cannot download ${shownUrl(url)} (${cause}).`);
+  const downloadError = (cause: string) => new UserError(`Cannot download ${shownUrl(url)} (${cause}).`);
   const { ok, status, body } = await fetch(url, { signal }).catch((error: unknown) => {
-    throw refusal(errorCodeOf(error) ?? messageOf(error).replaceAll(url, shownUrl(url)));
+    throw downloadError(errorCodeOf(error) ?? messageOf(error).replaceAll(url, shownUrl(url)));
   });
-  if (!ok || !body) throw refusal(`it answered ${status}`);
+  if (!ok || !body) throw downloadError(`it answered ${status}`);
   return Readable.from(body);
 }
 
@@ -143,7 +143,7 @@ async function* verified(content: AsyncIterable<Buffer>, sum: string | undefined
 }
 
 /** Passes content through, but throws if binary data would be written to a terminal. */
-function offTerminal(content: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+function rejectBinaryOnTerminal(content: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   return tapped(content, (chunk) => {
     if (process.stdout.isTTY && chunk.includes(0))
       throw new UserError("The code is a zip or a program, not text. Send the output to a file.");

@@ -14,7 +14,7 @@ import { SECOND } from "../../base/time.ts";
 import { withQuery } from "../../kube/client.ts";
 import { asQuantity } from "../../kube/quantity.ts";
 import type { Connection } from "../framework/context.ts";
-import { proxyRefusal, signedRouter } from "./signed-clients.ts";
+import { proxyForbiddenError, signedRouter } from "./signed-clients.ts";
 import { withStatusErrors } from "./status-errors.ts";
 
 /** Returns a tenant's budget, and how much of it is in use. */
@@ -46,7 +46,7 @@ export function amountOf(budget: BudgetName, amount: number): string {
 export async function askActivity(connection: Connection, tenant: string | undefined): Promise<UsageReport> {
   const { router, controlPlane } = await signedRouter(connection);
   const errorFor = (status: number, body: string) =>
-    proxyRefusal("the router", status, body, controlPlane) ??
+    proxyForbiddenError("the router", status, body, controlPlane) ??
     new UserError(`The router rejected the request (HTTP ${status}). ${body}`);
   const get: HttpClient = ({ target, signal }) => router({ target, signal });
   const request = { target: withQuery(USAGE_REPORT_PATH, { tenant }) };

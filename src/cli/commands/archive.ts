@@ -17,8 +17,8 @@ import { callStorage, download, storedId, uploadFile } from "../client/storage.t
 
 const ID = { id: required(text("the ID of the archive")) };
 
-function askStorage(connection: Connection, method: string, target: string): Promise<string> {
-  return callStorage(connection, { method, target }, (answer) => textOf(answer, 64 * MIB));
+function requestText(connection: Connection, method: string, target: string): Promise<string> {
+  return callStorage(connection, { method, target }, (response) => textOf(response, 64 * MIB));
 }
 
 /** Returns a function that lists the names of the Packages that use an archive. */
@@ -37,7 +37,7 @@ const list = action({
   async run(flags, session) {
     const connection = await session.connect();
     const using = await usersOf(connection);
-    const ids = JSON.parse(await askStorage(connection, "GET", ARCHIVE_PATH)) as string[];
+    const ids = JSON.parse(await requestText(connection, "GET", ARCHIVE_PATH)) as string[];
     const archives = ids.sort().map((id) => ({ id, packages: using(id) }));
     if (await printData(archives, flags.output)) return;
     if (archives.length === 0) return note("No archives found.");
@@ -70,7 +70,7 @@ const getUrl = action({
   flags: ID,
   async run({ id }, session) {
     const connection = await session.connect();
-    await askStorage(connection, "HEAD", archiveTarget(id));
+    await requestText(connection, "HEAD", archiveTarget(id));
     print(await urlOf(connection, id));
   },
 });
@@ -95,7 +95,7 @@ const remove = action({
     const [user] = force ? [] : (await usersOf(connection))(id);
     if (user)
       throw new UserError(`Package "${user}" uses this archive. Delete the Package first, or pass --force.`);
-    await askStorage(connection, "DELETE", archiveTarget(id));
+    await requestText(connection, "DELETE", archiveTarget(id));
     print(`Archive "${id}" deleted`);
   },
 });

@@ -10,10 +10,10 @@ import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateAndWait 
 import { type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
-import { awaitVerdict, notReady } from "../resources/wait.ts";
+import { waitForCondition, notReady } from "../resources/wait.ts";
 import { standardActions } from "../resources/generic-commands.ts";
 
-const PACE = {
+const ROLLOUT_FLAGS = {
   "increment-step": integer("the percentage of traffic to move in each step (default 20)", "step"),
   // Fission spells the alias "internal".
   "increment-interval": text("the time between steps (default 2m)", "interval", "internal"),
@@ -38,7 +38,7 @@ const CANARIES: Listing<CanaryConfig> = {
   },
 };
 
-function paceOf(flags: Values<typeof PACE>): Partial<CanaryConfig["spec"]> {
+function rolloutSettings(flags: Values<typeof ROLLOUT_FLAGS>): Partial<CanaryConfig["spec"]> {
   const {
     "increment-step": weightincrement,
     "increment-interval": duration,
@@ -53,12 +53,12 @@ function paceOf(flags: Values<typeof PACE>): Partial<CanaryConfig["spec"]> {
 }
 
 /** Waits until the rollout has started. It does not wait for `Ready`, which is set only at the end. */
-async function requireUnderWay(connection: Connection, canary: Stored<CanaryConfig>): Promise<void> {
-  const verdict = await awaitVerdict(connection, CanaryConfigs, canary, { type: "Progressing" });
+async function requireStarted(connection: Connection, canary: Stored<CanaryConfig>): Promise<void> {
+  const condition = await waitForCondition(connection, CanaryConfigs, canary, { type: "Progressing" });
   const hasSucceeded =
     currentCondition(await connection.kube.get(CanaryConfigs, refOf(canary)), "Ready")?.status === "True";
-  if (verdict?.status === "True" || (verdict && hasSucceeded)) return note(verdict.message);
-  throw notReady(CanaryConfigs, canary, verdict);
+  if (condition?.status === "True" || (condition && hasSucceeded)) return note(condition.message);
+  throw notReady(CanaryConfigs, canary, condition);
 }
 
 const create = action({
@@ -69,13 +69,13 @@ const create = action({
     httptrigger: required(text("the name of the route, which must have a weight for both functions")),
     newfunction: required(text("the function that gains traffic", "newfn")),
     oldfunction: required(text("the function that loses traffic", "oldfn")),
-    ...PACE,
+    ...ROLLOUT_FLAGS,
   },
   async run(flags, session) {
     const { name, httptrigger: trigger, newfunction, oldfunction } = flags;
     const spec = assignGiven<CanaryConfig["spec"]>(
       { trigger, newfunction, oldfunction, ...DEFAULTS },
-      paceOf(flags),
+      rolloutSettings(flags),
     );
     const connection = await session.connect();
     await requireTenant(connection);
@@ -83,19 +83,19 @@ const create = action({
       metadata: { name, namespace: connection.namespace },
       spec,
     });
-    if (!flags.nowait) await requireUnderWay(connection, created);
+    if (!flags.nowait) await requireStarted(connection, created);
   },
 });
 
 const update = action({
   names: ["update"],
   summary: "change a canary's step, interval or threshold; a finished canary starts again",
-  flags: { ...NAME, ...PACE },
+  flags: { ...NAME, ...ROLLOUT_FLAGS },
   run(flags, session) {
-    const pace = paceOf(flags);
+    const settings = rolloutSettings(flags);
     return updateAndWait(CanaryConfigs, flags, session, {
-      edit: ({ spec }) => assignGiven(spec, pace),
-      wait: requireUnderWay,
+      edit: ({ spec }) => assignGiven(spec, settings),
+      wait: requireStarted,
     });
   },
 });

@@ -37,7 +37,7 @@ import { LISTING, printObjects, type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
 import { generatedName, NAMESPACE_ALIASES } from "./trigger/shared.ts";
-import { awaitVerdict, notReady, requireReady } from "../resources/wait.ts";
+import { waitForCondition, notReady, requireReady } from "../resources/wait.ts";
 
 export const PATH = {
   url: text("the exact path to serve; it can contain {name} and {name:regex}"),
@@ -106,21 +106,22 @@ export function newRoute(
  * would otherwise take over the traffic when the other route is deleted.
  */
 export async function requireAdmitted(connection: Connection, trigger: Stored<HttpTrigger>): Promise<void> {
-  const verdict = await awaitVerdict(connection, HttpTriggers, trigger);
-  if (verdict?.status === "True") return;
-  if (verdict?.reason !== "RouteConflict") throw notReady(HttpTriggers, trigger, verdict);
+  const condition = await waitForCondition(connection, HttpTriggers, trigger);
+  if (condition?.status === "True") return;
+  if (condition?.reason !== "RouteConflict") throw notReady(HttpTriggers, trigger, condition);
   await connection.kube.delete(HttpTriggers, refOf(trigger));
-  throw new UserError(`HTTPTrigger "${trigger.metadata.name}" has been removed again. ${verdict.message}`);
+  throw new UserError(`HTTPTrigger "${trigger.metadata.name}" has been removed again. ${condition.message}`);
 }
 
 /** Warns if the route is not exposed. That is not a failure, because the router still serves the route. */
-async function noteExposure(connection: Connection, trigger: Stored<HttpTrigger>): Promise<void> {
+async function warnIfNotExposed(connection: Connection, trigger: Stored<HttpTrigger>): Promise<void> {
   if (!trigger.spec.routeConfig && !trigger.spec.createingress) return;
-  const verdict = await awaitVerdict(connection, HttpTriggers, trigger, {
+  const condition = await waitForCondition(connection, HttpTriggers, trigger, {
     type: "Exposed",
-    patienceMs: 5 * SECOND,
+    timeoutMs: 5 * SECOND,
   });
-  if (verdict && verdict.status !== "True") note(`The route is served, but not exposed. ${verdict.message}`);
+  if (condition && condition.status !== "True")
+    note(`The route is served, but not exposed. ${condition.message}`);
 }
 
 function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTINGS>>): void {
@@ -194,7 +195,7 @@ const create = action({
       build: (namespace) => newRoute(namespace, flags),
       async wait(connection, created) {
         await requireAdmitted(connection, created);
-        await noteExposure(connection, created);
+        await warnIfNotExposed(connection, created);
       },
     }),
 });
@@ -208,7 +209,7 @@ const update = action({
       edit: (trigger) => applySettings(trigger, flags),
       async wait(connection, updated) {
         await requireReady(connection, HttpTriggers, updated);
-        await noteExposure(connection, updated);
+        await warnIfNotExposed(connection, updated);
       },
     }),
 });

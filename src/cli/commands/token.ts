@@ -7,11 +7,11 @@ import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { action, duration, text, toggle, type Group } from "../framework/flags.ts";
-import { reachRouter, tenantSigner } from "../client/discovery.ts";
+import { connectToRouter, tenantSigner } from "../client/discovery.ts";
 import type { Session } from "../framework/context.ts";
 import { print } from "../output/terminal.ts";
 
-const ADVICE: Record<number, string> = {
+const HINTS: Record<number, string> = {
   401: "Check the username, the password and --authuri.",
   403: "If you cannot reach the router through the API server, set FISSION_ROUTER_URL to its address.",
   404: "Authentication is off, or the router has another login path. Give that path with --authuri.",
@@ -40,16 +40,16 @@ const create = action({
     const password =
       flags.password === "-" ? (await readText(process.stdin)).replace(/\r?\n$/, "") : flags.password;
     const target = (authuri || process.env.FISSION_AUTH_URI || "/auth/login").replace(/^\/?/, "/");
-    const router = await reachRouter(session);
+    const router = await connectToRouter(session);
     await withDeadline(30 * SECOND, undefined, async (signal) => {
       const headers = { "content-type": "application/json" };
       const body = JSON.stringify({ username, password });
-      const answer = await router({ method: "POST", target, headers, body, signal });
-      const grant = parseJson(await textOf(answer));
-      if (answer.status === 201 && isRecord(grant) && typeof grant.accesstoken === "string")
+      const response = await router({ method: "POST", target, headers, body, signal });
+      const grant = parseJson(await textOf(response));
+      if (response.status === 201 && isRecord(grant) && typeof grant.accesstoken === "string")
         return print(grant.accesstoken);
       throw new UserError(
-        `${target} answered ${answer.status}, and gave no token. ${ADVICE[answer.status] ?? ""}`.trim(),
+        `${target} answered ${response.status}, and gave no token. ${HINTS[response.status] ?? ""}`.trim(),
       );
     });
   },

@@ -8,23 +8,23 @@ import { VERSION } from "../../base/version.ts";
 import { bearer } from "../../kube/rest-config.ts";
 import { explain } from "../framework/format-error.ts";
 import { action, toggle } from "../framework/flags.ts";
-import { reachRouter } from "../client/discovery.ts";
+import { connectToRouter } from "../client/discovery.ts";
 import { OUTPUT, printData } from "../output/printers.ts";
 import type { Session } from "../framework/context.ts";
 import { note, print } from "../output/terminal.ts";
 
 async function serverVersion(session: Session, signal: AbortSignal): Promise<string> {
-  const router = await reachRouter(session);
-  const answer = await router({
+  const router = await connectToRouter(session);
+  const response = await router({
     target: "/_version",
     headers: bearer(process.env.FISSION_AUTH_TOKEN),
     signal,
   });
-  const body = parseJson(await textOf(answer));
+  const body = parseJson(await textOf(response));
   if (isRecord(body) && isRecord(body.Build) && typeof body.Build.Version === "string")
     return body.Build.Version;
-  const fix = answer.status === 401 ? "FISSION_ROUTER_URL and FISSION_AUTH_TOKEN" : "FISSION_ROUTER_URL";
-  throw new UserError(`The router answered ${answer.status}. Set ${fix}.`);
+  const fix = response.status === 401 ? "FISSION_ROUTER_URL and FISSION_AUTH_TOKEN" : "FISSION_ROUTER_URL";
+  throw new UserError(`The router answered ${response.status}. Set ${fix}.`);
 }
 
 async function serverVersionInTime(session: Session) {

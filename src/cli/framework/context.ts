@@ -68,8 +68,8 @@ async function findCluster(context: string | undefined): Promise<RestConfig> {
   const embedded = join(defaultClusterDir(), "kubeconfig");
   const unconfigured = named.length === 0 && !existsSync(own);
 
-  const surrounding = unconfigured ? inCluster() : undefined;
-  if (surrounding) return surrounding;
+  const inClusterConfig = unconfigured ? inCluster() : undefined;
+  if (inClusterConfig) return inClusterConfig;
   const { loadKubeconfig } = await import("../../kube/kubeconfig.ts");
   return loadKubeconfig(
     named.length > 0 ? named : [unconfigured && existsSync(embedded) ? embedded : own],

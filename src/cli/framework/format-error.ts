@@ -9,15 +9,15 @@ export function explain(error: unknown): string {
   if (error instanceof ConnectionError) {
     return `${error.message}\nCheck KUBECONFIG, or start the embedded cluster with "clad local up".`;
   }
-  if (!(error instanceof ApiError)) return explainFileError(error) ?? messageOf(error);
+  if (!(error instanceof ApiError)) return formatFileError(error) ?? messageOf(error);
   if (error.status === 401)
     return "The cluster rejected the kubeconfig's credentials. Sign in again, or check KUBECONFIG.";
   if (error.status === 404 && !error.details?.kind)
     return "This cluster does not have Cladding. Install its chart, or check KUBECONFIG.";
 
-  const flaws = flawsOf(error).map(({ field, message }) => `\n  ${field && `${field}: `}${message}`);
-  return flaws.length > 0
-    ? `The ${error.details?.kind ?? "object"} is not valid:${flaws.join("")}`
+  const errors = flawsOf(error).map(({ field, message }) => `\n  ${field && `${field}: `}${message}`);
+  return errors.length > 0
+    ? `The ${error.details?.kind ?? "object"} is not valid:${errors.join("")}`
     : error.message;
 }
 
@@ -36,7 +36,7 @@ export function flawsOf({ status, details }: ApiError): { field: string; message
     }));
 }
 
-function explainFileError(error: unknown): string | undefined {
+function formatFileError(error: unknown): string | undefined {
   if (!(error instanceof Error && "path" in error && typeof error.path === "string")) return undefined;
   if (error.message.startsWith("spawn")) return undefined;
   if (errorCodeOf(error) === "ENOENT")

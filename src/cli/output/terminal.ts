@@ -12,10 +12,10 @@ export function remark(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
 }
 
-const noted = new Set<string>();
+const printed = new Set<string>();
 
 /** Prints a message on standard error at most once, even if the code that prints it is retried. */
 export function note(text: string): void {
-  if (!noted.has(text)) remark(text);
-  noted.add(text);
+  if (!printed.has(text)) remark(text);
+  printed.add(text);
 }

@@ -13,7 +13,7 @@ import { podNamespaces } from "../client/discovery.ts";
 import { type LISTING } from "../output/printers.ts";
 import type { Connection, Session } from "../framework/context.ts";
 import { print } from "../output/terminal.ts";
-import { requireReady, SETTLING_MS } from "./wait.ts";
+import { requireReady, FAILURE_GRACE_MS } from "./wait.ts";
 import { type SpecObject } from "../spec/model.ts";
 
 export const NAME = { name: required(text("the name of the object")) };
@@ -33,7 +33,7 @@ export const METADATA = {
 /**
  * Returns the spec writer that a command uses instead of the cluster, or `undefined` without --spec or --dry.
  */
-export async function draftFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
+export async function specWriterFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
   if (!flags.spec && !flags.dry) return undefined;
   return (await import("../spec/writer.ts")).Draft.open(flags, session.givenNamespace);
 }
@@ -75,7 +75,7 @@ export async function isTenant({ kube, namespace }: Connection): Promise<boolean
     kube
       .get(ServiceAccounts, { namespace, name: accountName("fetcher") })
       .catch((error: unknown) => ignoreStatus(403)(error) ?? true);
-  return Boolean(await poll(isServed, { timeoutMs: SETTLING_MS, everyMs: 200 }));
+  return Boolean(await poll(isServed, { timeoutMs: FAILURE_GRACE_MS, everyMs: 200 }));
 }
 
 export async function mustGet<T extends KubeObject>(
@@ -165,8 +165,8 @@ export async function createAndWait<T extends SpecObject>(
   session: Session,
   { build, wait }: { build: (namespace: string) => T; wait?: Wait<T> },
 ): Promise<void> {
-  const draft = await draftFor(flags, session);
-  if (draft) return draft.add(kind, build(draft.namespace)).save();
+  const writer = await specWriterFor(flags, session);
+  if (writer) return writer.add(kind, build(writer.namespace)).save();
 
   const connection = await session.connect();
   const object = build(connection.namespace);

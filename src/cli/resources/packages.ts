@@ -11,9 +11,9 @@ import type { Code } from "../archive/code.ts";
 import { assignGiven, listObjects } from "./crud.ts";
 import type { Connection } from "../framework/context.ts";
 import { note, remark } from "../output/terminal.ts";
-import { awaitVerdict, notReady, persistsFor, SETTLING_MS } from "./wait.ts";
+import { waitForCondition, notReady, persistsFor, FAILURE_GRACE_MS } from "./wait.ts";
 
-const BUILD_PATIENCE_MS = 35 * MINUTE;
+const BUILD_TIMEOUT_MS = 35 * MINUTE;
 
 export async function functionsUsing(connection: Connection, pkg: string): Promise<Stored<Fn>[]> {
   return (await listObjects(connection, Functions)).filter((fn) => packageNameOf(fn) === pkg);
@@ -62,7 +62,7 @@ export function announceTo({ kube }: Connection, fn: Fn, pkg: Stored<Package>): 
   return kube.patch(Functions, refOf(fn), { spec: { package: { packageref } } });
 }
 
-interface Following {
+interface FollowOptions {
   /** Receives each new line of the build log. By default, the lines go to standard error. */
   onLine?: (line: string) => void;
   signal?: AbortSignal;
@@ -75,43 +75,43 @@ interface Following {
 export async function requireBuilt(
   connection: Connection,
   pkg: Stored<Package>,
-  following: Following = {},
+  options: FollowOptions = {},
 ): Promise<void> {
   if (!hasContent(pkg.spec.source))
-    return void (await awaitVerdict(connection, Packages, pkg, { signal: following.signal }));
-  const verdict = await followBuild(connection, pkg, following);
-  if (verdict?.status !== "True") throw notReady(Packages, pkg, verdict);
+    return void (await waitForCondition(connection, Packages, pkg, { signal: options.signal }));
+  const condition = await followBuild(connection, pkg, options);
+  if (condition?.status !== "True") throw notReady(Packages, pkg, condition);
 }
 
 async function followBuild(
   { kube }: Connection,
   pkg: Stored<Package>,
-  { onLine = remark, signal }: Following,
+  { onLine = remark, signal }: FollowOptions,
 ) {
   const startedAt = performance.now();
-  let verdict: Condition | undefined;
-  const staysFailed = persistsFor(2 * SETTLING_MS);
+  let condition: Condition | undefined;
+  const staysFailed = persistsFor(2 * FAILURE_GRACE_MS);
   let shown = "";
 
   const hasEnded = async () => {
     const latest = await kube.get(Packages, refOf(pkg));
     const { buildstatus, buildlog = "" } = latest?.status ?? {};
-    verdict = currentCondition(latest, "BuildSucceeded");
+    condition = currentCondition(latest, "BuildSucceeded");
     // Until the build begins, the log belongs to the previous build.
-    const hasBegun = verdict && buildstatus !== "pending";
+    const hasBegun = condition && buildstatus !== "pending";
     if (hasBegun) {
       const log = buildstatus === "running" ? buildlog.slice(0, buildlog.lastIndexOf("\n") + 1) : buildlog;
       const fresh = stripVTControlCharacters(unseenPart(shown, log)).trimEnd();
       if (fresh) fresh.split(/\r?\n|\r/).forEach((line) => onLine(line));
       shown = log;
     } else if (performance.now() - startedAt > 5 * SECOND)
-      note(`Waiting for Package "${pkg.metadata.name}". ${verdict?.message ?? ""}`);
+      note(`Waiting for Package "${pkg.metadata.name}". ${condition?.message ?? ""}`);
 
-    const hasFailed = staysFailed(verdict?.status === "False");
-    return !latest || (hasBegun && verdict?.status === "True") || hasFailed;
+    const hasFailed = staysFailed(condition?.status === "False");
+    return !latest || (hasBegun && condition?.status === "True") || hasFailed;
   };
-  await poll(hasEnded, { timeoutMs: BUILD_PATIENCE_MS, everyMs: 250, signal });
-  return verdict;
+  await poll(hasEnded, { timeoutMs: BUILD_TIMEOUT_MS, everyMs: 250, signal });
+  return condition;
 }
 
 /**

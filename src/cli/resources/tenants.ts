@@ -23,13 +23,13 @@ export async function allTenants(kube: KubeClient): Promise<Stored<FissionTenant
 }
 
 /** Returns the FissionTenants that name the connection's namespace. At most one of them is active. */
-export async function claimsOn({ kube, namespace }: Connection): Promise<Stored<FissionTenant>[]> {
+export async function tenantsNaming({ kube, namespace }: Connection): Promise<Stored<FissionTenant>[]> {
   return (await allTenants(kube)).filter((tenant) => tenant.spec.namespace === namespace);
 }
 
 export async function mustBeTenant(connection: Connection): Promise<Stored<FissionTenant>> {
   const { namespace } = connection;
-  const tenant = activeTenantAmong(await claimsOn(connection));
+  const tenant = activeTenantAmong(await tenantsNaming(connection));
   if (tenant) return tenant;
   throw new UserError(
     `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}" to make it one.`,

@@ -13,12 +13,12 @@ import { refOf, type Kind, type Stored } from "../../kube/objects.ts";
 import type { Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
 
-const READY_PATIENCE_MS = 2 * MINUTE;
+const READY_TIMEOUT_MS = 2 * MINUTE;
 
 /**
  * How long a failure must last to count. A controller can see an object just before the objects it refers to.
  */
-export const SETTLING_MS = SECOND;
+export const FAILURE_GRACE_MS = SECOND;
 
 /** Returns a function to call on each poll. It returns whether its argument has been true for more than `ms`. */
 export function persistsFor(ms: number): (isTrue: boolean) => boolean {
@@ -33,33 +33,33 @@ export function persistsFor(ms: number): (isTrue: boolean) => boolean {
  * Waits for a condition of the object's current spec, and returns it. It returns when the condition is
  * `True`, when it stays `False`, or at the timeout.
  */
-export async function awaitVerdict<T extends HasConditions>(
+export async function waitForCondition<T extends HasConditions>(
   { kube }: Connection,
   kind: Kind<T>,
   object: Stored<T>,
   {
     type = "Ready",
-    patienceMs = READY_PATIENCE_MS,
+    timeoutMs = READY_TIMEOUT_MS,
     signal,
-  }: { type?: string; patienceMs?: number; signal?: AbortSignal } = {},
+  }: { type?: string; timeoutMs?: number; signal?: AbortSignal } = {},
 ): Promise<Condition | undefined> {
   const startedAt = performance.now();
   let latest: Stored<T> | undefined;
-  const staysFalse = persistsFor(SETTLING_MS);
-  let told = false;
+  const staysFalse = persistsFor(FAILURE_GRACE_MS);
+  let hasWarned = false;
 
   const isDecided = async () => {
     latest = await kube.get(kind, refOf(object));
     const status = currentCondition(latest, type)?.status;
-    if (!told && performance.now() - startedAt > 5 * SECOND) {
-      told = true;
+    if (!hasWarned && performance.now() - startedAt > 5 * SECOND) {
+      hasWarned = true;
       note(
         `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, type)?.message ?? ""}`,
       );
     }
     return !latest || status === "True" || staysFalse(status === "False");
   };
-  await poll(isDecided, { timeoutMs: patienceMs, signal });
+  await poll(isDecided, { timeoutMs, signal });
   return currentCondition(latest, type);
 }
 
@@ -73,21 +73,21 @@ export async function requireReady<T extends HasConditions>(
   object: Stored<T>,
   signal?: AbortSignal,
 ) {
-  const verdict = await awaitVerdict(connection, kind, object, { signal });
-  if (verdict?.status !== "True") throw notReady(kind, object, verdict);
-  tellIgnored(kind, object, verdict);
+  const condition = await waitForCondition(connection, kind, object, { signal });
+  if (condition?.status !== "True") throw notReady(kind, object, condition);
+  warnAboutIgnoredFields(kind, object, condition);
 }
 
 /** Warns about the fields of an object that Cladding ignores, which its condition lists. */
-export function tellIgnored({ kind }: Kind, { metadata }: Stored, { message }: Condition): void {
+export function warnAboutIgnoredFields({ kind }: Kind, { metadata }: Stored, { message }: Condition): void {
   const ignored = ignoredIn(message);
   if (ignored) note(`${kind} "${metadata.name}" has fields with no effect. ${ignored}`);
 }
 
-export function notReady({ kind }: Kind, { metadata }: Stored, verdict: Condition | undefined): UserError {
-  const silence =
+export function notReady({ kind }: Kind, { metadata }: Stored, condition: Condition | undefined): UserError {
+  const noStatus =
     'No controller has reported a status. See "clad tenant list", and check that Cladding\'s pods are running.';
   return new UserError(
-    `${kind} "${metadata.name}" is saved, but does not work yet. ${verdict?.message ?? silence}`,
+    `${kind} "${metadata.name}" is saved, but does not work yet. ${condition?.message ?? noStatus}`,
   );
 }

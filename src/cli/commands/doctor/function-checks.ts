@@ -21,39 +21,39 @@ import type { Connection } from "../../framework/context.ts";
 import { Survey } from "../secret/link-inspector.ts";
 import {
   broken,
-  findingOf,
+  resultOf,
   notice,
   ok,
   readinessOf,
-  stops,
+  isBlocking,
   unchecked,
-  type Chain,
-  type Finding,
+  type CheckList,
+  type CheckResult,
 } from "./checks.ts";
 
 type Fn = Stored<kinds.Fn>;
 
 /** Reads the namespace once, and returns a function that gives the checks for any Function in it. */
-export async function functionChains(connection: Connection): Promise<(fn: Fn) => Chain> {
-  const seen = await look(connection);
+export async function functionChecks(connection: Connection): Promise<(fn: Fn) => CheckList> {
+  const snapshot = await readNamespace(connection);
   return (fn) => {
     const executor = executorTypeOf(fn);
     return {
       ...(executor !== "container" && {
-        environment: () => checkEnvironment(fn, seen),
-        package: () => checkPackage(fn, seen),
+        environment: () => checkEnvironment(fn, snapshot),
+        package: () => checkPackage(fn, snapshot),
       }),
-      ...(executor === "poolmgr" && { pool: () => checkPool(fn, seen) }),
-      route: () => checkRoutes(fn, seen),
-      secrets: () => checkSecrets(fn, seen),
+      ...(executor === "poolmgr" && { pool: () => checkPool(fn, snapshot) }),
+      route: () => checkRoutes(fn, snapshot),
+      secrets: () => checkSecrets(fn, snapshot),
       function: () => checkFunction(fn),
     };
   };
 }
 
-type Seen = Awaited<ReturnType<typeof look>>;
+type NamespaceSnapshot = Awaited<ReturnType<typeof readNamespace>>;
 
-async function look({ kube, namespace }: Connection) {
+async function readNamespace({ kube, namespace }: Connection) {
   const lookup = <T extends KubeObject>(list: { items: Stored<T>[] } | undefined) => {
     const cache = new Cache<T>();
     for (const object of list?.items ?? []) cache.applyWatchEvent(object, false);
@@ -84,31 +84,31 @@ interface EventTrigger extends HasConditions {
 /**
  * Reports a ready Function as unchecked until its code has been loaded, because only a load tests the code.
  */
-function checkFunction(fn: Fn): Finding {
+function checkFunction(fn: Fn): CheckResult {
   const found = readinessOf(kinds.Functions, fn);
   const isUntried = found.state === "ok" && currentCondition(fn, "Loaded")?.status === "Unknown";
   return isUntried ? unchecked(found.message) : found;
 }
 
-function checkEnvironment(fn: Fn, seen: Seen): Finding {
-  const env = flawInSpec(fn) ?? findEnvironment(fn, seen);
-  return "reason" in env ? findingOf(env) : ok(`Environment "${env.metadata.name}" exists.`);
+function checkEnvironment(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
+  const env = flawInSpec(fn) ?? findEnvironment(fn, snapshot);
+  return "reason" in env ? resultOf(env) : ok(`Environment "${env.metadata.name}" exists.`);
 }
 
-function checkPackage(fn: Fn, seen: Seen): Finding {
-  const pkg = findPackage(fn, seen);
-  return "reason" in pkg ? findingOf(pkg) : ok(`Package "${packageNameOf(fn)}" has its code.`);
+function checkPackage(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
+  const pkg = findPackage(fn, snapshot);
+  return "reason" in pkg ? resultOf(pkg) : ok(`Package "${packageNameOf(fn)}" has its code.`);
 }
 
-function checkPool(fn: Fn, seen: Seen): Finding {
-  const env = findEnvironment(fn, seen);
-  if ("reason" in env) return findingOf(env);
+function checkPool(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
+  const env = findEnvironment(fn, snapshot);
+  if ("reason" in env) return resultOf(env);
   // This happens during a takeover's migration window. The Function's own condition then covers the pool.
   if (!env.status) return unchecked(`Environment "${env.metadata.name}" has no status.`);
   return readinessOf(kinds.Environments, env);
 }
 
-function checkRoutes(fn: Fn, { routes, events }: Seen): Finding {
+function checkRoutes(fn: Fn, { routes, events }: NamespaceSnapshot): CheckResult {
   const { name } = fn.metadata;
   const own = routes.filter((route) => targetsOf(route).some((target) => target.name === name));
   const callers = [
@@ -122,18 +122,23 @@ function checkRoutes(fn: Fn, { routes, events }: Seen): Finding {
     return notice(`No route or trigger calls it. To give it a route, run "${fix}".`);
   }
   return (
-    callers.find(stops) ?? own.flatMap(notExposed)[0] ?? ok("Each route and trigger that calls it is ready.")
+    callers.find(isBlocking) ??
+    own.flatMap(notExposed)[0] ??
+    ok("Each route and trigger that calls it is ready.")
   );
 }
 
 /** Reports a route that is not exposed. It is only a notice, because the router still serves the route. */
-function notExposed(route: Stored<kinds.HttpTrigger>): Finding[] {
+function notExposed(route: Stored<kinds.HttpTrigger>): CheckResult[] {
   const exposed = currentCondition(route, "Exposed");
   if (exposed?.status !== "False") return [];
   return [notice(`HTTPTrigger "${route.metadata.name}" is served, but not exposed. ${exposed.message}`)];
 }
 
-async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Promise<Finding> {
+async function checkSecrets(
+  fn: Fn,
+  { secrets, configMaps, survey: inspector }: NamespaceSnapshot,
+): Promise<CheckResult> {
   const namespace = namespaceOf(fn);
   const named = fn.spec.secrets?.map(({ name }) => keyOf({ namespace, name })) ?? [];
   if (named.length + (fn.spec.configmaps?.length ?? 0) === 0)
@@ -145,10 +150,10 @@ async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Prom
     versionsOf("Secret", namespace, fn.spec.secrets, secrets),
     versionsOf("ConfigMap", namespace, fn.spec.configmaps, configMaps),
   ])
-    if ("reason" in found) return findingOf(found);
+    if ("reason" in found) return resultOf(found);
 
-  for (const pair of survey?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
-    const link = await survey?.report(pair);
+  for (const pair of inspector?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
+    const link = await inspector?.report(pair);
     // `NotAccepted` is not a problem: a source can be shared with a Secret that has not accepted it.
     if (!link || isReceiving(link.state) || link.state === "NotAccepted") continue;
     const message = `Secret "${pair.target.name}" comes from ${link.source || "another namespace"}. ${link.message}`;

@@ -3,9 +3,9 @@
 import { Functions } from "../../../api/kinds.ts";
 import { functionNotFound } from "../../../api/conditions.ts";
 import { UserError } from "../../../base/errors.ts";
-import { functionChains } from "./function-checks.ts";
-import { findingOf, stops, walk, type Step } from "./checks.ts";
-import { tenantChain } from "./tenant-checks.ts";
+import { functionChecks } from "./function-checks.ts";
+import { resultOf, isBlocking, runChecks, type NamedCheckResult } from "./checks.ts";
+import { tenantChecks } from "./tenant-checks.ts";
 import { action, text } from "../../framework/flags.ts";
 import { listObjects } from "../../resources/crud.ts";
 import { OUTPUT, printData, table } from "../../output/printers.ts";
@@ -14,9 +14,9 @@ import { print } from "../../output/terminal.ts";
 
 export interface Diagnosis {
   namespace: string;
-  links: Step[];
+  links: NamedCheckResult[];
   /** It is empty if a check of the tenant failed. */
-  functions: { name: string; links: Step[] }[];
+  functions: { name: string; links: NamedCheckResult[] }[];
 }
 
 export const doctor = action({
@@ -33,14 +33,14 @@ export const doctor = action({
     if (!(await printData(diagnosis, flags.output))) {
       const isBrief = !flags.function && flags.output !== "wide";
       const rows = functions.flatMap(({ name, links: own }) =>
-        (isBrief ? [mostTelling(own)] : own).map((step) => rowOf(step, `${name}: `)),
+        (isBrief ? [mostRelevant(own)] : own).map((result) => rowOf(result, `${name}: `)),
       );
-      print(table([["LINK", "STATE", "DETAIL"], ...links.map((step) => rowOf(step)), ...rows]));
+      print(table([["LINK", "STATE", "DETAIL"], ...links.map((result) => rowOf(result)), ...rows]));
     }
 
-    const shared = links.find(stops);
+    const shared = links.find(isBlocking);
     if (shared) throw new UserError(shared.message);
-    const failing = functions.flatMap(({ links: own }) => own.filter(stops));
+    const failing = functions.flatMap(({ links: own }) => own.filter(isBlocking));
     if (failing[0] && failing.length === 1) throw new UserError(failing[0].message);
     if (failing.length > 1)
       throw new UserError(`${failing.length} of ${functions.length} functions do not work.`);
@@ -49,27 +49,27 @@ export const doctor = action({
 
 async function diagnose(connection: Connection, only: string | undefined): Promise<Diagnosis> {
   const { namespace } = connection;
-  const links = await walk(tenantChain(connection));
-  if (links.some(stops)) return { namespace, links, functions: [] };
+  const links = await runChecks(tenantChecks(connection));
+  if (links.some(isBlocking)) return { namespace, links, functions: [] };
 
   const chosen = (await listObjects(connection, Functions)).filter(
     (fn) => !only || fn.metadata.name === only,
   );
   if (only && chosen.length === 0) {
-    const missing = { link: "function", ...findingOf(functionNotFound({ namespace, name: only })) };
+    const missing = { link: "function", ...resultOf(functionNotFound({ namespace, name: only })) };
     return { namespace, links, functions: [{ name: only, links: [missing] }] };
   }
-  const chainOf = await functionChains(connection);
+  const checksFor = await functionChecks(connection);
   const functions = [];
-  for (const fn of chosen) functions.push({ name: fn.metadata.name, links: await walk(chainOf(fn)) });
+  for (const fn of chosen) functions.push({ name: fn.metadata.name, links: await runChecks(checksFor(fn)) });
   return { namespace, links, functions };
 }
 
 /** Returns the check that failed, or else the first that is not ok, or else the last. */
-function mostTelling(steps: Step[]): Step {
-  return steps.reduce((chosen, step) => (stops(step) || chosen.state === "ok" ? step : chosen));
+function mostRelevant(results: NamedCheckResult[]): NamedCheckResult {
+  return results.reduce((chosen, result) => (isBlocking(result) || chosen.state === "ok" ? result : chosen));
 }
 
-function rowOf({ link, state, message }: Step, prefix = ""): string[] {
+function rowOf({ link, state, message }: NamedCheckResult, prefix = ""): string[] {
   return [prefix + link, state, message];
 }

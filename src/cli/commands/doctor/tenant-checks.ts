@@ -22,14 +22,14 @@ import { isDeleting } from "../../../kube/objects.ts";
 import { findControlPlane } from "../../client/discovery.ts";
 import { isTenant } from "../../resources/crud.ts";
 import type { Connection } from "../../framework/context.ts";
-import { claimsOn } from "../../resources/tenants.ts";
-import { broken, ok, readinessOf, unchecked, type Chain, type Finding } from "./checks.ts";
-import { proxyRefusal, storageOf } from "../../client/signed-clients.ts";
+import { tenantsNaming } from "../../resources/tenants.ts";
+import { broken, ok, readinessOf, unchecked, type CheckList, type CheckResult } from "./checks.ts";
+import { proxyForbiddenError, storageOf } from "../../client/signed-clients.ts";
 
 /** The propagator is optional. If it is missing, the check of a function's Secrets reports that. */
-const NEEDED = COMPONENTS.filter((component) => component !== "propagator");
+const REQUIRED_COMPONENTS = COMPONENTS.filter((component) => component !== "propagator");
 
-export function tenantChain(connection: Connection): Chain {
+export function tenantChecks(connection: Connection): CheckList {
   return {
     install: () => checkInstall(connection),
     tenant: () => checkTenant(connection),
@@ -38,12 +38,12 @@ export function tenantChain(connection: Connection): Chain {
   };
 }
 
-const repair = (namespace: string) => `Run "clad tenant enable -n ${namespace}" to repair it now.`;
+const repairHint = (namespace: string) => `Run "clad tenant enable -n ${namespace}" to repair it now.`;
 
-async function checkInstall({ kube, namespace: tenant }: Connection): Promise<Finding> {
+async function checkInstall({ kube, namespace: tenant }: Connection): Promise<CheckResult> {
   const namespace = await findControlPlane(kube, tenant);
   const pods = (await kube.list(Pods, { namespace })).items.filter((pod) => !isDeleting(pod));
-  for (const component of NEEDED) {
+  for (const component of REQUIRED_COMPONENTS) {
     const own = pods.filter(({ metadata }) => metadata.labels?.[Label.component] === component);
     if (own.some(isReady)) continue;
     const where = `-n ${namespace} -l ${Label.component}=${component}`;
@@ -56,10 +56,10 @@ async function checkInstall({ kube, namespace: tenant }: Connection): Promise<Fi
   return ok(`Each component in ${namespace} has a ready pod.`);
 }
 
-async function checkTenant(connection: Connection): Promise<Finding> {
+async function checkTenant(connection: Connection): Promise<CheckResult> {
   const missing = broken(notServed(connection.namespace).message);
   try {
-    const tenant = activeTenantAmong(await claimsOn(connection));
+    const tenant = activeTenantAmong(await tenantsNaming(connection));
     return tenant ? readinessOf(FissionTenants, tenant) : missing;
   } catch (error) {
     if (hasStatus(error, 403) && !(await isTenant(connection))) return missing;
@@ -67,35 +67,42 @@ async function checkTenant(connection: Connection): Promise<Finding> {
   }
 }
 
-async function checkRights(connection: Connection): Promise<Finding> {
+async function checkRights(connection: Connection): Promise<CheckResult> {
   const { kube, namespace } = connection;
   for (const name of WORKLOADS.map(accountName)) {
     if (!(await kube.get(ServiceAccounts, { namespace, name })))
-      return broken(`ServiceAccount ${name} is missing. ${repair(namespace)}`);
+      return broken(`ServiceAccount ${name} is missing. ${repairHint(namespace)}`);
   }
   const controlPlane = await findControlPlane(kube, namespace);
-  const holders = [
-    ...NEEDED.map((holder) => ({ holder, home: controlPlane })),
-    ...WORKLOADS.map((holder) => ({ holder, home: namespace })),
+  const accounts = [
+    ...REQUIRED_COMPONENTS.map((account) => ({ holder: account, home: controlPlane })),
+    ...WORKLOADS.map((account) => ({ holder: account, home: namespace })),
   ];
-  for (const { holder, home } of holders) {
-    const rules = TENANT_RULES[holder];
-    const granted = await Promise.all(rules.map((rule) => may(connection, home, accountName(holder), rule)));
-    const lacking = rules[granted.indexOf(false)];
-    if (lacking) {
-      const right = `${lacking.verbs[0] ?? ""} ${lacking.resources?.[0] ?? ""}`;
-      return broken(`The ${holder} may not ${right} in ${namespace}. ${repair(namespace)}`);
+  for (const { holder: account, home: accountNamespace } of accounts) {
+    const rules = TENANT_RULES[account];
+    const granted = await Promise.all(
+      rules.map((rule) => isAllowed(connection, accountNamespace, accountName(account), rule)),
+    );
+    const missing = rules[granted.indexOf(false)];
+    if (missing) {
+      const right = `${missing.verbs[0] ?? ""} ${missing.resources?.[0] ?? ""}`;
+      return broken(`The ${account} may not ${right} in ${namespace}. ${repairHint(namespace)}`);
     }
   }
   return ok("Cladding's service accounts have their permissions in this namespace.");
 }
 
 /** Asks the API server whether a service account has the first permission that a rule grants. */
-async function may({ kube, namespace }: Connection, home: string, account: string, rule: PolicyRule) {
+async function isAllowed(
+  { kube, namespace }: Connection,
+  accountNamespace: string,
+  account: string,
+  rule: PolicyRule,
+) {
   const [resource, subresource] = rule.resources?.[0]?.split("/") ?? [];
   const [group, verb, name] = [rule.apiGroups?.[0], rule.verbs[0], rule.resourceNames?.[0]];
   const spec = {
-    user: `system:serviceaccount:${home}:${account}`,
+    user: `system:serviceaccount:${accountNamespace}:${account}`,
     resourceAttributes: { namespace, group, resource, subresource, verb, name },
   };
   const review = await kube.json<{ status: { allowed: boolean } }>({
@@ -107,28 +114,28 @@ async function may({ kube, namespace }: Connection, home: string, account: strin
   return review.status.allowed;
 }
 
-async function checkKeys(connection: Connection): Promise<Finding> {
+async function checkKeys(connection: Connection): Promise<CheckResult> {
   const { kube, namespace } = connection;
   const secret = await kube.get(Secrets, { namespace, name: AUTH_SECRET });
-  const lacking = secret && Object.values(TENANT_KEY_ENTRIES).find((entry) => !secret.data?.[entry]);
-  if (lacking) return broken(`Secret ${AUTH_SECRET} has no ${lacking}. ${repair(namespace)}`);
+  const missing = secret && Object.values(TENANT_KEY_ENTRIES).find((entry) => !secret.data?.[entry]);
+  if (missing) return broken(`Secret ${AUTH_SECRET} has no ${missing}. ${repairHint(namespace)}`);
 
   const { storage, signer, controlPlane } = await storageOf(connection);
   // No archive has this ID, so an authenticated request gets a 404.
   const { status, text } = await withDeadline(10 * SECOND, undefined, async (signal) => {
-    const answer = await storage(signed(signer, { target: archiveTarget("doctor"), signal }));
-    return { status: answer.status, text: await textOf(answer) };
+    const response = await storage(signed(signer, { target: archiveTarget("doctor"), signal }));
+    return { status: response.status, text: await textOf(response) };
   }).catch((error: unknown) => ({ status: undefined, text: messageOf(error) }));
 
   if (status === 404)
     return ok(secret ? "Storage accepts the tenant's key." : "Internal authentication is off.");
-  const refusal = proxyRefusal("storage", status ?? 0, text, controlPlane);
-  if (refusal) return unchecked(refusal.message);
+  const proxyError = proxyForbiddenError("storage", status ?? 0, text, controlPlane);
+  if (proxyError) return unchecked(proxyError.message);
   if (status === 401) {
     const cause = secret
       ? `Storage refuses the key in Secret ${AUTH_SECRET}`
       : `Secret ${AUTH_SECRET} is missing`;
-    return broken(`${cause}. ${repair(namespace)}`);
+    return broken(`${cause}. ${repairHint(namespace)}`);
   }
   const cause =
     status === undefined || status >= 502 ? "Storage cannot be reached" : "Storage does not accept the key";

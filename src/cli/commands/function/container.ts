@@ -6,7 +6,14 @@ import { Port } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
 import { action, integer, port as portFlag, required, text, type Values } from "../../framework/flags.ts";
 import { requireLoaded } from "../../client/load-check.ts";
-import { assignGiven, createAndWait, draftFor, SPEC, TO_SPEC, updateAndWait } from "../../resources/crud.ts";
+import {
+  assignGiven,
+  createAndWait,
+  specWriterFor,
+  SPEC,
+  TO_SPEC,
+  updateAndWait,
+} from "../../resources/crud.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { applySettings, COMMON } from "./flags.ts";
 import { type Stored } from "../../../kube/objects.ts";
@@ -75,10 +82,10 @@ export const updateContainer = action({
   summary: "change a function that runs an image",
   flags: { ...SETTINGS, ...TO_SPEC },
   async run(flags, session) {
-    const draft = await draftFor(flags, session);
-    if (draft) {
-      applyContainer(draft.get(Functions, flags.name), flags);
-      return draft.save();
+    const writer = await specWriterFor(flags, session);
+    if (writer) {
+      applyContainer(writer.get(Functions, flags.name), flags);
+      return writer.save();
     }
     await updateAndWait(Functions, flags, session, { edit: (fn) => applyContainer(fn, flags), wait });
   },

@@ -20,11 +20,11 @@ test.each<[Partial<Settings>, object, string]>([
     },
     "",
   ],
-])("%j is accepted, with at most a warning", (flags, spec, remark) => {
+])("%j is accepted, with at most a warning", (flags, spec, warning) => {
   const stderr = vi.spyOn(process.stderr, "write").mockReturnValue(true);
   onTestFinished(() => stderr.mockRestore());
   const fn: Fn = { metadata: { name: "cart" }, spec: { environment: {}, package: {} } };
   applySettings(fn, { name: "cart", ...flags });
   expect(fn.spec).toMatchObject(spec);
-  expect(stderr.mock.calls.join()).toContain(remark);
+  expect(stderr.mock.calls.join()).toContain(warning);
 });

@@ -8,12 +8,12 @@ import { ignoreStatus } from "../../../kube/client.ts";
 import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import type { Draft } from "../../spec/writer.ts";
 import { deleteAction, waitAction } from "../../resources/generic-commands.ts";
-import { codeFrom, namesCode, packerFor, type Packer } from "../../archive/code.ts";
+import { codeFrom, hasCodeFlags, packerFor, type Packer } from "../../archive/code.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
 import {
   alreadyExists,
   createObject,
-  draftFor,
+  specWriterFor,
   editObject,
   mustGet,
   namesOf,
@@ -70,7 +70,7 @@ async function createPackage(connection: Connection, fn: Fn, flags: Settings): P
   return createObject(connection, Packages, await newPackage(fn, flags, packerFor(connection)));
 }
 
-function pointAt(fn: Fn, pkg: Package): void {
+function setPackageRef(fn: Fn, pkg: Package): void {
   fn.spec.environment.name ||= pkg.spec.environment.name;
   fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
 }
@@ -79,7 +79,7 @@ function pointAt(fn: Fn, pkg: Package): void {
  * Returns whether the Function's package reference must be rewritten. The content behind an image tag, or
  * behind a URL without a checksum, can change while the Package stays the same.
  */
-function isNewsTo(fn: Fn, pkg: Package): boolean {
+function needsNewPackageRef(fn: Fn, pkg: Package): boolean {
   const { literal, checksum, oci } = pkg.spec.deployment ?? {};
   return packageNameOf(fn) !== refOf(pkg).name || !(literal || checksum?.sum || oci?.digest);
 }
@@ -97,20 +97,20 @@ const create = action({
   summary: "create a function; with --url or --prefix, also create a route to it",
   flags: { ...SETTINGS, ...PATH, ...SPEC },
   async run(flags, session) {
-    const draft = await draftFor(flags, session);
-    const { namespace } = draft ?? (await session.connect());
+    const writer = await specWriterFor(flags, session);
+    const { namespace } = writer ?? (await session.connect());
     const fn = newFunction(namespace, flags);
     const { url, prefix, method, pkgname } = flags;
     const route =
       (url ?? prefix) ? newRoute(namespace, { url, prefix, method, function: [flags.name] }) : undefined;
-    if (pkgname && namesCode(flags)) throw new UserError("Give --pkgname or code, not both.");
+    if (pkgname && hasCodeFlags(flags)) throw new UserError("Give --pkgname or code, not both.");
 
-    if (draft) {
-      const pkg = pkgname ? draft.get(Packages, pkgname) : await newPackage(fn, flags, draft.pack);
-      pointAt(fn, pkg);
-      if (!pkgname) draft.add(Packages, pkg);
-      draft.add(Functions, fn);
-      return (route ? draft.add(HttpTriggers, route) : draft).save();
+    if (writer) {
+      const pkg = pkgname ? writer.get(Packages, pkgname) : await newPackage(fn, flags, writer.pack);
+      setPackageRef(fn, pkg);
+      if (!pkgname) writer.add(Packages, pkg);
+      writer.add(Functions, fn);
+      return (route ? writer.add(HttpTriggers, route) : writer).save();
     }
 
     // Validate everything first, so that a rejected command creates nothing.
@@ -124,7 +124,7 @@ const create = action({
     ]);
 
     const pkg = await (pkgname ? existingPackage(connection, pkgname) : createPackage(connection, fn, flags));
-    pointAt(fn, pkg);
+    setPackageRef(fn, pkg);
     const created = await createObject(connection, Functions, fn);
     const trigger = route && (await createObject(connection, HttpTriggers, route));
     if (flags.nowait) return void (await requestLoad(kube, created));
@@ -136,11 +136,11 @@ const create = action({
 
 type Update = Settings & { force?: boolean };
 
-const changesPackage = (flags: Update) => namesCode(flags) || Boolean(flags.buildcmd);
+const changesPackage = (flags: Update) => hasCodeFlags(flags) || Boolean(flags.buildcmd);
 
 function applyUpdate(fn: Fn, flags: Update): void {
   applySettings(fn, flags);
-  const hasCode = namesCode(flags) || Boolean(flags.pkgname);
+  const hasCode = hasCodeFlags(flags) || Boolean(flags.pkgname);
   if (executorTypeOf(fn) === "container" && hasCode)
     throw new UserError(
       `Function "${flags.name}" runs an image. Use "clad fn update-container", or also pass --executortype to switch it to code.`,
@@ -175,24 +175,24 @@ async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
 }
 
-async function updateDraft(draft: Draft, flags: Update): Promise<void> {
-  const fn = draft.get(Functions, flags.name);
+async function updateSpecs(writer: Draft, flags: Update): Promise<void> {
+  const fn = writer.get(Functions, flags.name);
   applyUpdate(fn, flags);
-  if (flags.pkgname) pointAt(fn, draft.get(Packages, flags.pkgname));
+  if (flags.pkgname) setPackageRef(fn, writer.get(Packages, flags.pkgname));
   if (changesPackage(flags)) {
-    const pkg = draft.get(Packages, packageNameOf(fn));
+    const pkg = writer.get(Packages, packageNameOf(fn));
     const { name } = refOf(pkg);
     requireUnshared(
-      draft.all(Functions).filter((each) => packageNameOf(each) === name),
+      writer.all(Functions).filter((each) => packageNameOf(each) === name),
       name,
       flags,
     );
-    const code = await codeFrom(flags, draft.pack);
+    const code = await codeFrom(flags, writer.pack);
     replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
     // In a spec file, no earlier build has to keep serving until the new source is built.
     if (code && !code.deployment) delete pkg.spec.deployment;
   }
-  await draft.save();
+  await writer.save();
 }
 
 const update = action({
@@ -200,8 +200,8 @@ const update = action({
   summary: "change a function; its pods are replaced without a failed request",
   flags: { ...SETTINGS, force: toggle("change the package even if other functions use it", "f"), ...TO_SPEC },
   async run(flags, session) {
-    const draft = await draftFor(flags, session);
-    if (draft) return updateDraft(draft, flags);
+    const writer = await specWriterFor(flags, session);
+    if (writer) return updateSpecs(writer, flags);
 
     const connection = await session.connect();
     const wanted = await mustGet(connection, Functions, flags.name);
@@ -214,7 +214,7 @@ const update = action({
 
     const updated = await updateObject(connection, Functions, flags.name, (fn) => {
       applySettings(fn, flags);
-      if (pkg && (pkg.isChanged || isNewsTo(fn, pkg.object))) pointAt(fn, pkg.object);
+      if (pkg && (pkg.isChanged || needsNewPackageRef(fn, pkg.object))) setPackageRef(fn, pkg.object);
     });
     await (flags.nowait ? requestLoad(connection.kube, updated) : requireLoaded(connection.kube, [updated]));
   },

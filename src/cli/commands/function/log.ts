@@ -9,7 +9,7 @@ import type { KubeClient, Scope } from "../../../kube/client.ts";
 import { Pods } from "../../../kube/kinds.ts";
 import { listAndWatch } from "../../../kube/reflector.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../../framework/flags.ts";
-import { podScope, readLog, recentLog, sourcesOf, type Entry, type Source } from "../../client/logs.ts";
+import { podScope, readLog, recentLog, sourcesOf, type LogEntry, type LogSource } from "../../client/logs.ts";
 import { podNamespaces } from "../../client/discovery.ts";
 import { mustGet, NAME } from "../../resources/crud.ts";
 import { note, print } from "../../output/terminal.ts";
@@ -58,7 +58,7 @@ export const log = action({
     const { kube } = connection;
     const { name, pod, recordcount: tailLines = 20 } = flags;
     await mustGet(connection, Functions, name);
-    const show = (entry: Entry) =>
+    const show = (entry: LogEntry) =>
       print(flags.detail ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
 
     const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
@@ -82,7 +82,7 @@ async function follow(options: {
   scope: Scope;
   name: string;
   tailLines: number;
-  show: (entry: Entry) => void;
+  show: (entry: LogEntry) => void;
 }) {
   const { kube, scope, name: fn, tailLines, show } = options;
   const signal = terminationSignal();
@@ -92,7 +92,7 @@ async function follow(options: {
    * Reads a log for as long as its pod exists. It reconnects, because the stream ends when the container
    * restarts or a proxy times out.
    */
-  const keepReading = async (source: Source, tail: number | undefined) => {
+  const keepReading = async (source: LogSource, tail: number | undefined) => {
     const { uid, name } = source.pod.metadata;
     let last = "";
     while (followed.has(uid) && !signal.aborted) {

@@ -22,7 +22,7 @@ import { refOf, secretValue, type Ref } from "../../../kube/objects.ts";
 import { reachController } from "../../client/discovery.ts";
 import { withStatusErrors } from "../../client/status-errors.ts";
 
-export interface Master {
+export interface MasterKey {
   ref: Ref;
   resourceVersion: string;
   /**
@@ -32,7 +32,7 @@ export interface Master {
   source: "generated" | "internalAuth.secret" | "internalAuth.existingSecret";
   isImmutable: boolean;
   /** The ID of the key in `secret`, followed by the ID of the key in `oldSecret` if there is one. */
-  fingerprints: [string, ...string[]];
+  keyIds: [string, ...string[]];
   step: RotationStep | undefined;
   /** The key that signs requests to the tenant controller. */
   key: Buffer;
@@ -41,7 +41,7 @@ export interface Master {
 /**
  * Returns the master key, or `undefined` if there has never been one, as when internal authentication is off.
  */
-export async function readMaster(kube: KubeClient, namespace: string): Promise<Master | undefined> {
+export async function readMaster(kube: KubeClient, namespace: string): Promise<MasterKey | undefined> {
   const { annotations = {} } =
     (await kube.get(Services, { namespace, name: STORAGE_SERVICE }))?.metadata ?? {};
   const name = annotations[Annotation.masterSecret] ?? AUTH_SECRET;
@@ -59,16 +59,16 @@ export async function readMaster(kube: KubeClient, namespace: string): Promise<M
           ? "internalAuth.existingSecret"
           : "generated",
     isImmutable: secret.immutable ?? false,
-    fingerprints: [masterKeyId(current), ...(other ? [masterKeyId(other)] : [])],
+    keyIds: [masterKeyId(current), ...(other ? [masterKeyId(other)] : [])],
     step: stepNamed(secret.metadata.annotations?.[KeyAnnotation.rotation]),
     key: deriveKey(current, "executor"),
   };
 }
 
 /** Asks the tenant controller for the state of each rotation, and for the pods that have outdated keys. */
-export async function askKeyStatus(
+export async function fetchKeyStatus(
   { kube, controlPlane }: { kube: KubeClient; controlPlane: string },
-  master: Master | undefined,
+  master: MasterKey | undefined,
   tenant?: string,
 ): Promise<KeyStatus> {
   const controller = await reachController(kube, controlPlane);

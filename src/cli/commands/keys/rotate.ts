@@ -10,7 +10,7 @@ import { Deployments, Secrets } from "../../../kube/kinds.ts";
 import { keyOf } from "../../../kube/objects.ts";
 import { action, duration, toggle } from "../../framework/flags.ts";
 import { findControlPlane } from "../../client/discovery.ts";
-import { readMaster, type Master } from "./client.ts";
+import { readMaster, type MasterKey } from "./client.ts";
 import { withLedgers } from "../../../api/open-ledger.ts";
 import { NO_WAIT } from "../../resources/crud.ts";
 import { mustBeTenant } from "../../resources/tenants.ts";
@@ -52,9 +52,11 @@ export const rotate = action({
       await mustBeTenant(connection);
       return rotateTenant(install, master, tenant, nowait ? undefined : timeout);
     }
-    await beginMaster(install, master);
+    await requestMasterRotation(install, master);
     if (nowait) return print('The master key is being rotated. See "clad keys status".');
-    print(`The master key is now ${await awaitMaster(install, timeout)}, and the old one is retired`);
+    print(
+      `The master key is now ${await waitForMasterRotation(install, timeout)}, and the old one is retired`,
+    );
   },
 });
 
@@ -70,26 +72,26 @@ export async function rotateMaster(
   const install = { kube, controlPlane };
   const master = await readMasterInUse(install);
   if (!master) return;
-  if (unlessChangedFrom === undefined || master.fingerprints.includes(unlessChangedFrom))
-    await beginMaster(install, master);
-  await awaitMaster(install, timeoutMs);
+  if (unlessChangedFrom === undefined || master.keyIds.includes(unlessChangedFrom))
+    await requestMasterRotation(install, master);
+  await waitForMasterRotation(install, timeoutMs);
 }
 
 /**
  * Returns the master key, or `undefined` if authentication is off. A generated key's Secret remains after
  * `internalAuth.enabled=false`.
  */
-async function readMasterInUse({ kube, controlPlane: namespace }: Install): Promise<Master | undefined> {
+async function readMasterInUse({ kube, controlPlane: namespace }: Install): Promise<MasterKey | undefined> {
   const controller = await kube.get(Deployments, { namespace, name: "tenantcontroller" });
   const settings = controller?.spec?.template.spec?.containers.flatMap(({ env = [] }) => env) ?? [];
   const isOff = settings.some(({ name, value }) => name === AUTH_VARIABLE && value === "false");
   return isOff ? undefined : readMaster(kube, namespace);
 }
 
-async function beginMaster(install: Install, master: Master): Promise<void> {
+async function requestMasterRotation(install: Install, master: MasterKey): Promise<void> {
   if (master.step) return;
-  await refuseInWindow(install, master);
-  if (master.source !== "generated") throw new UserError(byHand(master));
+  await requireWindowsClosed(install, master);
+  if (master.source !== "generated") throw new UserError(manualRotationSteps(master));
   if (master.isImmutable)
     throw new UserError(`Secret ${keyOf(master.ref)} is immutable. Replace it with a mutable copy.`);
   const { resourceVersion } = master;
@@ -98,29 +100,34 @@ async function beginMaster(install: Install, master: Master): Promise<void> {
 }
 
 /** Waits until the master key's rotation has finished, and returns the ID of the new key. */
-async function awaitMaster({ kube, controlPlane }: Install, timeoutMs: number): Promise<string> {
-  let master: Master | undefined;
-  await awaitSteps(async () => (master = await readMaster(kube, controlPlane))?.step, timeoutMs);
-  return master?.fingerprints[0] ?? "gone";
+async function waitForMasterRotation({ kube, controlPlane }: Install, timeoutMs: number): Promise<string> {
+  let master: MasterKey | undefined;
+  await waitForRotation(async () => (master = await readMaster(kube, controlPlane))?.step, timeoutMs);
+  return master?.keyIds[0] ?? "gone";
 }
 
-async function rotateTenant(install: Install, master: Master, tenant: string, timeoutMs: number | undefined) {
-  const [bound] = master.fingerprints;
+async function rotateTenant(
+  install: Install,
+  master: MasterKey,
+  tenant: string,
+  timeoutMs: number | undefined,
+) {
+  const [masterKeyId] = master.keyIds;
   await withLedgers(install, async (open, signal) => {
     const epochs = await open(EPOCH_RECORDS);
-    const state = () => epochs.read(tenant)?.[bound] ?? FIRST_EPOCH;
+    const state = () => epochs.read(tenant)?.[masterKeyId] ?? FIRST_EPOCH;
     if (!state().step) {
       if (master.step)
         throw new UserError(
           'The master key is being rotated, which also changes every tenant\'s keys. Wait for it with "clad keys rotate --master".',
         );
-      await refuseInWindow(install, master, tenant);
+      await requireWindowsClosed(install, master, tenant);
       const requested = { epoch: state().epoch, step: "requested" } as const;
-      await epochs.write(tenant, { ...epochs.read(tenant), [bound]: requested }, signal);
+      await epochs.write(tenant, { ...epochs.read(tenant), [masterKeyId]: requested }, signal);
     }
     if (timeoutMs === undefined)
       return print(`The keys of tenant "${tenant}" are being rotated. See "clad keys status".`);
-    await awaitSteps(() => state().step, timeoutMs);
+    await waitForRotation(() => state().step, timeoutMs);
     print(`The keys of tenant "${tenant}" are at epoch ${state().epoch}, and the old ones are retired`);
     remark(
       "Fission's CLI can sign only with the keys of epoch 0, so it can no longer upload this tenant's archives. Use clad.",
@@ -128,26 +135,26 @@ async function rotateTenant(install: Install, master: Master, tenant: string, ti
   });
 }
 
-async function awaitSteps(
+async function waitForRotation(
   read: () => RotationStep | undefined | Promise<RotationStep | undefined>,
   timeoutMs: number,
 ) {
   let shown: RotationStep | undefined;
-  const isOver = async () => {
+  const isFinished = async () => {
     const step = await read();
     if (step && step !== shown) remark(`Step ${step}: ${STEP_MEANINGS[step]}`);
     return (shown = step) === undefined;
   };
-  if (await poll(isOver, { timeoutMs, everyMs: SECOND / 4 })) return;
+  if (await poll(isFinished, { timeoutMs, everyMs: SECOND / 4 })) return;
   throw new UserError(
     'The rotation has not finished, and goes on by itself. Run "clad keys status" to see what it is waiting for.',
   );
 }
 
 /** Throws if a tenant's migration window is open, because Fission's pods cannot change their key. */
-async function refuseInWindow(install: Install, { fingerprints: [master] }: Master, only?: string) {
-  const open = await withLedgers(install, async (openTopic) => {
-    const windows = await openTopic(MIGRATION_WINDOW_RECORDS);
+async function requireWindowsClosed(install: Install, { keyIds: [master] }: MasterKey, only?: string) {
+  const open = await withLedgers(install, async (openLedger) => {
+    const windows = await openLedger(MIGRATION_WINDOW_RECORDS);
     return (only ? [only] : windows.tenants()).filter((tenant) =>
       isMigrationWindowOpen(windows.read(tenant), master),
     );
@@ -160,7 +167,7 @@ async function refuseInWindow(install: Install, { fingerprints: [master] }: Mast
 }
 
 /** Returns the instructions for rotating a master key that the user supplies. */
-function byHand({ source, ref }: Master): string {
+function manualRotationSteps({ source, ref }: MasterKey): string {
   const isInValues = source === "internalAuth.secret";
   const [secret, other] = isInValues ? [source, "internalAuth.oldSecret"] : ["secret", "oldSecret"];
   const where = isInValues ? 'with "helm upgrade"' : `to the entries of Secret ${keyOf(ref)}`;

@@ -10,18 +10,18 @@ import { keyOf } from "../../../kube/objects.ts";
 import { Patience } from "../../../tenancy/keys/wait-limits.ts";
 import { action, duration, toggle } from "../../framework/flags.ts";
 import { findControlPlane } from "../../client/discovery.ts";
-import { askKeyStatus, readMaster, type Master } from "./client.ts";
+import { fetchKeyStatus, readMaster, type MasterKey } from "./client.ts";
 import { fieldTable, OUTPUT, printData, table } from "../../output/printers.ts";
 import { mustBeTenant } from "../../resources/tenants.ts";
 import { note, print } from "../../output/terminal.ts";
 import { STEP_MEANINGS } from "./rotate.ts";
 
 interface Report extends Omit<KeyStatus, "masters"> {
-  master?: { fingerprint: string; alsoAccepted?: string; source: Master["source"]; step?: RotationStep };
+  master?: { fingerprint: string; alsoAccepted?: string; source: MasterKey["source"]; step?: RotationStep };
 }
 
 /** The number of items to print from each list. `-o wide` prints all of them. */
-const SHOWN = 10;
+const MAX_SHOWN = 10;
 
 export const status = action({
   names: ["status"],
@@ -38,11 +38,11 @@ export const status = action({
     if (tenant) await mustBeTenant(connection);
     const install = { kube: connection.kube, controlPlane: await findControlPlane(connection.kube) };
 
-    let report = await look(install, tenant);
-    const patience = new Patience();
-    const isOver = async () => isSettled((report = await look(install, tenant)), patience);
+    let report = await readReport(install, tenant);
+    const waitLimits = new Patience();
+    const isOver = async () => isSettled((report = await readReport(install, tenant)), waitLimits);
     const hasTimedOut = wait && !(await poll(isOver, { timeoutMs: timeout, everyMs: 2 * SECOND }));
-    if (!(await printData(report, output))) show(report, output === "wide" ? Infinity : SHOWN);
+    if (!(await printData(report, output))) show(report, output === "wide" ? Infinity : MAX_SHOWN);
     if (hasTimedOut)
       throw new UserError(
         `A rotation is still in progress, or some pods still have old keys, after ${timeout / SECOND} s.`,
@@ -50,12 +50,15 @@ export const status = action({
   },
 });
 
-async function look(install: { kube: KubeClient; controlPlane: string }, tenant?: string): Promise<Report> {
+async function readReport(
+  install: { kube: KubeClient; controlPlane: string },
+  tenant?: string,
+): Promise<Report> {
   const master = await readMaster(install.kube, install.controlPlane);
-  const { masters, authentication, tenants, holdouts } = await askKeyStatus(install, master, tenant);
+  const { masters, authentication, tenants, holdouts } = await fetchKeyStatus(install, master, tenant);
   if (!master || authentication === "off") return { authentication, tenants, holdouts: [] };
 
-  const { fingerprints, source, step, ref } = master;
+  const { keyIds: fingerprints, source, step, ref } = master;
   // The controller compares other pods' keys with its own, so its list is valid only if its own keys are
   // current.
   const behind: StaleKeyHolder = {
@@ -71,14 +74,14 @@ async function look(install: { kube: KubeClient; controlPlane: string }, tenant?
   };
 }
 
-function isSettled({ master, tenants, holdouts }: Report, patience: Patience): boolean {
+function isSettled({ master, tenants, holdouts }: Report, waitLimits: Patience): boolean {
   const left = [...groupBy(holdouts, ({ tenant }) => tenant)].flatMap(([tenant, found]) =>
-    patience.outstanding(tenant, found),
+    waitLimits.outstanding(tenant, found),
   );
   return left.length === 0 && !master?.step && !tenants.some(({ step }) => step);
 }
 
-function show({ authentication, master, tenants, holdouts }: Report, most: number): void {
+function show({ authentication, master, tenants, holdouts }: Report, maxShown: number): void {
   const progress = (step: RotationStep | undefined) => step && `${step}: ${STEP_MEANINGS[step]}`;
   print(
     fieldTable({
@@ -97,8 +100,8 @@ function show({ authentication, master, tenants, holdouts }: Report, most: numbe
     return note("\nAny pod in the cluster can call any function and read any archive.");
 
   const list = (heading: string, lines: string[]) => {
-    const more = lines.length > most ? [`and ${lines.length - most} more; see -o wide`] : [];
-    if (lines.length > 0) print([`\n${heading}:`, ...lines.slice(0, most), ...more].join("\n  "));
+    const more = lines.length > maxShown ? [`and ${lines.length - maxShown} more; see -o wide`] : [];
+    if (lines.length > 0) print([`\n${heading}:`, ...lines.slice(0, maxShown), ...more].join("\n  "));
   };
   const keyless = tenants.flatMap((tenant) => tenant.keyless);
   list(

@@ -46,12 +46,12 @@ export interface Parent {
  * Returns the channel to the parent in a detached child, and `undefined` in any other process. The child
  * stops if the parent exits before the cluster is ready.
  */
-export function detachedFrom(): Parent | undefined {
+export function connectToParent(): Parent | undefined {
   if (!process.env[DETACHED] || !process.send) return undefined;
   const send = (message: ChildMessage) =>
     new Promise<void>((resolve) => process.send?.(message, () => resolve()));
-  const giveUp = () => process.kill(process.pid, "SIGTERM");
-  process.once("disconnect", giveUp);
+  const stop = () => process.kill(process.pid, "SIGTERM");
+  process.once("disconnect", stop);
   return {
     progress: {
       step: (text) => void send({ type: "step", text }),
@@ -59,7 +59,7 @@ export function detachedFrom(): Parent | undefined {
     },
     failed: (text) => send({ type: "error", text }),
     ready(summary) {
-      process.off("disconnect", giveUp);
+      process.off("disconnect", stop);
       void send({ type: "ready", summary });
     },
   };

@@ -8,7 +8,7 @@ import type { KubeClient } from "../../../kube/client.ts";
 import { defaultClusterDir, packaged } from "../../../local/paths.ts";
 import { shellQuote } from "../../../base/shell.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../../local/state.ts";
-import { detachedFrom, startDetached } from "./detach.ts";
+import { connectToParent, startDetached } from "./detach.ts";
 import { action, list, oneOf, port, text, toggle, type Group } from "../../framework/flags.ts";
 import { printData, table } from "../../output/printers.ts";
 import { terminalProgress } from "../../output/progress.ts";
@@ -31,7 +31,7 @@ async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal):
 
 function describe(summary: Summary & { console?: string }, detached: boolean): string {
   const { dir, env, examples, notes, router, storage, mcp, kubeconfig, kubectl } = summary;
-  const places = {
+  const locations = {
     ...(summary.console && { console: summary.console }),
     router,
     storage,
@@ -41,7 +41,7 @@ function describe(summary: Summary & { console?: string }, detached: boolean): s
   };
   const indent = (lines: string[]) => lines.map((line) => `  ${line}`).join("\n");
   const hello = shellQuote(relative(process.cwd(), packaged("examples/hello.js")));
-  const tour = [
+  const commands = [
     `source ${shellQuote(env)}`,
     ...examples.map((url) => `curl ${url.replace(router, "$ROUTER")}`),
     "clad tenant enable -n team-c",
@@ -52,9 +52,9 @@ function describe(summary: Summary & { console?: string }, detached: boolean): s
   const down = `clad local down${dir === defaultClusterDir() ? "" : ` --dir ${shellQuote(dir)}`}`;
   return [
     "\nCladding is running.",
-    indent(table(Object.entries(places)).split("\n")),
+    indent(table(Object.entries(locations)).split("\n")),
     `Try this${detached ? "" : " in another terminal"}. The first line sets KUBECONFIG and ROUTER, and puts clad and kubectl on PATH.`,
-    indent(tour),
+    indent(commands),
     "Functions run as processes of your user: this cluster does not isolate code.",
     ...notes,
     `Stop it with ${detached ? `"${down}"` : "Ctrl-C"}. Its state is kept.`,
@@ -91,7 +91,7 @@ const up = action({
       note("This cluster is running already, and has been left as it is.");
       return show(running.summary, true);
     }
-    const parent = detachedFrom();
+    const parent = connectToParent();
     if (flags.detach && !parent) return show(await startDetached(terminalProgress()), true);
 
     const { runCluster } = await import("../../../local/cluster.ts");

@@ -17,7 +17,7 @@ import {
   createObject,
   deleteObject,
   DELETION,
-  draftFor,
+  specWriterFor,
   editObject,
   listObjects,
   mustGet,
@@ -58,10 +58,13 @@ export const PACKAGES: Listing<Package> = {
     BUILD: ({ status }) => status?.buildstatus,
     UPDATED: ({ status }) => status?.lastUpdateTimestamp ?? undefined,
   },
-  wide: { SOURCE: ({ spec }) => placeOf(spec.source), DEPLOYMENT: ({ spec }) => placeOf(spec.deployment) },
+  wide: {
+    SOURCE: ({ spec }) => locationOf(spec.source),
+    DEPLOYMENT: ({ spec }) => locationOf(spec.deployment),
+  },
 };
 
-function placeOf(archive: Archive | undefined): string | undefined {
+function locationOf(archive: Archive | undefined): string | undefined {
   if (archive?.oci) return archive.oci.image;
   return archive?.literal
     ? `inline, ${formatBytes(Buffer.byteLength(archive.literal, "base64"))}`
@@ -93,8 +96,8 @@ const create = action({
       const environment = { namespace, name: checkedName(flags.env, "environment name") };
       return { metadata: { namespace, name }, spec: { environment, ...code, buildcmd: flags.buildcmd } };
     };
-    const draft = await draftFor(flags, session);
-    if (draft) return draft.add(Packages, await newPackage(draft.namespace, draft.pack)).save();
+    const writer = await specWriterFor(flags, session);
+    if (writer) return writer.add(Packages, await newPackage(writer.namespace, writer.pack)).save();
 
     const connection = await session.connect();
     const { kube, namespace } = connection;
@@ -136,9 +139,13 @@ const update = action({
       if (!code) replaceChecksums(pkg, flags);
     });
     if (!flags.nowait) await requireWorking(connection, pkg);
-    const told = isChanged ? await Promise.all(users.map((fn) => announceTo(connection, fn, pkg))) : users;
+    const updatedUsers = isChanged
+      ? await Promise.all(users.map((fn) => announceTo(connection, fn, pkg)))
+      : users;
     const { kube } = connection;
-    await (flags.nowait ? Promise.all(told.map((fn) => requestLoad(kube, fn))) : requireLoaded(kube, told));
+    await (flags.nowait
+      ? Promise.all(updatedUsers.map((fn) => requestLoad(kube, fn)))
+      : requireLoaded(kube, updatedUsers));
   },
 });
 
@@ -200,8 +207,8 @@ const info = action({
         Name: name,
         Environment: spec.environment.name,
         Status: status?.buildstatus,
-        Source: placeOf(spec.source),
-        Deployment: placeOf(spec.deployment),
+        Source: locationOf(spec.source),
+        Deployment: locationOf(spec.deployment),
         "Build command": spec.buildcmd,
       }),
     );

@@ -36,12 +36,13 @@ import { note, print } from "../../output/terminal.ts";
 import { audit, explain, listLinks } from "./inspect.ts";
 import { replaceWithType } from "./type.ts";
 
-const OTHER = "NAMESPACE/NAME, or as NAMESPACE if it has the same name";
+const SECRET_REF_FORMAT = "NAMESPACE/NAME, or as NAMESPACE if it has the same name";
 
 /** Parses the value of `--to` or `--from`. `name` is the default for the Secret's name. */
-function otherEnd(given: string, name: string): Ref {
+function parseSecretRef(given: string, name: string): Ref {
   const ref = parseRef(given.includes("/") ? given : `${given}/${name}`);
-  if (!ref) throw new UserError(`${JSON.stringify(given)} names no Secret. Write it as ${OTHER}.`);
+  if (!ref)
+    throw new UserError(`${JSON.stringify(given)} names no Secret. Write it as ${SECRET_REF_FORMAT}.`);
   return ref;
 }
 
@@ -75,7 +76,7 @@ async function propagationsOf({ kube, namespace }: Connection, name: string): Pr
 }
 
 /** Removes targets from ConnectionSecretPropagations, and returns whether any of them was listed. */
-async function unlist(
+async function removeTargets(
   { kube }: Connection,
   resources: Stored<Propagation>[],
   targets: Ref[],
@@ -124,7 +125,7 @@ async function shareByResource(
   await (existing
     ? kube.update(Propagations, { ...existing, spec })
     : kube.create(Propagations, { metadata, spec }));
-  await unlist(
+  await removeTargets(
     connection,
     all.filter((each) => each !== existing),
     targets,
@@ -137,7 +138,7 @@ const share = action({
   arguments: ["name"],
   flags: {
     ...NAME,
-    to: required(list(text(`the target Secret, as ${OTHER}`))),
+    to: required(list(text(`the target Secret, as ${SECRET_REF_FORMAT}`))),
     "on-revoke": oneOf(
       ["Retain", "Clear"],
       "share through a ConnectionSecretPropagation instead of an annotation, and choose whether a target keeps its data after a revoke",
@@ -146,7 +147,7 @@ const share = action({
   async run({ name, to, "on-revoke": onRevoke }, session) {
     const connection = await session.connect();
     const { namespace } = connection;
-    const targets = to.map((each) => otherEnd(each, name));
+    const targets = to.map((each) => parseSecretRef(each, name));
     if (targets.some((target) => keyOf(target) === keyOf({ namespace, name })))
       throw new UserError("A Secret cannot be its own target. Name another with --to.");
     const { isProtected, type } = contentOf(await mustGet(connection, Secrets, name));
@@ -175,7 +176,7 @@ const accept = action({
   arguments: ["name"],
   flags: {
     ...NAME,
-    from: required(text(`the source Secret, as ${OTHER}`)),
+    from: required(text(`the source Secret, as ${SECRET_REF_FORMAT}`)),
     type: text(
       "the type of the receiving Secret (default for a new Secret: the source's type if it can be determined, or else Opaque)",
     ),
@@ -188,7 +189,7 @@ const accept = action({
   async run(flags, session) {
     const connection = await session.connect();
     const { kube, namespace } = connection;
-    const [target, source] = [otherEnd(namespace, flags.name), otherEnd(flags.from, flags.name)];
+    const [target, source] = [parseSecretRef(namespace, flags.name), parseSecretRef(flags.from, flags.name)];
     if (keyOf(source) === keyOf(target))
       throw new UserError("A Secret cannot be its own source. Name another with --from.");
 
@@ -220,10 +221,10 @@ const accept = action({
     print(`Secret "${target.name}" accepts ${keyOf(source)}`);
     if (flags.nowait) return;
 
-    const look = async () => (await Survey.of(kube, namespace))?.report({ source, target });
-    const isDecided = async () => !["Behind", "Unknown"].includes((await look())?.state ?? "");
+    const readLink = async () => (await Survey.of(kube, namespace))?.report({ source, target });
+    const isDecided = async () => !["Behind", "Unknown"].includes((await readLink())?.state ?? "");
     await poll(isDecided, { timeoutMs: 10 * SECOND, everyMs: 250 });
-    const link = await look();
+    const link = await readLink();
     // The Secret was created as Opaque because the source's type was unknown. The keys that have arrived now
     // show the type.
     if (link?.state === TYPE_MISMATCH && !existing && !flags.type) {
@@ -244,7 +245,7 @@ const revoke = action({
   summary:
     "stop sharing a Secret with the targets in --to; without --to, stop receiving data from its source",
   arguments: ["name"],
-  flags: { ...NAME, to: list(text(`the target Secret, as ${OTHER}`)) },
+  flags: { ...NAME, to: list(text(`the target Secret, as ${SECRET_REF_FORMAT}`)) },
   async run({ name, to }, session) {
     const connection = await session.connect();
     if (!to) {
@@ -258,9 +259,9 @@ const revoke = action({
         );
       return print(`Secret "${name}" follows no source now, and keeps its data`);
     }
-    for (const target of to.map((each) => otherEnd(each, name))) {
+    for (const target of to.map((each) => parseSecretRef(each, name))) {
       const wasListed = await retryOnConflict(async () =>
-        unlist(connection, await propagationsOf(connection, name), [target]),
+        removeTargets(connection, await propagationsOf(connection, name), [target]),
       );
       const exists = await connection.kube.get(Secrets, { namespace: connection.namespace, name });
       const removeGrant = (annotations: Annotations) => ({

@@ -16,8 +16,8 @@ import { note, print } from "../../output/terminal.ts";
  * Loads the links of a namespace, or of the whole cluster. It throws if the user cannot list those Secrets.
  */
 export async function mustSurvey(kube: KubeClient, namespace: string | undefined): Promise<Survey> {
-  const survey = await Survey.of(kube, namespace);
-  if (survey) return survey;
+  const inspector = await Survey.of(kube, namespace);
+  if (inspector) return inspector;
   throw new UserError(
     namespace
       ? `You may not list Secrets in ${namespace}. Choose another namespace with -n.`
@@ -26,10 +26,15 @@ export async function mustSurvey(kube: KubeClient, namespace: string | undefined
 }
 
 /** Returns a report for each link whose source or target satisfies `matches`. */
-export function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
-  const pairs = survey.pairs().filter(({ source, target }) => matches(target) || (source && matches(source)));
+export function reports(
+  inspector: Survey,
+  matches: (end: Ref) => boolean = () => true,
+): Promise<LinkReport[]> {
+  const pairs = inspector
+    .pairs()
+    .filter(({ source, target }) => matches(target) || (source && matches(source)));
   const limiter = createLimiter(8);
-  return Promise.all(pairs.map((pair) => limiter(() => survey.report(pair))));
+  return Promise.all(pairs.map((pair) => limiter(() => inspector.report(pair))));
 }
 
 function linkTable(links: LinkReport[], wide = false): string {
@@ -72,23 +77,23 @@ export const explain = action({
   flags: { ...NAME, ...OUTPUT },
   async run({ name, output }, session) {
     const { kube, namespace } = await session.connect();
-    const survey = await mustSurvey(kube, namespace);
+    const inspector = await mustSurvey(kube, namespace);
     const [links, secret] = [
-      await reports(survey, (end) => keyOf(end) === keyOf({ namespace, name })),
-      survey.secret({ namespace, name }),
+      await reports(inspector, (end) => keyOf(end) === keyOf({ namespace, name })),
+      inspector.secret({ namespace, name }),
     ];
     if (!secret && links.length === 0)
       throw new UserError(`Secret "${name}" does not exist in ${namespace}.`);
     if (await printData(links, output)) return;
 
-    const flaws = secret ? flawsOf(secret, survey) : [];
-    if (links.length + flaws.length === 0)
+    const problems = secret ? flawsOf(secret, inspector) : [];
+    if (links.length + problems.length === 0)
       return print(
         `Secret "${name}" is not shared and follows no source. See "clad secret share" and "clad secret accept".`,
       );
     for (const { source, target, state, message } of links)
       print(`${source || "?"} -> ${target}: ${state}\n  ${message}`);
-    for (const { reason, message } of flaws) print(`${namespace}/${name}: ${reason}\n  ${message}`);
+    for (const { reason, message } of problems) print(`${namespace}/${name}: ${reason}\n  ${message}`);
   },
 });
 
@@ -97,9 +102,9 @@ export const audit = action({
   summary: "list the shared Secrets of the whole cluster, including shares that no target has accepted",
   flags: OUTPUT,
   async run(flags, session) {
-    const survey = await mustSurvey((await session.connect()).kube, undefined);
-    const links = await reports(survey);
-    const unclaimed = links.filter(({ source, target }) => source && !survey.asks(target, source));
+    const inspector = await mustSurvey((await session.connect()).kube, undefined);
+    const links = await reports(inspector);
+    const unclaimed = links.filter(({ source, target }) => source && !inspector.asks(target, source));
     const receiving = links.filter(({ state }) => isReceiving(state));
     const blocked = links.filter((link) => !unclaimed.includes(link) && !receiving.includes(link));
     if (await printData({ receiving, blocked, unclaimed }, flags.output)) return;

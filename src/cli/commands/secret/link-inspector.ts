@@ -46,7 +46,7 @@ export interface LinkReport {
   message: string;
 }
 
-const EVERYWHERE = undefined;
+const ALL_NAMESPACES = undefined;
 
 /** A snapshot of the Secrets, ConnectionSecretPropagations and ledger records that decide the links. */
 export class Survey implements World {
@@ -70,12 +70,12 @@ export class Survey implements World {
    * `undefined`. It returns `undefined` if the user cannot list those Secrets.
    */
   static async of(kube: KubeClient, namespace: string | undefined): Promise<Survey | undefined> {
-    const survey = new Survey(kube);
-    if (!(await survey.#load(namespace))) return undefined;
-    await survey.#loadRecords();
-    for (let more = survey.#unloaded(namespace); more.length > 0; more = survey.#unloaded(namespace))
-      await Promise.all(more.map((each) => survey.#load(each)));
-    return survey;
+    const inspector = new Survey(kube);
+    if (!(await inspector.#load(namespace))) return undefined;
+    await inspector.#loadRecords();
+    for (let more = inspector.#unloaded(namespace); more.length > 0; more = inspector.#unloaded(namespace))
+      await Promise.all(more.map((each) => inspector.#load(each)));
+    return inspector;
   }
 
   secret(ref: Ref): Stored | undefined {
@@ -96,11 +96,11 @@ export class Survey implements World {
 
   access(namespace: string): "known" | "pending" | "forbidden" {
     if (this.#isKnownOutside(namespace)) return "forbidden";
-    return this.#sees(namespace) ? "known" : "pending";
+    return this.#canList(namespace) ? "known" : "pending";
   }
 
   isEnrolled(namespace: string): boolean {
-    return !this.#isKnownOutside(namespace) && (this.#bound.has(namespace) || this.#sees(namespace));
+    return !this.#isKnownOutside(namespace) && (this.#bound.has(namespace) || this.#canList(namespace));
   }
 
   identityOf(namespace: string): Identity {
@@ -151,7 +151,7 @@ export class Survey implements World {
   async #stateOf(source: Ref | undefined, ref: Ref): Promise<Blocked> {
     const target = this.secret(ref);
     if (this.#isKnownOutside(ref.namespace)) return forbidden(ref.namespace);
-    if (!this.#sees(ref.namespace))
+    if (!this.#canList(ref.namespace))
       return { reason: "Unknown", message: `You may not list Secrets in ${ref.namespace}. Ask its owner.` };
     if (source && !this.asks(keyOf(ref), keyOf(source))) {
       const fix = `Its owner can run: ${acceptCommand(source, ref)}`;
@@ -159,8 +159,8 @@ export class Survey implements World {
         ? { reason: "NotAccepted", message: `Secret ${keyOf(ref)} has not accepted this source. ${fix}` }
         : { reason: "NoTarget", message: `Whoever creates Secret ${keyOf(ref)} can get the data. ${fix}` };
     }
-    const judgement = target && judge(target, this);
-    if (typeof judgement === "object" && "reason" in judgement) return judgement;
+    const decision = target && judge(target, this);
+    if (typeof decision === "object" && "reason" in decision) return decision;
 
     const [wanted, present] = await Promise.all([source, ref].map((each) => this.#contentOf(each)));
     const difference = wanted && present && compare(wanted, present);
@@ -173,7 +173,8 @@ export class Survey implements World {
       );
     if (typeof difference === "object") return difference;
     return (
-      (await this.#lastWord(target, Boolean(difference))) ?? unsure(source ?? ref, ref, Boolean(difference))
+      (await this.#stateFromEvent(target, Boolean(difference))) ??
+      stateWithoutEvent(source ?? ref, ref, Boolean(difference))
     );
   }
 
@@ -189,7 +190,7 @@ export class Survey implements World {
    * Returns the state from the propagator's latest Event on the target. It covers what only the propagator
    * knows, and what the user cannot read.
    */
-  async #lastWord(target: Stored | undefined, differs: boolean): Promise<Blocked | undefined> {
+  async #stateFromEvent(target: Stored | undefined, differs: boolean): Promise<Blocked | undefined> {
     if (!target) return undefined;
     const fieldSelector = selector({ "involvedObject.uid": target.metadata.uid, source: EVENT_SOURCE });
     const events = await this.#kube
@@ -205,29 +206,29 @@ export class Survey implements World {
 
   /** Returns whether the propagator is known to have no RoleBinding in a namespace. */
   #isKnownOutside(namespace: string): boolean {
-    return !(this.#bound.get(namespace) ?? !this.#bound.has(EVERYWHERE));
+    return !(this.#bound.get(namespace) ?? !this.#bound.has(ALL_NAMESPACES));
   }
 
-  #sees(namespace: string): boolean {
-    return this.#loaded.get(EVERYWHERE) ?? this.#loaded.get(namespace) ?? false;
+  #canList(namespace: string): boolean {
+    return this.#loaded.get(ALL_NAMESPACES) ?? this.#loaded.get(namespace) ?? false;
   }
 
   /**
    * Returns the namespaces that still have to be loaded: those of all upstream sources, which are needed to
    * detect cycles, and those of the direct targets.
    */
-  #unloaded(home: string | undefined): string[] {
-    if (home === EVERYWHERE) return [];
+  #unloaded(namespace: string | undefined): string[] {
+    if (namespace === ALL_NAMESPACES) return [];
     const named = [
       ...this.#secrets.all().flatMap((secret) => sourceRefOf(secret) ?? []),
       ...this.#secrets
-        .inNamespace(home)
+        .inNamespace(namespace)
         .map(grantsOf)
         .flatMap(({ named, plain }) => [
           ...named.values(),
           ...[...plain.values()].flatMap(({ readings }) => readings),
         ]),
-      ...this.#propagations.inNamespace(home).flatMap(listedBy),
+      ...this.#propagations.inNamespace(namespace).flatMap(listedBy),
     ];
     return [...new Set(named.map(({ namespace }) => namespace))].filter((each) => !this.#loaded.has(each));
   }
@@ -258,23 +259,27 @@ export class Survey implements World {
   async #loadRecords(): Promise<void> {
     const fieldSelector = "metadata.name=cladding-propagator";
     const own = await this.#kube.list(RoleBindings, { fieldSelector }).catch(ignoreStatus(403));
-    const [home, ...others] = own?.items.map(namespaceOf) ?? [];
-    if (!home || others.length > 0) return;
-    await this.#loadTopic(home, LINK_RECORDS, this.#records);
-    await this.#loadTopic(home, IDENTITY_RECORDS, this.#identities);
+    const [controlPlane, ...others] = own?.items.map(namespaceOf) ?? [];
+    if (!controlPlane || others.length > 0) return;
+    await this.#loadRecordType(controlPlane, LINK_RECORDS, this.#records);
+    await this.#loadRecordType(controlPlane, IDENTITY_RECORDS, this.#identities);
   }
 
-  async #loadTopic<R>(home: string, topic: RecordType<R>, records: Map<string, R>): Promise<void> {
-    const labelSelector = selector({ [Label.ledger]: topic.name });
+  async #loadRecordType<R>(
+    controlPlane: string,
+    type: RecordType<R>,
+    records: Map<string, R>,
+  ): Promise<void> {
+    const labelSelector = selector({ [Label.ledger]: type.name });
     const entries = await this.#kube
-      .list(ConfigMaps, { namespace: home, labelSelector })
+      .list(ConfigMaps, { namespace: controlPlane, labelSelector })
       .catch(ignoreStatus(403));
-    for (const [namespace, record] of recordsIn(entries?.items ?? [], topic)) records.set(namespace, record);
+    for (const [namespace, record] of recordsIn(entries?.items ?? [], type)) records.set(namespace, record);
   }
 }
 
 /** Returns the state of a link that has no usable Event from the propagator. */
-function unsure(source: Ref, target: Ref, differs: boolean): Blocked {
+function stateWithoutEvent(source: Ref, target: Ref, differs: boolean): Blocked {
   if (differs)
     return {
       reason: "Behind",

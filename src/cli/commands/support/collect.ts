@@ -80,12 +80,12 @@ export function attempt<T>({ gaps }: Dump, what: string, read: Promise<T>): Prom
 class Folder {
   readonly #dump: Dump;
   readonly #namespace: string;
-  readonly #how: Redaction;
+  readonly #redaction: Redaction;
 
-  private constructor(dump: Dump, namespace: string, how: Redaction) {
+  private constructor(dump: Dump, namespace: string, redaction: Redaction) {
     this.#dump = dump;
     this.#namespace = namespace;
-    this.#how = how;
+    this.#redaction = redaction;
   }
 
   /**
@@ -120,7 +120,7 @@ class Folder {
   }
 
   async write<T extends KubeObject>(kind: Kind<T>, objects: Stored<T>[]): Promise<void> {
-    const manifests = objects.map((object) => redact(asManifest(kind, object), this.#how));
+    const manifests = objects.map((object) => redact(asManifest(kind, object), this.#redaction));
     if (manifests.length > 0)
       await this.#dump.write(`${this.#namespace}/${kind.plural}.yaml`, toYaml(manifests));
   }
@@ -141,8 +141,8 @@ class Folder {
     const target = withQuery(pathOf(core.Pods, refOf(pod), "log"), query);
     const read = this.#dump.kube
       .stream({ target, signal: AbortSignal.timeout(MINUTE) })
-      .then((answer) => textOf(answer, 16 * MIB));
+      .then((response) => textOf(response, 16 * MIB));
     const log = await attempt(this.#dump, path, read);
-    if (log) await this.#dump.write(path, `${this.#how.scrub(stripVTControlCharacters(log))}\n`);
+    if (log) await this.#dump.write(path, `${this.#redaction.scrub(stripVTControlCharacters(log))}\n`);
   }
 }

@@ -51,8 +51,8 @@ async function collect(into: Dump, session: Session): Promise<void> {
   const listed = await attempt(into, FissionTenants.plural, kube.list(FissionTenants));
   const tenants = listed?.items.filter(({ spec }) => !session.givenNamespace || spec.namespace === own) ?? [];
 
-  const homes = tenants.length > 0 ? tenants.map(({ spec }) => spec.namespace) : [own];
-  for (const namespace of new Set(homes))
+  const tenantNamespaces = tenants.length > 0 ? tenants.map(({ spec }) => spec.namespace) : [own];
+  for (const namespace of new Set(tenantNamespaces))
     for (const each of await podNamespaces({ kube, namespace }))
       await dumpTenant(
         into,

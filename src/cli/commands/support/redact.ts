@@ -7,10 +7,10 @@ import { LAST_APPLIED } from "../../../kube/metadata.ts";
 export const REDACTED = "[redacted]";
 
 /** Fields that contain code, build output, or a copy of the whole object. */
-const LEFT_OUT = new Set(["literal", "buildlog", "managedFields", LAST_APPLIED]);
+const REDACTED_FIELDS = new Set(["literal", "buildlog", "managedFields", LAST_APPLIED]);
 
 /** Shorter values, such as `true` or a port number, would also match much unrelated text. */
-const SHORTEST_SECRET = 6;
+const MIN_SECRET_LENGTH = 6;
 
 /** Returns a function that redacts the values of these Secrets, and the credentials in any URL. */
 export function scrubberFor(secrets: Secret[]): (text: string) => string {
@@ -19,7 +19,7 @@ export function scrubberFor(secrets: Secret[]): (text: string) => string {
     .flatMap(({ data = {} }) => Object.values(data))
     .flatMap((encoded) => {
       const value = Buffer.from(encoded, "base64").toString().trim();
-      return value.length < SHORTEST_SECRET ? [] : [value, encoded, JSON.stringify(value).slice(1, -1)];
+      return value.length < MIN_SECRET_LENGTH ? [] : [value, encoded, JSON.stringify(value).slice(1, -1)];
     });
   // Replace the longest first. If a value is part of a longer one, the rest of the longer one would remain.
   const ordered = [...new Set(spellings)].sort((a, b) => b.length - a.length);
@@ -39,14 +39,19 @@ export interface Redaction {
   showsSettings: boolean;
 }
 
-export function redact(value: unknown, how: Redaction, field = ""): unknown {
-  if (typeof value === "string") return how.scrub(value);
-  if (!how.showsSettings && Array.isArray(value) && ["args", "command"].includes(field)) return REDACTED;
-  if (Array.isArray(value)) return value.map((item) => redact(item, how, field));
+export function redact(value: unknown, redaction: Redaction, field = ""): unknown {
+  if (typeof value === "string") return redaction.scrub(value);
+  if (!redaction.showsSettings && Array.isArray(value) && ["args", "command"].includes(field))
+    return REDACTED;
+  if (Array.isArray(value)) return value.map((item) => redact(item, redaction, field));
   if (!isRecord(value)) return value;
   const isHidden = (key: string) =>
-    LEFT_OUT.has(key) || (!how.showsSettings && ["env", "httpHeaders"].includes(field) && key === "value");
+    REDACTED_FIELDS.has(key) ||
+    (!redaction.showsSettings && ["env", "httpHeaders"].includes(field) && key === "value");
   return Object.fromEntries(
-    Object.entries(value).map(([key, inner]) => [key, isHidden(key) ? REDACTED : redact(inner, how, key)]),
+    Object.entries(value).map(([key, inner]) => [
+      key,
+      isHidden(key) ? REDACTED : redact(inner, redaction, key),
+    ]),
   );
 }

@@ -17,7 +17,7 @@ import { chosenAmong, IDENTITY, tenantsIn, withIdentities } from "./identities.t
 import { assignGiven, NO_WAIT } from "../../resources/crud.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { connectToTenant } from "../../resources/tenants.ts";
-import { awaitTenant, saveTenant } from "./save.ts";
+import { waitForTenant, saveTenant } from "./save.ts";
 import { note, print } from "../../output/terminal.ts";
 
 const size = (help: string): Flag<string> => ({
@@ -95,7 +95,7 @@ export const enable = action({
     const current = () => kube.get(FissionTenants, refOf(tenant));
     const identified = async () => findCondition(await current(), "Identified");
     if (former) await poll(async () => (await identified())?.reason === "Reclaimed", { timeoutMs: MINUTE });
-    const latest = await awaitTenant(connection, tenant).then(current, async (error: unknown) => {
+    const latest = await waitForTenant(connection, tenant).then(current, async (error: unknown) => {
       const found = await current();
       if (found?.spec.suspended) return found;
       throw error;
@@ -103,7 +103,7 @@ export const enable = action({
     const restored = restoredIn(latest ?? tenant, tenant);
     if (restored.length > 0) print(`Restored from before it was disabled: ${restored.join(", ")}`);
     print(`Tenant "${namespace}" is ${latest?.spec.suspended ? "saved, and stays suspended" : "ready"}`);
-    remarkOn(latest);
+    warnAboutConditions(latest);
   },
 });
 
@@ -139,7 +139,7 @@ async function reclaim(connection: Connection, former: string): Promise<void> {
 }
 
 function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
-  const place = (name: string | undefined) => name && checkedName(name, "namespace");
+  const checkedNamespace = (name: string | undefined) => name && checkedName(name, "namespace");
   const budget = assignGiven<NonNullable<TenantSpec["budget"]>>(
     {},
     {
@@ -165,8 +165,8 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
   return assignGiven<TenantSpec>(
     { namespace },
     {
-      functionNamespace: place(flags["function-namespace"]),
-      builderNamespace: place(flags["builder-namespace"]),
+      functionNamespace: checkedNamespace(flags["function-namespace"]),
+      builderNamespace: checkedNamespace(flags["builder-namespace"]),
       budget: Object.keys(budget).length > 0 ? budget : undefined,
       allow: Object.keys(allow).length > 0 ? allow : undefined,
       routes: flags.own?.map((claim) => {
@@ -190,7 +190,7 @@ function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
 }
 
 /** Prints the conditions that need attention even though the tenant is ready. */
-function remarkOn(tenant: Stored<FissionTenant> | undefined): void {
+function warnAboutConditions(tenant: Stored<FissionTenant> | undefined): void {
   const identified = currentCondition(tenant, "Identified");
   if (identified && identified.reason !== "IdRecorded") note(identified.message);
   const routes = currentCondition(tenant, "RoutesOwned");

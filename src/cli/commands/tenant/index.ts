@@ -12,7 +12,7 @@ import { clusterRef, refOf } from "../../../kube/objects.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
 import { listObjects, NO_WAIT } from "../../resources/crud.ts";
 import { OUTPUT, printObjects } from "../../output/printers.ts";
-import { allTenants, claimsOn, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
+import { allTenants, tenantsNaming, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
 import { note, print } from "../../output/terminal.ts";
 import { requireReady } from "../../resources/wait.ts";
 import { audit } from "./audit.ts";
@@ -21,7 +21,7 @@ import { purge } from "./purge.ts";
 import { remap } from "./remap.ts";
 import { status } from "./status.ts";
 import { usage } from "./usage.ts";
-import { awaitDeparture } from "./save.ts";
+import { waitForTenantDeletion } from "./save.ts";
 
 const disable = action({
   names: ["disable"],
@@ -57,10 +57,12 @@ const disable = action({
     // tenant again.
     const unlabel = { metadata: { labels: { [Label.enabled]: "false" } } };
     await kube.patch(Namespaces, clusterRef(namespace), unlabel).catch(ignoreStatus(404));
-    await Promise.all((await claimsOn(connection)).map((each) => kube.delete(FissionTenants, refOf(each))));
+    await Promise.all(
+      (await tenantsNaming(connection)).map((each) => kube.delete(FissionTenants, refOf(each))),
+    );
     if (functions > 0 && !flags.nowait)
       note("Waiting for the tenant's requests to finish and its pods to stop.");
-    if (!flags.nowait) await awaitDeparture(connection);
+    if (!flags.nowait) await waitForTenantDeletion(connection);
     print(`Tenant "${namespace}" disabled`);
   },
 });
@@ -79,9 +81,9 @@ const suspend = action({
       );
 
     await kube.patch(FissionTenants, refOf(tenant), { spec: { suspended: true } });
-    const isHeard = async () =>
+    const isConfirmed = async () =>
       currentCondition(await kube.get(FissionTenants, refOf(tenant)), "Ready")?.status === "False";
-    if (!flags.nowait && !(await poll(isHeard, { timeoutMs: MINUTE })))
+    if (!flags.nowait && !(await poll(isConfirmed, { timeoutMs: MINUTE })))
       note("The tenant controller has not confirmed the suspension. The routers apply it regardless.");
     print(`Tenant "${namespace}" suspended`);
   },

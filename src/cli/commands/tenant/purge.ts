@@ -15,10 +15,10 @@ import { chosenAmong, describeTenant, IDENTITY, tenantsIn, withIdentities } from
 import { findControlPlane } from "../../client/discovery.ts";
 import { NO_WAIT } from "../../resources/crud.ts";
 import type { Connection } from "../../framework/context.ts";
-import { allTenants, claimsOn, connectToTenant } from "../../resources/tenants.ts";
+import { allTenants, tenantsNaming, connectToTenant } from "../../resources/tenants.ts";
 import { print } from "../../output/terminal.ts";
 
-const TOPICS = [ROUTE_RECORDS, CANARY_RECORDS, GROUP_RECORDS, OWNER_RECORDS, DISABLED_RECORDS].map(
+const RECORD_TYPES = [ROUTE_RECORDS, CANARY_RECORDS, GROUP_RECORDS, OWNER_RECORDS, DISABLED_RECORDS].map(
   ({ name }) => name,
 );
 
@@ -35,8 +35,9 @@ export const purge = action({
     const { namespace } = connection;
     await withIdentities(connection, async (identities, signal) => {
       const now = () => identities.of(namespace);
-      const isUnderWay = () => Object.values(now().record).some(({ purge }) => purge === "requested");
-      const chosen = isUnderWay() && now().former.length === 0 ? [] : await choose(connection, now(), flags);
+      const isInProgress = () => Object.values(now().record).some(({ purge }) => purge === "requested");
+      const chosen =
+        isInProgress() && now().former.length === 0 ? [] : await choose(connection, now(), flags);
 
       const request = (identity: Identity) =>
         identity.with(
@@ -46,7 +47,7 @@ export const purge = action({
       await identities.change(namespace, request, signal);
       await deleteRecords(connection, now());
       if (flags.nowait) return print(`The former tenants of "${namespace}" are being purged`);
-      if (!(await poll(() => !isUnderWay(), { timeoutMs: 10 * MINUTE })))
+      if (!(await poll(() => !isInProgress(), { timeoutMs: 10 * MINUTE })))
         throw new UserError(
           "The archives are not all deleted yet. The deletion continues in the background: see the log of storagesvc.",
         );
@@ -63,7 +64,7 @@ async function choose(
 ): Promise<string[]> {
   const { kube, namespace } = connection;
   const here = await tenantsIn(connection, identity);
-  const isServed = (await claimsOn(connection)).length > 0;
+  const isServed = (await tenantsNaming(connection)).length > 0;
   const gone = identity.tenants.filter((tenant) => !here.includes(tenant));
   const candidates = force && !isServed ? identity.tenants : gone;
   if (candidates.length === 0) {
@@ -74,18 +75,18 @@ async function choose(
   }
   const chosen = given === undefined ? candidates : [chosenAmong(candidates, identity, given)];
 
-  const heir = (await allTenants(kube)).find(({ spec }) =>
+  const grantee = (await allTenants(kube)).find(({ spec }) =>
     chosen.some(grantsArchives(spec.archivesOf, namespace, identity)),
   );
-  if (heir && !force)
+  if (grantee && !force)
     throw new UserError(
-      `Tenant ${heir.spec.namespace} reads these archives. Take ${namespace} out of its spec.archivesOf, or pass --force.`,
+      `Tenant ${grantee.spec.namespace} reads these archives. Take ${namespace} out of its spec.archivesOf, or pass --force.`,
     );
   return chosen;
 }
 
 async function deleteRecords({ kube, namespace }: Connection, identity: Identity): Promise<void> {
-  const labelSelector = `${Label.tenant}=${namespace},${Label.ledger} in (${TOPICS.join(",")})`;
+  const labelSelector = `${Label.tenant}=${namespace},${Label.ledger} in (${RECORD_TYPES.join(",")})`;
   const { items } = await kube.list(ConfigMaps, { namespace: await findControlPlane(kube), labelSelector });
   for (const entry of items)
     if (identity.isPurged(identity.tenantOf(entry.metadata.labels?.[IDENTITY_LABEL])))

@@ -15,7 +15,7 @@ import { resourceModifiers } from "./velero-modifiers.ts";
 import { checkedName } from "../../framework/context.ts";
 import type { Survey } from "../secret/link-inspector.ts";
 import { allTenants } from "../../resources/tenants.ts";
-import { awaitTenant, saveTenant } from "./save.ts";
+import { waitForTenant, saveTenant } from "./save.ts";
 import { note } from "../../output/terminal.ts";
 import { mustSurvey } from "../secret/inspect.ts";
 
@@ -69,7 +69,7 @@ export const remap = action({
       { namespace: to, budget, resourceQuota, limitRange, archivesOf },
       note,
     );
-    await awaitTenant(connection, tenant);
+    await waitForTenant(connection, tenant);
     await printData(resourceModifiers(from, to), flags.output ?? "yaml");
 
     const renewals = consentsToRenew(await mustSurvey(connection.kube, undefined), from, to);
@@ -93,19 +93,19 @@ export const remap = action({
  * Returns the commands that renew each Secret link with a side in the old namespace. Consents that already
  * exist are skipped.
  */
-function consentsToRenew(survey: Survey, from: string, to: string): string[] {
+function consentsToRenew(inspector: Survey, from: string, to: string): string[] {
   const moved = (ref: Ref) => (ref.namespace === from ? { ...ref, namespace: to } : ref);
-  const commands = survey.pairs().flatMap(({ source, target }) => {
+  const commands = inspector.pairs().flatMap(({ source, target }) => {
     if (!source || ![source.namespace, target.namespace].includes(from)) return [];
     // A restored Secret keeps its own annotations. Only the other side's reference to it is out of date.
     const [newSource, newTarget] = [moved(source), moved(target)];
     // Skip a target that the source never shared with, so that the output does not suggest a new grant.
-    if (!survey.allows(source, target) && !survey.allows(newSource, target)) return [];
+    if (!inspector.allows(source, target) && !inspector.allows(newSource, target)) return [];
     return [
-      ...(newTarget !== target && !survey.allows(newSource, newTarget)
+      ...(newTarget !== target && !inspector.allows(newSource, newTarget)
         ? [shareCommand(newSource, newTarget)]
         : []),
-      ...(newSource !== source && !survey.asks(keyOf(newTarget), keyOf(newSource))
+      ...(newSource !== source && !inspector.asks(keyOf(newTarget), keyOf(newSource))
         ? [acceptCommand(newSource, newTarget)]
         : []),
     ];

@@ -22,13 +22,13 @@ import { withIdentities } from "./identities.ts";
 import { findControlPlane } from "../../client/discovery.ts";
 import type { Connection } from "../../framework/context.ts";
 import { requireReady } from "../../resources/wait.ts";
-import { allTenants, claimsOn } from "../../resources/tenants.ts";
+import { allTenants, tenantsNaming } from "../../resources/tenants.ts";
 
 /** Waits until no FissionTenant of the namespace is being deleted. */
-export async function awaitDeparture(connection: Connection): Promise<void> {
+export async function waitForTenantDeletion(connection: Connection): Promise<void> {
   const { namespace } = connection;
-  const hasLeft = async () => !(await claimsOn(connection)).some(isDeleting);
-  if (await poll(hasLeft, { timeoutMs: 11 * MINUTE, everyMs: 200 })) return;
+  const isDeleted = async () => !(await tenantsNaming(connection)).some(isDeleting);
+  if (await poll(isDeleted, { timeoutMs: 11 * MINUTE, everyMs: 200 })) return;
   throw new UserError(
     `Tenant ${namespace} is still being disabled. See "clad tenant status -n ${namespace}".`,
   );
@@ -38,16 +38,16 @@ export async function awaitDeparture(connection: Connection): Promise<void> {
 export async function saveTenant(
   connection: Connection,
   spec: TenantSpec,
-  say: (text: string) => void,
+  report: (text: string) => void,
 ): Promise<Stored<FissionTenant>> {
   const { kube, namespace } = connection;
-  await awaitDeparture(connection);
-  const before = activeTenantAmong(await claimsOn(connection));
+  await waitForTenantDeletion(connection);
+  const before = activeTenantAmong(await tenantsNaming(connection));
   const whole = { ...before?.spec, ...spec };
   await checkNamespaces(kube, whole);
 
   const save = async (dryRun?: "All") => {
-    const existing = activeTenantAmong(await claimsOn(connection));
+    const existing = activeTenantAmong(await tenantsNaming(connection));
     // This annotation also asks the controller to restore the settings that the tenant had when it was
     // disabled.
     const requested = { [Annotation.checkRequested]: new Date().toISOString() };
@@ -57,14 +57,14 @@ export async function saveTenant(
         { metadata: { name: namespace, annotations: requested }, spec },
         { dryRun },
       );
-    const wasHeld = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
-    const annotations = { ...requested, ...(wasHeld && { [Annotation.madeBy]: null }) };
+    const isFromMigration = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
+    const annotations = { ...requested, ...(isFromMigration && { [Annotation.madeBy]: null }) };
     return kube.patch(FissionTenants, refOf(existing), { metadata: { annotations }, spec }, { dryRun });
   };
   const label = async (name: string, labels: Record<string, string>) => {
     const metadata = { name, labels };
     if (await kube.create(Namespaces, { metadata }).catch(ignoreStatus(409)))
-      say(`Namespace "${name}" created`);
+      report(`Namespace "${name}" created`);
     else await kube.patch(Namespaces, clusterRef(name), { metadata });
   };
 
@@ -72,8 +72,8 @@ export async function saveTenant(
   await save("All");
   if (before) await grantAgain(connection, before, grantsIn(spec));
   await label(namespace, { [Label.enabled]: "true" });
-  for (const away of workloadNamespacesOf(namespace, whole)) {
-    for (const { namespace: name, key, value } of placementLabels(namespace, away))
+  for (const workloadNamespace of workloadNamespacesOf(namespace, whole)) {
+    for (const { namespace: name, key, value } of placementLabels(namespace, workloadNamespace))
       await label(name, { [key]: value });
   }
   // In cluster mode, the controller may create the FissionTenant first.
@@ -98,13 +98,13 @@ async function grantAgain(connection: Connection, tenant: FissionTenant, given: 
  * Waits until a tenant that was just saved is ready. It first waits out conditions about a missing or
  * unlabelled namespace, which describe the state before the save.
  */
-export async function awaitTenant(connection: Connection, tenant: Stored<FissionTenant>): Promise<void> {
-  const isNews = async () => {
+export async function waitForTenant(connection: Connection, tenant: Stored<FissionTenant>): Promise<void> {
+  const isStatusCurrent = async () => {
     const { reason = "" } =
       findCondition(await connection.kube.get(FissionTenants, refOf(tenant)), "Ready") ?? {};
     return !["NamespaceNotFound", "NamespaceNotLabelled"].includes(reason);
   };
-  await poll(isNews, { timeoutMs: MINUTE / 4 });
+  await poll(isStatusCurrent, { timeoutMs: MINUTE / 4 });
   await requireReady(connection, FissionTenants, tenant);
 }
 
@@ -116,16 +116,16 @@ async function checkNamespaces(kube: KubeClient, spec: Placement & { namespace: 
   const controlPlane = await findControlPlane(kube).catch(() => "");
   const tenants = await allTenants(kube);
   for (const name of [spec.namespace, ...workloadNamespacesOf(spec.namespace, spec)]) {
-    const isHome = name === spec.namespace;
-    const refuse = (cause: string) =>
+    const isTenantNamespace = name === spec.namespace;
+    const namespaceError = (cause: string) =>
       new UserError(
-        `${name} ${cause}, and cannot ${isHome ? "be a tenant" : "run this tenant's pods"}. Use another namespace.`,
+        `${name} ${cause}, and cannot ${isTenantNamespace ? "be a tenant" : "run this tenant's pods"}. Use another namespace.`,
       );
-    if (isReservedNamespace(name, controlPlane)) throw refuse("belongs to Kubernetes or to Cladding");
+    if (isReservedNamespace(name, controlPlane)) throw namespaceError("belongs to Kubernetes or to Cladding");
 
     const owner = (await kube.get(Namespaces, clusterRef(name)))?.metadata.labels?.[Label.tenant];
-    if (owner && owner !== spec.namespace) throw refuse(`has the label ${Label.tenant}=${owner}`);
-    if (!isHome && tenants.some((tenant) => tenant.spec.namespace === name))
-      throw refuse("is a tenant itself");
+    if (owner && owner !== spec.namespace) throw namespaceError(`has the label ${Label.tenant}=${owner}`);
+    if (!isTenantNamespace && tenants.some((tenant) => tenant.spec.namespace === name))
+      throw namespaceError("is a tenant itself");
   }
 }

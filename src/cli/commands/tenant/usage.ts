@@ -27,18 +27,18 @@ export const usage = action({
           .map((each) => ({
             tenant: each.namespace,
             function: each.name === DELETED ? "(deleted)" : each.name,
-            ...figuresOf(each),
+            ...countsOf(each),
           }))
       : [...new Set(tenants)].sort().map((tenant) => ({
           tenant,
-          ...figuresOf((byTenant.get(tenant) ?? []).reduce<UsageCounts>(addTo, emptyUsage())),
+          ...countsOf((byTenant.get(tenant) ?? []).reduce<UsageCounts>(addTo, emptyUsage())),
         }));
 
     if (coverage.missing.length > 0)
       note(`There was no response from ${coverage.missing.join(", ")}, so the figures are too low.`);
     if (await printData({ ...coverage, usage: rows }, output)) return;
 
-    const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(figuresOf(emptyUsage()))];
+    const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(countsOf(emptyUsage()))];
     const cells = rows.map((row) => Object.values(row).map(String));
     if (output === "csv") process.stdout.write(csv([header, ...cells]));
     else print(table([header.map((name) => name.replace(/[A-Z]/, " $&").toUpperCase()), ...cells]));
@@ -46,6 +46,6 @@ export const usage = action({
   },
 });
 
-function figuresOf({ calls, errors, coldStarts, podSeconds }: UsageCounts) {
+function countsOf({ calls, errors, coldStarts, podSeconds }: UsageCounts) {
   return { calls, errors, coldStarts, podSeconds: Math.round(podSeconds) };
 }

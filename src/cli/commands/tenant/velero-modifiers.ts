@@ -8,10 +8,10 @@ import { GROUP, Label } from "../../../api/names.ts";
 import type { Kind } from "../../../kube/objects.ts";
 
 /** A Velero rule cannot loop over a list, so there is one rule for each index, up to this length. */
-export const LONGEST_LIST = 32;
+export const MAX_LIST_LENGTH = 32;
 
 const inList = (field: string) =>
-  Array.from({ length: LONGEST_LIST }, (_, i) => `/spec/${field}/${i}/namespace`);
+  Array.from({ length: MAX_LIST_LENGTH }, (_, i) => `/spec/${field}/${i}/namespace`);
 
 const REFERENCES: [Kind, string[]][] = [
   [

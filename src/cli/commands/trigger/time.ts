@@ -21,7 +21,7 @@ const SETTINGS = {
   subpath: text("the request path that the function receives (default /)"),
 };
 
-const MOST_ROUNDS = 1000;
+const MAX_ROUNDS = 1000;
 
 function nextTick({ metadata, spec }: TimeTrigger): string | undefined {
   try {
@@ -80,7 +80,7 @@ const showSchedule = action({
   summary: "print the next times at which a schedule fires",
   flags: { cron: required(SETTINGS.cron), round: integer("the number of times to print (default 1)") },
   run({ cron, round = 1 }) {
-    if (round > MOST_ROUNDS) throw new UserError(`Give --round ${MOST_ROUNDS} or less.`);
+    if (round > MAX_ROUNDS) throw new UserError(`Give --round ${MAX_ROUNDS} or less.`);
     const schedule = parseSchedule(cron);
     for (let i = 0, tick = Date.now(); i < round; i++) print(timestamp(new Date((tick = schedule(tick)))));
     return Promise.resolve();
