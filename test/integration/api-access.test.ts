@@ -1,4 +1,4 @@
-/** The ways in which clusters offer their API server, with a real one behind each. */
+/** Tests the ways in which clusters expose their API server, each in front of a real API server. */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer as createHttpServer } from "node:http";
@@ -17,7 +17,7 @@ import { eventually } from "../support/eventually.ts";
 import { inParallel } from "../support/load.ts";
 import { connectProxy, listening, LOGIN, socksProxy } from "../support/proxies.ts";
 
-// The highest chance that it takes.
+// This is the highest GOAWAY probability that the API server accepts.
 const server = await startApiServer({ "goaway-chance": 0.02 });
 const { cluster, files } = server;
 const { kube } = cluster;
@@ -76,7 +76,7 @@ function listWith(settings: object, env: NodeJS.ProcessEnv = {}) {
 }
 const LISTED = { status: 0, stdout: expect.stringContaining("listed-image"), stderr: "" };
 
-/** Under a name that only a proxy can look up. */
+/** The API server has a host name that only a proxy can resolve. */
 const HIDDEN = {
   server: `https://api.invalid:${port}`,
   "tls-server-name": "127.0.0.1",

@@ -88,7 +88,7 @@ test("fn takes Fission's flags and their short names", async () => {
   expect(await json("fn list")).toEqual([]);
 });
 
-test("fn test signs its call and passes everything on; fn log shows what came of it", async () => {
+test("fn test signs its call and forwards the whole request; fn log shows the function's output", async () => {
   await clad("fn create --name echo --env node --code", files.file("echo.js", ECHO));
   const answer = await clad(
     "fn test --name echo --method post --subpath a/ü -q x=1&2 -H Content-Type:text/plain -b",
@@ -200,7 +200,7 @@ test("fn get, describe, wait and tools", async () => {
   });
 });
 
-test("pkg creates, gives back, updates its functions, and deletes orphans", async () => {
+test("pkg creates, downloads, updates its functions, and deletes orphans", async () => {
   const [large, saved] = [largeFunction(files, "big", 600_000), join(files.dir, "saved")];
   await cluster.clad(`package create --pkgns ${namespace} --name shared --env node --code ${large}`);
   await clad(`pkg getdeploy --name shared -o ${saved}`);
@@ -274,7 +274,7 @@ test.each([
   expect(await tryClad(line)).toMatchObject({ status: 1, stderr: expect.stringContaining(reason) });
 });
 
-test("version tells both versions, and an install that cannot be reached is only a warning", async () => {
+test("version prints both versions, and an install that cannot be reached is only a warning", async () => {
   expect(await clad("version")).toMatch(/^clad (v\S+)\nserver \1\n$/);
   expect(await tryClad("version --kube-context absent")).toMatchObject({
     status: 0,

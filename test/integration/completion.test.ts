@@ -7,7 +7,7 @@ files.file("clad", `#!/bin/sh\nexec ${CLAD.map((word) => `'${word}'`).join(" ")}
 const env = { ...cluster.env, PATH: `${files.dir}:${process.env.PATH}`, HOME: files.dir };
 const lacks = (shell: string) => spawnSync(shell, ["--version"]).status !== 0;
 
-/** Each calls the completion as its shell does, and prints the candidates. */
+/** Scripts that call the completion function as each shell does, and print the candidates. */
 const SHELLS = {
   bash: (line: string) => {
     const words = line

@@ -1,4 +1,4 @@
-/** Each link is broken in turn, named by the doctor, and mended with the command that it gives. */
+/** Breaks each thing that `clad doctor` checks, and repairs it with the command that the doctor prints. */
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
@@ -24,7 +24,7 @@ async function diagnose(as: TestCluster = cluster, fn = "cart") {
   return { status, stderr, steps: [...links, ...functions.flatMap((each) => each.links)] };
 }
 
-/** Gives the message of the link, which must be the last of the walk. */
+/** Returns the message of a check, which must be the last one that ran. */
 function complaintOf(link: string, words: string): Promise<string> {
   return eventually(async () => {
     const { status, stderr, steps } = await diagnose();
@@ -92,7 +92,7 @@ test("a component that has no pod", async () => {
   await recovers();
 });
 
-test("a Package that has gone", async () => {
+test("a Package that was deleted", async () => {
   await cluster.kube.delete(Packages, own("cart"));
   await obey(await complaintOf("package", 'Package "cart"'), {
     FILE: files.file("cart.js", answering("well")),
@@ -107,7 +107,7 @@ test("a pool whose pods cannot start", async () => {
   await recovers();
 });
 
-test("a route that another tenant has, and no route at all", async () => {
+test("a route that conflicts with another tenant's, and no route at all", async () => {
   await cluster.kube.patch(HttpTriggers, own("cart"), {
     spec: { relativeurl: "/team-a/hello", methods: ["GET"] },
   });
@@ -141,7 +141,7 @@ test("a Secret whose source does not consent", async () => {
   await recovers();
 });
 
-test("a member learns what their rights allow, and is told of the rest", async () => {
+test("a member gets the checks that their permissions allow, and the others are marked unchecked", async () => {
   const viewer = await asMember(cluster, files, namespace, "view");
   const { status, steps } = await diagnose(viewer);
   expect(status).toBe(0);

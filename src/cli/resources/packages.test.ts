@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import type { Package } from "../../api/kinds.ts";
 import { replaceChecksums, replaceCode, unseenPart } from "./packages.ts";
 
-test("a log that is seen through a moving window is shown once, and whole", () => {
+test("each line is printed once, even though the Package keeps only the end of the log", () => {
   const log = Array.from({ length: 500 }, (_, i) => `step ${i}\n`).join("");
   let [window, shown] = ["", ""];
   for (let end = 90; end < log.length + 90; end += 90) {

@@ -191,11 +191,3 @@ export function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
   if (deployment?.oci) return [deployment.oci, deployment.oci.digest || version];
   return deployment?.literal || [deployment?.url, deployment?.checksum?.sum || version];
 }
-
-// For "clad doctor", until it reads `Resolution`.
-const unwrap = <T>(resolution: Resolution<T>) => (resolution.ok ? resolution.value : resolution.condition);
-export const flawInSpec = validateSpec;
-export const findEnvironment = (...args: Parameters<typeof resolveEnvironment>) =>
-  unwrap(resolveEnvironment(...args));
-export const findPackage = (...args: Parameters<typeof resolvePackage>) => unwrap(resolvePackage(...args));
-export const versionsOf = (...args: Parameters<typeof resolveVersions>) => unwrap(resolveVersions(...args));

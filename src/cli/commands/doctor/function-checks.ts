@@ -3,7 +3,12 @@
 import { executorTypeOf, packageNameOf, targetsOf } from "../../../api/defaults.ts";
 import * as kinds from "../../../api/kinds.ts";
 import { transformPackage } from "../../../api/packages.ts";
-import { findEnvironment, findPackage, flawInSpec, versionsOf } from "../../../executor/function/resolve.ts";
+import {
+  resolveEnvironment,
+  resolvePackage,
+  resolveVersions,
+  validateSpec,
+} from "../../../executor/function/resolve.ts";
 import { Cache } from "../../../kube/cache.ts";
 import { ignoreStatus } from "../../../kube/client.ts";
 import { currentCondition, type HasConditions } from "../../../kube/conditions.ts";
@@ -73,7 +78,7 @@ async function readNamespace({ kube, namespace }: Connection) {
     configMaps: lookup(await names(ConfigMaps)),
     routes: (await kube.list(kinds.HttpTriggers, { namespace })).items,
     events: events.flat(),
-    survey: await Survey.of(kube, namespace),
+    inspector: await Survey.of(kube, namespace),
   };
 }
 
@@ -91,21 +96,23 @@ function checkFunction(fn: Fn): CheckResult {
 }
 
 function checkEnvironment(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
-  const env = flawInSpec(fn) ?? findEnvironment(fn, snapshot);
-  return "reason" in env ? resultOf(env) : ok(`Environment "${env.metadata.name}" exists.`);
+  const invalid = validateSpec(fn);
+  if (invalid) return resultOf(invalid);
+  const env = resolveEnvironment(fn, snapshot);
+  return env.ok ? ok(`Environment "${env.value.metadata.name}" exists.`) : resultOf(env.condition);
 }
 
 function checkPackage(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
-  const pkg = findPackage(fn, snapshot);
-  return "reason" in pkg ? resultOf(pkg) : ok(`Package "${packageNameOf(fn)}" has its code.`);
+  const pkg = resolvePackage(fn, snapshot);
+  return pkg.ok ? ok(`Package "${packageNameOf(fn)}" has its code.`) : resultOf(pkg.condition);
 }
 
 function checkPool(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
-  const env = findEnvironment(fn, snapshot);
-  if ("reason" in env) return resultOf(env);
+  const env = resolveEnvironment(fn, snapshot);
+  if (!env.ok) return resultOf(env.condition);
   // This happens during a takeover's migration window. The Function's own condition then covers the pool.
-  if (!env.status) return unchecked(`Environment "${env.metadata.name}" has no status.`);
-  return readinessOf(kinds.Environments, env);
+  if (!env.value.status) return unchecked(`Environment "${env.value.metadata.name}" has no status.`);
+  return readinessOf(kinds.Environments, env.value);
 }
 
 function checkRoutes(fn: Fn, { routes, events }: NamespaceSnapshot): CheckResult {
@@ -137,7 +144,7 @@ function notExposed(route: Stored<kinds.HttpTrigger>): CheckResult[] {
 
 async function checkSecrets(
   fn: Fn,
-  { secrets, configMaps, survey: inspector }: NamespaceSnapshot,
+  { secrets, configMaps, inspector }: NamespaceSnapshot,
 ): Promise<CheckResult> {
   const namespace = namespaceOf(fn);
   const named = fn.spec.secrets?.map(({ name }) => keyOf({ namespace, name })) ?? [];
@@ -147,10 +154,10 @@ async function checkSecrets(
     return unchecked("You may not list Secrets in this namespace.");
 
   for (const found of [
-    versionsOf("Secret", namespace, fn.spec.secrets, secrets),
-    versionsOf("ConfigMap", namespace, fn.spec.configmaps, configMaps),
+    resolveVersions("Secret", namespace, fn.spec.secrets, secrets),
+    resolveVersions("ConfigMap", namespace, fn.spec.configmaps, configMaps),
   ])
-    if ("reason" in found) return resultOf(found);
+    if (!found.ok) return resultOf(found.condition);
 
   for (const pair of inspector?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
     const link = await inspector?.report(pair);

@@ -75,10 +75,10 @@ async function checkRights(connection: Connection): Promise<CheckResult> {
   }
   const controlPlane = await findControlPlane(kube, namespace);
   const accounts = [
-    ...REQUIRED_COMPONENTS.map((account) => ({ holder: account, home: controlPlane })),
-    ...WORKLOADS.map((account) => ({ holder: account, home: namespace })),
+    ...REQUIRED_COMPONENTS.map((account) => ({ account, accountNamespace: controlPlane })),
+    ...WORKLOADS.map((account) => ({ account, accountNamespace: namespace })),
   ];
-  for (const { holder: account, home: accountNamespace } of accounts) {
+  for (const { account, accountNamespace } of accounts) {
     const rules = TENANT_RULES[account];
     const granted = await Promise.all(
       rules.map((rule) => isAllowed(connection, accountNamespace, accountName(account), rule)),

@@ -143,7 +143,8 @@ export class Survey implements World {
 
   async report({ source, target }: { source: Ref | undefined; target: Ref }): Promise<LinkReport> {
     const grant = source && consentOf(this.secret(source) ?? { metadata: source }, target, this);
-    const consent = typeof grant === "object" ? ("name" in grant ? `resource ${grant.name}` : grant.by) : "";
+    const consent =
+      typeof grant === "object" ? (grant.by === "resource" ? `resource ${grant.name}` : grant.by) : "";
     const { reason, message } = await this.#stateOf(source, target);
     return { source: source ? keyOf(source) : "", target: keyOf(target), consent, state: reason, message };
   }
@@ -160,7 +161,7 @@ export class Survey implements World {
         : { reason: "NoTarget", message: `Whoever creates Secret ${keyOf(ref)} can get the data. ${fix}` };
     }
     const decision = target && judge(target, this);
-    if (typeof decision === "object" && "reason" in decision) return decision;
+    if (decision?.outcome === "blocked") return decision;
 
     const [wanted, present] = await Promise.all([source, ref].map((each) => this.#contentOf(each)));
     const difference = wanted && present && compare(wanted, present);
