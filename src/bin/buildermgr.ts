@@ -5,7 +5,7 @@ import { startBuildManager } from "../builds/manager.ts";
 import { secondsSetting } from "../component/env.ts";
 import { podSettings } from "../component/pod-settings.ts";
 import { serve } from "../component/run.ts";
-import { takeoverHooks } from "../takeover/runtime/hooks.ts";
+import { takeoverHooks } from "../takeover/runtime/startup-order.ts";
 
 export const running = serve({
   component: "buildermgr",

@@ -4,7 +4,7 @@ import { startExecutor } from "../executor/executor.ts";
 import { podSettings } from "../component/pod-settings.ts";
 import { serve } from "../component/run.ts";
 import { withTracing } from "../component/tracing.ts";
-import { takeoverHooks } from "../takeover/runtime/hooks.ts";
+import { takeoverHooks } from "../takeover/runtime/startup-order.ts";
 
 export const running = serve({
   component: "executor",

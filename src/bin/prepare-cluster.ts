@@ -123,9 +123,8 @@ async function grantCurrentUsage(
     async useOf(tenant) {
       // After one failure, stop asking the tenant controller. A timeout for each of many tenants would exceed
       // the Job's deadline.
-      const usage = isControllerReachable
-        ? await askUse(controller, tenant).catch(() => undefined)
-        : undefined;
+      if (!isControllerReachable) return {};
+      const usage = await askUse(controller, tenant).catch(() => undefined);
       isControllerReachable &&= usage !== undefined;
       return usage?.use ?? {};
     },
@@ -144,9 +143,6 @@ async function migrateTenancyMode(
   const migrations = await openLedger({ ...installer, log, controlPlane }, TENANCY_MIGRATION_RECORDS);
   const record = await flip(installer, configuredListing(running), mode);
   await migrations.write(GLOBAL_SHARD, record, installer.signal);
-  log.info("the tenancy mode has changed: FissionTenants now decide which namespaces are served", {
-    from: record.from,
-    to: mode,
-  });
+  log.info("FissionTenants now decide which namespaces are served", { from: record.from, to: mode });
   for (const difference of record.differences) log.warn(difference);
 }

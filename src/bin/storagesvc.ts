@@ -3,7 +3,7 @@
 import { startStorage } from "../storage/storage.ts";
 import { storageSettings } from "../storage/settings.ts";
 import { serve } from "../component/run.ts";
-import { takeoverHooks } from "../takeover/runtime/hooks.ts";
+import { takeoverHooks } from "../takeover/runtime/startup-order.ts";
 
 export const running = serve({
   component: "storagesvc",

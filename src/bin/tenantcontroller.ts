@@ -4,7 +4,7 @@ import { startTenantController } from "../tenancy/controller/controller.ts";
 import { withTakeover } from "../takeover/controller/controller.ts";
 import { egressSettings, flagSetting, tenancyMode, tenancySource, tenantDefaults } from "../component/env.ts";
 import { serve } from "../component/run.ts";
-import { takeoverHooks } from "../takeover/runtime/hooks.ts";
+import { takeoverHooks } from "../takeover/runtime/startup-order.ts";
 
 export const running = serve({
   component: "tenantcontroller",

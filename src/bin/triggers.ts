@@ -3,7 +3,7 @@
 import { startTriggers } from "../triggers/triggers.ts";
 import { triggerSettings } from "../triggers/settings.ts";
 import { serve } from "../component/run.ts";
-import { takeoverHooks } from "../takeover/runtime/hooks.ts";
+import { takeoverHooks } from "../takeover/runtime/startup-order.ts";
 
 export const running = serve({
   component: "triggers",

@@ -77,7 +77,7 @@ export class ComponentKeys {
     };
   }
 
-  registerMetrics(metrics: Metrics, component: Component): this {
+  registerMetrics(metrics: Metrics, component: Component): void {
     const service = component === "router" ? "router-internal" : component;
     metrics.counter(
       "cladding_auth_failures_total",
@@ -96,7 +96,6 @@ export class ComponentKeys {
       "1 while this component accepts requests with no signature.",
       () => Number(this.acceptsUnsigned),
     );
-    return this;
   }
 }
 

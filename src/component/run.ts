@@ -73,12 +73,9 @@ async function run<F extends FissionView>(definition: ComponentDefinition<F>): P
   const metrics = new Metrics().withProcess();
   const keySource = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
   const componentKeys = KEYED_COMPONENTS.includes(component)
-    ? new ComponentKeys(
-        base,
-        authEnabled() ? keySource : undefined,
-        () => tenants.identities,
-      ).registerMetrics(metrics, component)
+    ? new ComponentKeys(base, authEnabled() ? keySource : undefined, () => tenants.identities)
     : undefined;
+  componentKeys?.registerMetrics(metrics, component);
   if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
   else if (componentKeys?.acceptsUnsigned)
     log.warn("internal authentication is being turned on: unsigned requests are still accepted");

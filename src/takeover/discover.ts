@@ -115,7 +115,6 @@ export function setFlagsMatching(fission: FissionInstall): [path: string, value:
  * Returns the namespaces that Fission serves and that Cladding will serve too. Each gets a migration window.
  */
 export function migratedNamespaces(fission: FissionInstall, values: ChartValues): string[] {
-  const isListed = (name: string) => values.seedsTenants && values.listing.namespaces.includes(name);
   // A change from static mode keeps every namespace that was served, and cluster mode makes every namespace a
   // tenant.
   const keepsAll = fission.mode === "static" || values.mode === "cluster";
@@ -123,7 +122,7 @@ export function migratedNamespaces(fission: FissionInstall, values: ChartValues)
   return fission.servedNamespaces
     .map(({ metadata }) => metadata.name)
     .filter((name) => !isReservedNamespace(name, fission.controlPlane))
-    .filter((name) => isListed(name) || (values.mode !== "static" && isTenant(name)));
+    .filter((name) => values.seedsTenant(name) || (values.mode !== "static" && isTenant(name)));
 }
 
 /** Returns the image's tag if it is a version. For a custom tag, it returns the chart's version. */

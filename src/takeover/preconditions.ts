@@ -51,33 +51,20 @@ export function namespacesToSearch(name: string, lookup: TenantLookup): string[]
 }
 
 /**
- * Returns why Fission may still create a pod in any tenant, if it may. `components` are the control plane's
- * pods.
- */
-function whyFissionMayCreate(components: Pod[]): string | undefined {
-  const active = ["executor", "buildermgr"].find(
-    (component) => runningAmong(components, component).length > 0,
-  );
-  if (active) return `Fission's ${active} is still running`;
-  // Without a ready Cladding executor, Fission's executor may only be restarting.
-  return podsOf("executor", components).some(isReadyCladdingPod)
-    ? undefined
-    : "Cladding's executor is not ready";
-}
-
-/**
- * Returns why a migration window must stay open, if it must. `workloads` must have been listed after
- * `components`. It is absent if the tenant's namespaces are unknown.
+ * Returns why a migration window must stay open, if it must. `components` are the control plane's pods, and
+ * `workloads` must have been listed after them. `workloads` is absent if the tenant's namespaces are unknown.
  */
 export function migrationWindowBlocker(
   components: Pod[],
   workloads: Workloads | undefined,
 ): string | undefined {
-  const blocker = whyFissionMayCreate(components);
-  if (blocker) return blocker;
-  return workloads
-    ? describeFissionWorkloads(workloads)
-    : "the tenant has not been provisioned, so its pods cannot be listed";
+  // These two components can still create pods in any tenant.
+  for (const name of ["executor", "buildermgr"])
+    if (runningAmong(components, name).length > 0) return `Fission's ${name} is still running`;
+  // Without a ready Cladding executor, Fission's executor may only be restarting.
+  if (!podsOf("executor", components).some(isReadyCladdingPod)) return "Cladding's executor is not ready";
+  if (!workloads) return "the tenant has not been provisioned, so its pods cannot be listed";
+  return describeFissionWorkloads(workloads);
 }
 
 /** Returns a count of the workloads in words, or `undefined` if there are none. */

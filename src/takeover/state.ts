@@ -63,11 +63,18 @@ interface Snapshot {
 export class TakeoverState implements TenantLookup {
   readonly kube: KubeClient;
   readonly controlPlane: string;
+  /** The pods of both Cladding's and Fission's components. */
+  readonly components: Stored<Pod>[];
+  readonly takeovers: Ledger<TakeoverRecord>;
+  readonly windows: Ledger<MigrationWindowRecord>;
   readonly #snapshot: Snapshot;
 
-  private constructor(kube: KubeClient, controlPlane: string, snapshot: Snapshot) {
+  private constructor({ kube, controlPlane }: ControlPlaneAccess, snapshot: Snapshot) {
     this.kube = kube;
     this.controlPlane = controlPlane;
+    this.components = snapshot.components;
+    this.takeovers = snapshot.takeovers;
+    this.windows = snapshot.windows;
     this.#snapshot = snapshot;
   }
 
@@ -77,7 +84,7 @@ export class TakeoverState implements TenantLookup {
     return withLedgers({ kube, controlPlane }, async (open, signal) => {
       const components = await kube.list(Pods, { namespace: controlPlane, labelSelector: Label.component });
       const namespaces = await kube.list(Namespaces, { metadataOnly: true });
-      const state = new TakeoverState(kube, controlPlane, {
+      const state = new TakeoverState(cluster, {
         components: components.items,
         namespaces: new Map(namespaces.items.map((each) => [each.metadata.name, each])),
         tenantsByNamespace: groupBy(await cluster.listTenants(), ({ spec }) => spec.namespace),
@@ -90,21 +97,8 @@ export class TakeoverState implements TenantLookup {
     });
   }
 
-  get takeovers(): Ledger<TakeoverRecord> {
-    return this.#snapshot.takeovers;
-  }
-
-  get windows(): Ledger<MigrationWindowRecord> {
-    return this.#snapshot.windows;
-  }
-
   get takeover(): TakeoverRecord | undefined {
     return this.takeovers.read(GLOBAL_SHARD);
-  }
-
-  /** The pods of both Cladding's and Fission's components. */
-  get components(): Stored<Pod>[] {
-    return this.#snapshot.components;
   }
 
   /**
@@ -182,10 +176,8 @@ export class TakeoverState implements TenantLookup {
    */
   migrationWindowBlocker(tenant: string, workloads: Workloads): string | undefined {
     const searched = namespacesToSearch(tenant, this);
-    return migrationWindowBlocker(
-      this.components,
-      searched && fissionWorkloadsAmong(workloadsIn(searched, workloads)),
-    );
+    const fissionWorkloads = searched && fissionWorkloadsAmong(workloadsIn(searched, workloads));
+    return migrationWindowBlocker(this.components, fissionWorkloads);
   }
 
   async hasMasterKey(namespace: string): Promise<boolean> {

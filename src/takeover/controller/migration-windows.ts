@@ -41,24 +41,23 @@ interface TenantCaches extends TenantLookup {
 export class MigrationWindowController {
   readonly #context: TakeoverContext;
   /** The last count of the pods that Fission created, by tenant and namespace. */
-  readonly #podCounts = new Map<string, [namespace: string, pods: number][]>();
+  readonly #podCounts = new Map<string, { namespace: string; pods: number }[]>();
   /** Tenants whose migration window was forced shut, and that have no Fission workloads left. */
   readonly #drainedAfterForce = new Set<string>();
 
   constructor(context: TakeoverContext) {
-    const { metrics } = context;
     this.#context = context;
-    metrics.gauge(
+    context.metrics.gauge(
       "cladding_open_windows",
       "Tenants whose migration window is open. Fission's pods may still serve them, and their Secret may hold the master key.",
       () => this.#openTenants().length,
     );
-    metrics.gauge(
+    context.metrics.gauge(
       "cladding_pre_upgrade_pods",
       "Pods that Fission created and that must be replaced before the takeover can finish, by namespace.",
       () =>
         [...this.#podCounts].flatMap(([tenant, counts]) =>
-          counts.map(([namespace, pods]) => [{ tenant, namespace }, pods] as const),
+          counts.map(({ namespace, pods }) => [{ tenant, namespace }, pods] as const),
         ),
       ["tenant", "namespace"],
     );
@@ -96,14 +95,10 @@ export class MigrationWindowController {
   /** Returns the tenants whose migration window is open, or was forced shut and may still have Fission's pods. */
   #tenantsToPoll(): string[] {
     const { fission } = this.#context;
-    const isInProgress = fission.takeover && !fission.takeover.finishedAt;
-    const isForced = (tenant: string) =>
-      isInProgress &&
-      fission.windows.read(tenant)?.closed === "forced" &&
-      !this.#drainedAfterForce.has(tenant);
-    return fission.windows
-      .tenants()
-      .filter((tenant) => fission.migrationWindowOf(tenant) ?? isForced(tenant));
+    const isDraining = (tenant: string) =>
+      fission.windows.read(tenant)?.closed === "forced" && !this.#drainedAfterForce.has(tenant);
+    const forced = fission.isInProgress ? fission.windows.tenants().filter(isDraining) : [];
+    return [...this.#openTenants(), ...forced];
   }
 
   #hasWork(): boolean {
@@ -115,9 +110,8 @@ export class MigrationWindowController {
   #pollInterval(unchangedMs: number): number {
     if (!this.#context.fission.takeover?.tenantsReadyAt) return MIN_INTERVAL_MS;
     const backoffMs = Math.min(unchangedMs / 20, MAX_BACKOFF_MS);
-    return jitter(
-      Math.max(MIN_INTERVAL_MS, backoffMs, this.#tenantsToPoll().length * INTERVAL_PER_TENANT_MS),
-    );
+    const rateLimitMs = this.#tenantsToPoll().length * INTERVAL_PER_TENANT_MS;
+    return jitter(Math.max(MIN_INTERVAL_MS, backoffMs, rateLimitMs));
   }
 
   /** Records `tenantsReadyAt` once every migrated tenant is provisioned. The other components wait for it to start. */
@@ -163,18 +157,13 @@ export class MigrationWindowController {
     if (!namespaces) return;
     const workloads = fissionWorkloadsAmong(await listWorkloads(kube, namespaces, signal));
     const pods = groupBy(workloads.pods, namespaceOf);
-    this.#podCounts.set(
-      tenant,
-      namespaces.map((namespace) => [namespace, pods.get(namespace)?.length ?? 0]),
-    );
+    const counts = namespaces.map((namespace) => ({ namespace, pods: pods.get(namespace)?.length ?? 0 }));
+    this.#podCounts.set(tenant, counts);
 
     if (!migrationWindow && countWorkloads(workloads) === 0) this.#drainedAfterForce.add(tenant);
-    if (
-      !migrationWindow ||
-      migrationWindow.at !== fission.migrationWindowOf(tenant)?.at ||
-      migrationWindowBlocker(components, workloads)
-    )
-      return;
+    // If the record has changed during the lists, they may be older than a rollback and a new takeover.
+    if (!migrationWindow || migrationWindow.at !== fission.migrationWindowOf(tenant)?.at) return;
+    if (migrationWindowBlocker(components, workloads)) return;
     await fission.windows.write(tenant, updatedRecord(migrationWindow, { closed: "drained" }), signal);
     log.info("closed a migration window, because no workload that Fission created is left", { tenant });
   }
@@ -184,14 +173,12 @@ function watchTenants(context: TakeoverContext, leaderSignal: AbortSignal): Tena
   const scope = linkedAbortController(leaderSignal);
   const informers = new Directory({ ...context, signal: scope.signal });
   const records = new Ledger({ ...context, signal: scope.signal }, TENANT_RECORDS);
+  const caches = [informers.tenants, informers.namespaces, records.informer];
   return {
     namespace: (name) => informers.namespace(name),
     activeTenantFor: (name) => informers.governorOf(name),
     recordOf: (name) => records.read(name),
-    whenSynced: () =>
-      Promise.all(
-        [informers.tenants, informers.namespaces, records.informer].map((each) => each.whenSynced()),
-      ),
+    whenSynced: () => Promise.all(caches.map((cache) => cache.whenSynced())),
     stop: () => scope.abort(),
   };
 }

@@ -28,7 +28,7 @@ const MIN_READY_MS = SECOND;
 const POLL_INTERVAL_MS = SECOND / 2;
 
 /** The state of one component's rollout from Fission to Cladding. */
-export interface RolloutState {
+interface RolloutState {
   /** For how long Cladding has had a ready pod without a break. Absent if it has none. */
   claddingReadyForMs: number | undefined;
   fissionRuns: boolean;
@@ -54,10 +54,8 @@ export class ServiceCutover {
 
   constructor(context: TakeoverContext) {
     const { kube, log, signal, fission, controlPlane } = context;
-    const scope = {
-      labelSelector: `${Label.component} in (${SERVERS.join()}),${selector(CLADDING_POD_LABELS)}`,
-    };
-    const pods = new Informer({ kube, log, signal, kind: Pods, scope });
+    const labelSelector = `${Label.component} in (${SERVERS.join()}),${selector(CLADDING_POD_LABELS)}`;
+    const pods = new Informer({ kube, log, signal, kind: Pods, scope: { labelSelector } });
     this.#context = context;
     this.#claddingPods = pods;
 
@@ -77,9 +75,8 @@ export class ServiceCutover {
     }).start(signal);
 
     fission.takeovers.onChange(() => {
-      const isInProgress = fission.takeover !== undefined && !fission.takeover.finishedAt;
-      this.#hasSeenTakeover ||= isInProgress;
-      pods.setOpen(controlPlane, isInProgress);
+      this.#hasSeenTakeover ||= fission.isInProgress;
+      pods.setOpen(controlPlane, fission.isInProgress);
     });
   }
 
@@ -119,10 +116,7 @@ export class ServiceCutover {
       const { resourceVersion } = service.metadata;
       const spec = { selector: isCutOver ? { [Label.name]: null } : CLADDING_POD_LABELS };
       await kube.patch(Services, ref, { metadata: { resourceVersion }, spec }, { signal });
-      log.info(
-        isCutOver ? "a Service selects all its pods again" : "a Service selects only Cladding's pods",
-        ref,
-      );
+      log.info(`a Service selects ${isCutOver ? "all its pods again" : "only Cladding's pods"}`, ref);
     }
     return bothRun ? { requeueAfterMs: POLL_INTERVAL_MS } : undefined;
   }

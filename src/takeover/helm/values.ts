@@ -60,12 +60,11 @@ export class ChartValues {
     };
   }
 
-  /** Whether the installer creates a FissionTenant for each namespace of `listing`. */
-  get seedsTenants(): boolean {
-    return (
-      this.mode === "static" ||
-      (this.mode === "dynamic" && this.flag("tenantController.seedExistingNamespaces", true))
-    );
+  /** Returns whether the installer creates a FissionTenant for the namespace. */
+  seedsTenant(namespace: string): boolean {
+    if (!this.listing.namespaces.includes(namespace)) return false;
+    if (this.mode === "static") return true;
+    return this.mode === "dynamic" && this.flag("tenantController.seedExistingNamespaces", true);
   }
 
   /**

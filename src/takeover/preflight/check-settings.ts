@@ -35,14 +35,14 @@ export interface ClusterFacts {
 }
 
 /** The chart's default resource requests. */
-export const DEFAULT_REQUESTS = {
+const DEFAULT_REQUESTS = {
   router: { cpu: "100m", memory: "96Mi" },
   executor: { cpu: "50m", memory: "96Mi" },
   buildermgr: { cpu: "10m", memory: "64Mi" },
   storagesvc: { cpu: "10m", memory: "64Mi" },
   tenantController: { cpu: "10m", memory: "64Mi" },
 };
-export const FETCHER_MEMORY = "48Mi";
+const FETCHER_MEMORY = "48Mi";
 
 const UNSUPPORTED_VALUES = ["packageRegistry.enabled", "enableIstio"];
 
@@ -67,6 +67,7 @@ export function checkSettings(
     ...checkRelease(fission, facts, values),
     ...checkIsolation(fission, values),
     ...checkNamespaces(fission, values),
+    ...checkWorkloadNamespaces(fission, values),
     ...checkKeys(fission, facts, values),
     ...checkStorage(facts, values),
     ...checkLimits(values),
@@ -124,56 +125,49 @@ function checkIsolation(fission: FissionInstall, values: ChartValues): Preflight
 
 function checkNamespaces(fission: FissionInstall, values: ChartValues): PreflightFinding[] {
   const migrated = migratedNamespaces(fission, values);
-  const isListed = (name: string) => values.seedsTenants && values.listing.namespaces.includes(name);
-  const isUnavailable = (name: string) =>
-    isReservedNamespace(name, fission.controlPlane) ||
-    fission.servedNamespaces.some((each) => each.metadata.name === name);
+  return fission.servedNamespaces.flatMap(({ metadata: { name, labels } }): PreflightFinding[] => {
+    const tenant = fission.tenants.find(({ spec }) => spec.namespace === name);
+    const isListed = values.seedsTenant(name);
+    if (isReservedNamespace(name, fission.controlPlane) && (isListed || tenant)) {
+      const cause = `Namespace ${name} is reserved for Cladding or Kubernetes, and cannot be a tenant`;
+      const fix = "Move its functions to a namespace of their own, and stop serving it";
+      return [["reserved-namespace", `${cause}. ${fix}.`]];
+    }
+    if (!migrated.includes(name)) {
+      const fix = "Keep tenancy.mode, defaultNamespace and additionalFissionNamespaces as they are";
+      return [["namespace-dropped", `Fission serves namespace ${name}, but Cladding would not. ${fix}.`]];
+    }
+    const before = placementIn(fission.listing, name);
+    // Fission ignores a FissionTenant's functionNamespace and builderNamespace, but Cladding uses them.
+    const declared = values.mode === "static" ? {} : (tenant?.spec ?? (isListed ? {} : before));
+    const after = { ...declared, ...(isListed && placementIn(values.listing, name)) };
+    const describePlacement = ({ functionNamespace, builderNamespace }: Placement) =>
+      `functions in ${functionNamespace || name} and builders in ${builderNamespace || name}`;
+    const isLabelled = isListed || !tenant || labels?.[Label.enabled] === "true";
+    return [
+      ...findingIf(
+        describePlacement(before) !== describePlacement(after),
+        "pods-move",
+        `${name} runs ${describePlacement(before)}, and would run ${describePlacement(after)}. Set functionNamespace and builderNamespace, in the values and in its FissionTenant, to the namespaces that are in use.`,
+      ),
+      ...findingIf(
+        values.requiresLabel && !isLabelled,
+        "namespace-not-labelled",
+        `With tenancy.requireNamespaceLabel, Cladding would not serve ${name}, because it is not labelled. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
+      ),
+    ];
+  });
+}
 
-  const tenantFindings = fission.servedNamespaces.flatMap(
-    ({ metadata: { name, labels } }): PreflightFinding[] => {
-      const tenant = fission.tenants.find(({ spec }) => spec.namespace === name);
-      if (isReservedNamespace(name, fission.controlPlane) && (isListed(name) || tenant)) {
-        const fix = "Move its functions to a namespace of their own, and stop serving it";
-        return [
-          [
-            "reserved-namespace",
-            `Namespace ${name} is reserved for Cladding or Kubernetes, and cannot be a tenant. ${fix}.`,
-          ],
-        ];
-      }
-      if (!migrated.includes(name)) {
-        const fix = "Keep tenancy.mode, defaultNamespace and additionalFissionNamespaces as they are";
-        return [["namespace-dropped", `Fission serves namespace ${name}, but Cladding would not. ${fix}.`]];
-      }
-      const before = placementIn(fission.listing, name);
-      // Fission ignores a FissionTenant's functionNamespace and builderNamespace, but Cladding uses them.
-      const declared = values.mode === "static" ? {} : (tenant?.spec ?? (isListed(name) ? {} : before));
-      const after = { ...declared, ...(isListed(name) && placementIn(values.listing, name)) };
-      const describePlacement = ({ functionNamespace, builderNamespace }: Placement) =>
-        `functions in ${functionNamespace || name} and builders in ${builderNamespace || name}`;
-      const isLabelled = isListed(name) || !tenant || labels?.[Label.enabled] === "true";
-      return [
-        ...findingIf(
-          describePlacement(before) !== describePlacement(after),
-          "pods-move",
-          `${name} runs ${describePlacement(before)}, and would run ${describePlacement(after)}. Set functionNamespace and builderNamespace, in the values and in its FissionTenant, to the namespaces that are in use.`,
-        ),
-        ...findingIf(
-          values.requiresLabel && !isLabelled,
-          "namespace-not-labelled",
-          `With tenancy.requireNamespaceLabel, Cladding would not serve ${name}, because it is not labelled. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
-        ),
-      ];
-    },
-  );
-  const placementFindings = workloadNamespacesOf("default", values.listing.placement).flatMap((name) =>
+function checkWorkloadNamespaces(fission: FissionInstall, values: ChartValues): PreflightFinding[] {
+  const served = fission.servedNamespaces.map(({ metadata }) => metadata.name);
+  return workloadNamespacesOf("default", values.listing.placement).flatMap((name) =>
     findingIf(
-      isUnavailable(name),
+      isReservedNamespace(name, fission.controlPlane) || served.includes(name),
       "reserved-namespace",
       `The pods of tenant default cannot run in ${name}, because that namespace is a tenant, or is reserved for Cladding or Kubernetes. Give them a namespace of their own.`,
     ),
   );
-  return [...tenantFindings, ...placementFindings];
 }
 
 function checkKeys(
@@ -248,22 +242,15 @@ const describeBucket = (endPoint = "", bucket = "", folder = "") =>
   `bucket ${bucket}/${folder} at ${endPoint || "AWS"}`;
 
 function currentStorage(storage: Deployment): string | undefined {
-  const variables = variablesOf(storage);
-  if (variables.STORAGE_S3_BUCKET_NAME)
-    return describeBucket(
-      variables.STORAGE_S3_ENDPOINT,
-      variables.STORAGE_S3_BUCKET_NAME,
-      variables.STORAGE_S3_SUB_DIR,
-    );
+  const { STORAGE_S3_ENDPOINT, STORAGE_S3_BUCKET_NAME: bucket, STORAGE_S3_SUB_DIR } = variablesOf(storage);
+  if (bucket) return describeBucket(STORAGE_S3_ENDPOINT, bucket, STORAGE_S3_SUB_DIR);
   const claim = storage.spec?.template.spec?.volumes?.find((volume) => volume.persistentVolumeClaim);
   return claim && `claim ${claim.persistentVolumeClaim?.claimName}`;
 }
 
 function desiredStorage(values: ChartValues): string | undefined {
-  if (values.text("persistence.storageType") === "s3")
-    return describeBucket(
-      ...["endPoint", "bucketName", "subDir"].map((key) => values.text(`persistence.s3.${key}`)),
-    );
+  const s3 = ["endPoint", "bucketName", "subDir"].map((key) => values.text(`persistence.s3.${key}`));
+  if (values.text("persistence.storageType") === "s3") return describeBucket(...s3);
   if (!values.flag("persistence.enabled", true)) return undefined;
   return `claim ${values.text("persistence.existingClaim") || "fission-storage-pvc"}`;
 }
@@ -279,6 +266,7 @@ function checkClaim(
 ): PreflightFinding[] {
   const size = spec.resources?.requests?.storage ?? "0";
   const storageClass = values.text("persistence.storageClass");
+  const currentClass = spec.storageClassName || "-";
   const changed = (isChanged: unknown, name: string, value: string | undefined) =>
     findingIf(
       isChanged,
@@ -288,11 +276,7 @@ function checkClaim(
   return [
     ...changed(parseQuantity(values.text("persistence.size", "8Gi")) < parseQuantity(size), "size", size),
     ...changed(spec.accessModes?.join() !== accessMode, "accessMode", spec.accessModes?.[0]),
-    ...changed(
-      storageClass && storageClass !== (spec.storageClassName || "-"),
-      "storageClass",
-      spec.storageClassName || "-",
-    ),
+    ...changed(storageClass && storageClass !== currentClass, "storageClass", currentClass),
   ];
 }
 

@@ -29,13 +29,13 @@ export type TakeoverContext = KeyedContext & { fission: FissionState };
 export class FissionState implements FissionView {
   readonly takeovers: Ledger<TakeoverRecord>;
   readonly windows: Ledger<MigrationWindowRecord>;
+  readonly keys: MasterKeyring | undefined;
   readonly #pods: Informer<Pod>;
-  readonly #keys: MasterKeyring | undefined;
 
   constructor(options: LedgerOptions, keys: MasterKeyring | undefined) {
     const { kube, log, signal, controlPlane } = options;
     const scope = { labelSelector: FISSION_COMPONENT_SELECTOR };
-    this.#keys = keys;
+    this.keys = keys;
     this.takeovers = new Ledger(options, TAKEOVER_RECORDS);
     this.windows = new Ledger(options, MIGRATION_WINDOW_RECORDS);
     this.#pods = new Informer({ kube, log, signal, kind: Pods, scope }).open(controlPlane);
@@ -50,8 +50,13 @@ export class FissionState implements FissionView {
     return this.takeovers.read(GLOBAL_SHARD);
   }
 
+  /** Whether a takeover has begun and has not been finished. */
+  get isInProgress(): boolean {
+    return this.takeover !== undefined && !this.takeover.finishedAt;
+  }
+
   migrationWindowOf(tenant: string): MigrationWindowRecord | undefined {
-    return openMigrationWindow(this.#keys, this.windows.read(tenant));
+    return openMigrationWindow(this.keys, this.windows.read(tenant));
   }
 
   running(component: string): Stored<Pod>[] {
@@ -63,11 +68,7 @@ export class FissionState implements FissionView {
   }
 
   keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
-    return keyExpectedBy(
-      pod,
-      { service, tenant, migrationWindow: this.migrationWindowOf(tenant) },
-      this.#keys,
-    );
+    return keyExpectedBy(pod, service, tenant, this);
   }
 }
 
@@ -93,25 +94,21 @@ export function openMigrationWindow(
   keys: MasterKeyring | undefined,
   migrationWindow: MigrationWindowRecord | undefined,
 ): MigrationWindowRecord | undefined {
-  return migrationWindow && isMigrationWindowOpen(migrationWindow, keyIdOf(keys?.("executor")[0]))
-    ? migrationWindow
-    : undefined;
+  if (!migrationWindow) return undefined;
+  return isMigrationWindowOpen(migrationWindow, keyIdOf(keys?.("executor")[0])) ? migrationWindow : undefined;
 }
 
 /**
  * Returns the signing key that a pod accepts. A pod that Fission created may expect the key that all tenants
- * share. It gets that key only if `migrationWindow` is given, which must then be open.
+ * share. That key is returned only while the tenant's migration window is open.
  */
 export function keyExpectedBy(
   pod: KubeObject,
-  {
-    service,
-    tenant,
-    migrationWindow,
-  }: { service: "fetcher" | "builder"; tenant: string; migrationWindow?: MigrationWindowRecord },
-  keys: MasterKeyring | undefined,
+  service: "fetcher" | "builder",
+  tenant: string,
+  state: Pick<FissionState, "keys" | "migrationWindowOf">,
 ): Buffer | undefined {
-  const isShared =
-    migrationWindow && isFissionPod(pod) && pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
-  return keys?.(service, isShared ? undefined : tenant)[0];
+  const expectsSharedKey =
+    isFissionPod(pod) && pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
+  return state.keys?.(service, expectsSharedKey && state.migrationWindowOf(tenant) ? undefined : tenant)[0];
 }

@@ -6,9 +6,8 @@
 import type { Component } from "../../api/names.ts";
 import type { TakeoverRecord } from "../../api/fission-compat.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
-import type { TakeoverContext } from "./fission-state.ts";
-
-type StartupContext = Pick<TakeoverContext, "fission" | "log" | "signal">;
+import type { TakeoverHooks } from "../../component/run.ts";
+import { FissionState } from "./fission-state.ts";
 
 interface TakeoverProgress {
   takeover: TakeoverRecord | undefined;
@@ -46,25 +45,34 @@ export function startupBlocker(component: Component, fission: TakeoverProgress):
   return before && fission.running(before).length > 0 ? `Fission's ${before} is still running` : undefined;
 }
 
-export async function waitForStartupOrder(component: Component, context: StartupContext): Promise<void> {
+/** Delays the start of a component until its turn in the order, and keeps it from leading beside Fission's. */
+export const takeoverHooks: TakeoverHooks<FissionState> = async (component, options, keys) => {
+  const fission = new FissionState(options, keys);
+  await fission.whenSynced();
+
   let loggedBlocker: string | undefined;
-  while (!context.signal.aborted) {
-    const blocker = startupBlocker(component, context.fission);
-    if (!blocker) return;
+  while (!options.signal.aborted) {
+    const blocker = startupBlocker(component, fission);
+    if (!blocker) break;
     if (blocker !== loggedBlocker)
-      context.log.info(`not ready to replace Fission's ${component}: ${blocker}`);
+      options.log.info(`not ready to replace Fission's ${component}: ${blocker}`);
     loggedBlocker = blocker;
-    await sleepOrAbort(SECOND / 10, context.signal);
+    await sleepOrAbort(SECOND / 10, options.signal);
   }
-}
+  return {
+    fission,
+    whileMayLead: (signal, runElection) => whileFissionAbsent(component, fission, signal, runElection),
+  };
+};
 
 /**
  * Runs `runElection` whenever Fission's component of the same name is not running. That component ignores
  * Cladding's Lease, so the two would work on the same pods.
  */
-export async function whileFissionAbsent(
+async function whileFissionAbsent(
   component: Component,
-  { fission, signal }: Omit<StartupContext, "log">,
+  fission: FissionState,
+  signal: AbortSignal,
   runElection: (election: AbortSignal) => Promise<void>,
 ): Promise<void> {
   const isFissionAbsent = () => fission.running(component).length === 0;

@@ -50,7 +50,7 @@ export async function removeRetainedObjects(
  */
 async function unusedTriggerObjectFilter(kube: KubeClient, controlPlane: string, retained: ObjectWithKind[]) {
   const inUse = await triggerComponentsInUse(kube, controlPlane);
-  const idle = TRIGGER_COMPONENTS.filter((source) => !inUse.includes(source));
+  const idle = TRIGGER_COMPONENTS.filter((component) => !inUse.includes(component));
   const names = new Set(idle.flatMap(({ deployment, account }) => [deployment, account]));
   const needed = new Set<string>();
   const isBinding = (kind: Kind) => kind === RoleBindings || kind === ClusterRoleBindings;

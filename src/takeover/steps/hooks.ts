@@ -56,10 +56,8 @@ async function takeOver(options: LedgerOptions, fission: FissionInstall, values:
   // An earlier attempt may have retained a Fission trigger component whose triggers have been deleted since.
   const triggerDeployments = await listRetained(kube, [Deployments], controlPlane);
   const wanted = new Set(retained.map(({ object }) => object.metadata.uid));
-  await unmarkRetained(
-    kube,
-    triggerDeployments.filter(({ object }) => !wanted.has(object.metadata.uid)),
-  );
+  const unwanted = triggerDeployments.filter(({ object }) => !wanted.has(object.metadata.uid));
+  await unmarkRetained(kube, unwanted);
   log.info("marked the objects that Helm must keep", { objects: retained.length });
   await seedLedger(options, fission, tenants);
   log.info("the ledger is seeded", { version: fission.version, mode: fission.mode, windows: tenants });

@@ -4,7 +4,7 @@
  */
 
 import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
-import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
+import type { RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
 import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
 import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
 import { KAFKA_SECRET } from "../../api/fission-compat.ts";
@@ -101,7 +101,9 @@ export async function findObjectsToRetain(
   const podNamespaces = [...new Set([...tenants, ...workloadNamespaces])].filter(
     (name) => name !== controlPlane,
   );
-  const sources = await triggerComponentsInUse(kube, controlPlane);
+  const triggerComponents = await triggerComponentsInUse(kube, controlPlane);
+  const triggerDeployments = triggerComponents.map(({ deployment }) => deployment);
+  const triggerAccounts = triggerComponents.map(({ account }) => account);
   const policy = [`${release}-fission-tenant-workload-binding`];
   const settings = ["feature-config", "runtime-podspec-patch", "builder-podspec-patch"];
   const networkPolicies = ["functionpods-allow-internal", "builderpods-allow-buildermgr"];
@@ -117,8 +119,8 @@ export async function findObjectsToRetain(
     // finished.
     named(AdmissionPolicies, [""], policy, "handover"),
     named(AdmissionPolicyBindings, [""], policy, "handover"),
-    ...sources.map(({ deployment }) => named(Deployments, [controlPlane], [deployment], "triggers")),
-    findRbacObjects(kube, fission, { podNamespaces, running: sources.map(({ account }) => account) }),
+    named(Deployments, [controlPlane], triggerDeployments, "triggers"),
+    findRbacObjects(kube, fission, podNamespaces, triggerAccounts),
   ]);
   return retained.flat();
 }
@@ -128,10 +130,10 @@ export async function triggerComponentsInUse(
   namespace: string,
 ): Promise<typeof TRIGGER_COMPONENTS> {
   const inUse = [];
-  for (const source of TRIGGER_COMPONENTS) {
-    const isRunning = runsFission(await kube.get(Deployments, { namespace, name: source.deployment }));
-    if (isRunning && (await listAll(kube, source.kind, { metadataOnly: true })).length > 0)
-      inUse.push(source);
+  for (const component of TRIGGER_COMPONENTS) {
+    const isRunning = runsFission(await kube.get(Deployments, { namespace, name: component.deployment }));
+    if (isRunning && (await listAll(kube, component.kind, { metadataOnly: true })).length > 0)
+      inUse.push(component);
   }
   return inUse;
 }
@@ -154,13 +156,11 @@ export function accountOf({ subjects = [] }: Pick<RoleBinding, "subjects">) {
 async function findRbacObjects(
   kube: KubeClient,
   { controlPlane, release, executor }: FissionInstall,
-  { podNamespaces, running }: { podNamespaces: string[]; running: string[] },
+  podNamespaces: string[],
+  triggerAccounts: string[],
 ): Promise<RetainedObject[]> {
-  const claddingObjects = new Set(
-    [...baseAccess(controlPlane), ...dynamicAccessBesideFission(controlPlane)].map((each) =>
-      describeObject(each.kind, each),
-    ),
-  );
+  const claddingAccess = [...baseAccess(controlPlane), ...dynamicAccessBesideFission(controlPlane)];
+  const claddingObjects = new Set(claddingAccess.map((each) => describeObject(each.kind, each)));
   const isFromChart = (object: Stored) => {
     const { name } = object.metadata;
     const hasChartName = [release, "fission"].some(
@@ -168,16 +168,10 @@ async function findRbacObjects(
     );
     return hasChartName || (releaseOf(object) !== undefined && releaseOf(object) === releaseOf(executor));
   };
-  const reasonFor = ({
-    name,
-    namespace = "",
-  }: {
-    name: string;
-    namespace?: string;
-  }): RetentionReason | undefined => {
+  const reasonFor = ({ name, namespace }: Omit<Subject, "kind">): RetentionReason | undefined => {
     if (WORKLOAD_ACCOUNTS.includes(name)) return "handover";
     if (namespace !== controlPlane || !COMPONENT_ACCOUNT.test(name)) return undefined;
-    return running.includes(name) ? "triggers" : "handover";
+    return triggerAccounts.includes(name) ? "triggers" : "handover";
   };
 
   const retained: RetainedObject[] = [];
@@ -236,14 +230,8 @@ export async function markRetained(kube: KubeClient, retained: RetainedObject[])
  */
 const RETAINED_KINDS: Kind[] = [
   ...[Deployments, RoleBindings, ClusterRoleBindings, Roles, ClusterRoles, ServiceAccounts, ConfigMaps],
-  ...[
-    AdmissionPolicyBindings,
-    AdmissionPolicies,
-    NetworkPolicies,
-    Secrets,
-    PersistentVolumeClaims,
-    Namespaces,
-  ],
+  ...[AdmissionPolicyBindings, AdmissionPolicies],
+  ...[NetworkPolicies, Secrets, PersistentVolumeClaims, Namespaces],
 ];
 
 /** Lists the objects that are marked as retained. */

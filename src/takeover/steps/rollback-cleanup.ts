@@ -40,9 +40,8 @@ import { listLedgerEntries, listTenantWorkloads } from "./rollback.ts";
 
 /** Returns whether a takeover has left records or retained objects. One that failed in its hooks may have. */
 export async function hasTakeoverState(access: ControlPlaneAccess): Promise<boolean> {
-  return (
-    (await listLedgerEntries(access, TAKEOVER_RECORDS)).length + (await listRetained(access.kube)).length > 0
-  );
+  const entries = await listLedgerEntries(access, TAKEOVER_RECORDS);
+  return entries.length > 0 || (await listRetained(access.kube)).length > 0;
 }
 
 /** Deletes what Cladding has created, and undoes its changes. Returns the number of function pods and Deployments deleted. */

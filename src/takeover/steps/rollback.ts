@@ -40,11 +40,8 @@ export async function planRollback(access: AdminAccess, fissionDir: string | und
     );
 
   const executor = await kube.get(Deployments, { namespace: controlPlane, name: "executor" });
-  return rollbackCommands(
-    executor ? await revisionsOf(kube, executor) : [],
-    takeover.from.version,
-    fissionDir,
-  );
+  const revisions = executor ? await revisionsOf(kube, executor) : [];
+  return rollbackCommands(revisions, takeover.from.version, fissionDir);
 }
 
 /** Stops the components that would work against Fission's. Serving pods and the router keep running. */

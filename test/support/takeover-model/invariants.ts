@@ -65,11 +65,7 @@ const claddingStorageAccepts = memoize(
 );
 
 function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | undefined {
-  return keyExpectedBy(
-    pod,
-    { service: "fetcher", tenant, migrationWindow: caller.migrationWindowOf(tenant) },
-    caller.keys,
-  );
+  return keyExpectedBy(pod, "fetcher", tenant, caller);
 }
 
 /** Checks both storage services, because a request can reach either while both run. */

@@ -1,4 +1,4 @@
-/** Defines the command group `clad upgrade`. The commands' logic is in `takeover/steps/`. */
+/** Defines the command group `clad upgrade`. The logic of `check`, `finish` and `rollback` is in `takeover/steps/`. */
 
 import type { Group } from "../../framework/flags.ts";
 import { check } from "./check.ts";
