@@ -24,12 +24,8 @@ export function serveWebSockets(
     // Import `ws` on demand, because most functions never use it.
     void import("ws").then(({ WebSocketServer }) => {
       const sockets = getOrCreate(servers, userFunction, () => new WebSocketServer({ noServer: true }));
-      sockets.handleUpgrade(
-        request,
-        connection,
-        head,
-        (socket) => void invoke(userFunction, socket, sockets.clients),
-      );
+      const onOpen = (socket: WebSocket) => void invoke(userFunction, socket, sockets.clients);
+      sockets.handleUpgrade(request, connection, head, onOpen);
     });
   });
   return () => servers.forEach(({ clients }) => clients.forEach((socket) => socket.close(GOING_AWAY)));

@@ -82,12 +82,10 @@ export async function fetchArchive(
 ): Promise<string | undefined> {
   const { name, which, target, keeparchive, pullSecret, isRoot } = options;
   const archive = options.archive ?? (await requireObject(fetcher, Packages, name, signal)).spec[which];
-  if (!hasContent(archive))
-    throw new FetcherError(
-      500,
-      "PackageNotReady",
-      `Package ${name} has no ${which} archive. See its conditions.`,
-    );
+  if (!hasContent(archive)) {
+    const message = `Package ${name} has no ${which} archive. See its conditions.`;
+    throw new FetcherError(500, "PackageNotReady", message);
+  }
 
   const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
   let topFolder: string | undefined;
@@ -133,11 +131,8 @@ async function saveArchive(
 
   const url = URL.parse(archive.url ?? "");
   if (url?.protocol !== "http:" && url?.protocol !== "https:") {
-    throw new FetcherError(
-      400,
-      "ArchiveUnavailable",
-      `Package ${name} needs an http or https URL for its archive.`,
-    );
+    const message = `Package ${name} needs an http or https URL for its archive.`;
+    throw new FetcherError(400, "ArchiveUnavailable", message);
   }
   const sum = await download(fetcher, url, path, signal).catch((error: unknown) => {
     // Name only the host, because a presigned URL has credentials in its query.
@@ -147,21 +142,16 @@ async function saveArchive(
   const expected = archive.checksum?.sum?.trim().toLowerCase();
   if (expected && sum !== expected) {
     const cause = `The archive of Package ${name} has the SHA-256 ${sum}, not ${expected}.`;
-    throw new FetcherError(
-      400,
-      "ChecksumMismatch",
-      `${cause} If it was meant to change, update the checksum.`,
-    );
+    const message = `${cause} If it was meant to change, update the checksum.`;
+    throw new FetcherError(400, "ChecksumMismatch", message);
   }
 }
 
 async function fetchSecret(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
-  if (RESERVED_SECRETS.includes(name))
-    throw new FetcherError(
-      403,
-      "ReservedSecret",
-      `Secret ${name} contains Cladding's keys, so a function cannot use it.`,
-    );
+  if (RESERVED_SECRETS.includes(name)) {
+    const message = `Secret ${name} contains Cladding's keys, so a function cannot use it.`;
+    throw new FetcherError(403, "ReservedSecret", message);
+  }
   const { data } = await requireObject(fetcher, Secrets, name, signal);
   writeEntries(join(fetcher.dirs.secrets, fetcher.namespace, name), data, "base64");
 }

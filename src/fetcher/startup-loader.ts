@@ -34,11 +34,8 @@ export function loaderOf(fetcher: Fetcher, { timeoutMs, ...request }: StartupReq
       await loadIntoRuntime(fetcher, request, signal);
     }).catch((error: unknown) => {
       if (!(error instanceof DeadlineError)) throw error;
-      throw new FetcherError(
-        500,
-        "StartTimedOut",
-        `The code did not load within ${timeoutMs / SECOND} s. Raise --specializationtimeout.`,
-      );
+      const message = `The code did not load within ${timeoutMs / SECOND} s. Raise --specializationtimeout.`;
+      throw new FetcherError(500, "StartTimedOut", message);
     });
     await writeFile(markerFile, listening.join(","));
   };

@@ -82,7 +82,7 @@ test("the cluster runs without Python or bubblewrap, and its state survives a ki
   expect(first.examples).toEqual([`${first.router}/team-a/hello`]);
   expect(first.notes).toEqual([
     expect.stringContaining("$SECRETS_DIR"),
-    expect.stringMatching(/left out.*no python3/),
+    expect.stringMatching(/not available.*no python3/),
   ]);
   expect(await startLocal(dir)).toEqual(first);
 

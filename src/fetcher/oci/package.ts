@@ -39,12 +39,9 @@ export async function pullPackage(
     await pull({ image, subPath: oci.subPath, into }, { credentials, insecure, signal });
   } catch (error) {
     if (!(error instanceof FetcherError)) throw error;
-    const message = [`The image of Package ${name} cannot be pulled.`, error.message];
-    throw new FetcherError(
-      error.status,
-      error.reason,
-      message.concat(error.reason === DENIED ? notes : []).join(" "),
-    );
+    const hints = error.reason === DENIED ? notes : [];
+    const message = [`The image of Package ${name} cannot be pulled.`, error.message, ...hints].join(" ");
+    throw new FetcherError(error.status, error.reason, message);
   }
 }
 
@@ -79,11 +76,7 @@ async function readCredentials(
   signal: AbortSignal,
 ): Promise<{ credentials?: string[]; note: string }> {
   if (RESERVED_SECRETS.includes(name))
-    throw new FetcherError(
-      403,
-      "ReservedSecret",
-      `Secret ${name} is reserved for Cladding. Use another pull Secret.`,
-    );
+    throw new FetcherError(403, "ReservedSecret", `Secret ${name} is reserved. Use another pull Secret.`);
   const secret = await findObject(reader, Secrets, name, signal);
   if (!secret) return { note: `Secret ${name} does not exist in ${reader.namespace}.` };
   const credentials = credentialsFor(secret, image);

@@ -35,10 +35,8 @@ export async function pull(
       throw new Error(`it is larger than ${formatBytes(LARGEST_DOWNLOAD)}`);
     await mkdir(tempDir, { recursive: true });
     for (const { digest, size } of layers) {
-      verifyDigest(
-        digest,
-        await saveAndHash(limited(await repository.get(`blobs/${digest}`), size), file, access.signal),
-      );
+      const blob = limited(await repository.get(`blobs/${digest}`), size);
+      verifyDigest(digest, await saveAndHash(blob, file, access.signal));
       await overlay.add(file, access.signal);
     }
     await overlay.writeTo(into);

@@ -33,20 +33,16 @@ export function parseReference(image: string, pinnedDigest?: string): ImageRefer
   const registry = hasRegistry ? canonicalRegistry(first) : DOCKER_HUB;
   const [, path, tag = "latest"] = NAME_AND_TAG.exec(hasRegistry ? rest.join("/") : name) ?? [];
   const isRegistry = HOST.test(registry) && URL.canParse(`https://${registry}`);
-  if (!path || !isRegistry || digests.length > 1 || !digests.every(isDigest))
-    throw new FetcherError(
-      400,
-      "ImageInvalid",
-      "Write oci.image as REGISTRY/name:tag or REGISTRY/name@sha256:HEX.",
-    );
+  if (!path || !isRegistry || digests.length > 1 || !digests.every(isDigest)) {
+    const message = "Write oci.image as REGISTRY/name:tag or REGISTRY/name@sha256:HEX.";
+    throw new FetcherError(400, "ImageInvalid", message);
+  }
 
   const [digest = pinnedDigest] = digests;
-  if (pinnedDigest && digest !== pinnedDigest)
-    throw new FetcherError(
-      400,
-      "ImageInvalid",
-      "oci.image and oci.digest name different digests. Remove one.",
-    );
+  if (pinnedDigest && digest !== pinnedDigest) {
+    const message = "oci.image and oci.digest name different digests. Remove one.";
+    throw new FetcherError(400, "ImageInvalid", message);
+  }
   const repository = registry === DOCKER_HUB && !path.includes("/") ? `library/${path}` : path;
   return { registry, repository, version: digest || tag };
 }
