@@ -14,7 +14,8 @@ const UNIT_MS: Record<string, number> = {
 /** Go's maximum duration, about 292 years. A much longer one would overflow a `Date`. */
 const MAX_MS = 2 ** 63 / 1e6;
 
-const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/g;
+/** The flag `y` stops matching at the first invalid part. Without it, a long run of digits would take quadratic time. */
+const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/gy;
 
 /**
  * Returns the milliseconds in a duration such as `90s` or `1h30m`, or `undefined` if it is invalid or
@@ -22,9 +23,9 @@ const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/g;
  */
 export function parseDuration(text: string): number | undefined {
   if (text === "0") return 0;
-  const parts = [...text.matchAll(PART)];
-  if (parts.length === 0 || parts.map(([part]) => part).join("") !== text.replace(/^\+/, ""))
-    return undefined;
+  const unsigned = text.replace(/^\+/, "");
+  const parts = [...unsigned.matchAll(PART)];
+  if (parts.length === 0 || parts.map(([part]) => part).join("") !== unsigned) return undefined;
   const ms = parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
   return ms <= MAX_MS ? ms : undefined;
 }

@@ -3,7 +3,7 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { expect } from "vitest";
-import type { UpgradeStatus } from "../../../src/takeover/steps/status.ts";
+import type { UpgradeStatus } from "../../../src/cli/commands/upgrade/status.ts";
 import { Pods } from "../../../src/kube/kinds.ts";
 import { refOf } from "../../../src/kube/objects.ts";
 import { ROOT, succeed } from "../../support/commands.ts";
