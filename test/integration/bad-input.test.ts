@@ -141,7 +141,7 @@ test("routes that cannot be served", async () => {
   const route = (flags: string) => cluster.tryClad(`route create -n ${namespace} ${flags}`);
   await cluster.deploy(namespace, "routed", answering("fine"));
   expectError(await route("--function absent --url /mistakes/a"), 'Function "absent" does not exist');
-  expectError(await route("--function routed --url /mistakes/{id:[}"), "Mend the path");
+  expectError(await route("--function routed --url /mistakes/{id:[}"), "is not a valid template");
   expectError(await route("--function routed --url /readyz"), "belongs to the router");
   expectError(
     await route("--name thief --function routed --url /team-a/hello"),

@@ -54,7 +54,7 @@ interface AccessSearch extends AccessResult {
   namespaces: Set<string>;
 }
 
-/** Answers who can access a tenant. Access that applies to every tenant is computed once. */
+/** Finds the subjects that can access a tenant. Access that applies to every tenant is computed once. */
 export class AccessIndex {
   /** The subjects that can access every tenant. */
   readonly shared: AccessResult;

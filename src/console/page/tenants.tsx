@@ -9,7 +9,7 @@ export function Tenants() {
   const [filter, setFilter] = useState("");
   const [requestedPage, setRequestedPage] = useState(0);
   const live = usePolling("tenants", { filter, page: String(requestedPage) }, 4000);
-  const { rows = [], total = 0, unhealthy: troubled = 0, page = 0, pages = 1, notes } = live.data ?? {};
+  const { rows = [], total = 0, unhealthy = 0, page = 0, pages = 1, notes } = live.data ?? {};
   const budgets = rows.find((row) => row.budgets.length > 0)?.budgets.map(({ name }) => name) ?? [];
 
   return (
@@ -18,7 +18,7 @@ export function Tenants() {
         <h1>Tenants</h1>
         {live.data && (
           <span class="quiet">
-            {total} in total{troubled > 0 && `, ${troubled} unhealthy`}
+            {total} in total{unhealthy > 0 && `, ${unhealthy} unhealthy`}
           </span>
         )}
         <NameFilter
