@@ -59,13 +59,9 @@ async function tenantsOf(kube: KubeClient, specs: Specs, report: Findings["warn"
   const tenants = [];
   for (const namespace of namespacesOf(specs)) {
     const first = specs.entries.find(({ object }) => namespaceOf(object) === namespace);
+    const message = noTenant(namespace).replace(/\.$/, " and --force-namespace.");
     if (await isTenant({ kube, namespace })) tenants.push(namespace);
-    else if (first)
-      report(
-        first.source,
-        ["metadata", "namespace"],
-        noTenant(namespace).replace(/\.$/, " and --force-namespace."),
-      );
+    else if (first) report(first.source, ["metadata", "namespace"], message);
   }
   return tenants;
 }
@@ -108,15 +104,9 @@ export async function apply(flags: ApplyFlags, session: Session, signal?: AbortS
   if (flags.commitlabel) await labelWithCommit(specs);
   const isDryRun = flags["dry-run"] ?? false;
 
-  const {
-    steps,
-    origin,
-    removed: surplus,
-    stillReferenced: needed,
-    fromOtherOrigin: doubtful,
-  } = await withScratch(async (scratch) => {
+  const { steps, origin, removed, stillReferenced, fromOtherOrigin } = await withScratch(async (scratch) => {
     const packed = await packAll(specs, scratch, diagnostics, false);
-    const namespaces = await tenantsOf(kube, specs, (...finding) => diagnostics.error(...finding));
+    const namespaces = await tenantsOf(kube, specs, (...args) => diagnostics.error(...args));
     diagnostics.settle();
     const plan = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
     await dryRun(kube, plan.steps, diagnostics);
@@ -124,27 +114,28 @@ export async function apply(flags: ApplyFlags, session: Session, signal?: AbortS
     if (!isDryRun) await uploadAll(kube, plan.steps, packed);
     return plan;
   });
-  const toDelete = flags.delete ? surplus : [];
+  const toDelete = flags.delete ? removed : [];
   if (flags.delete) {
-    warnOtherOrigin(doubtful);
-    for (const each of needed) remark(`${titleOf(each)} is kept, because the specs still refer to it.`);
+    warnOtherOrigin(fromOtherOrigin);
+    for (const each of stillReferenced)
+      remark(`${titleOf(each)} is kept, because the specs still refer to it.`);
   }
   await dryRunDelete(kube, toDelete);
 
   const applied: AppliedObject[] = [];
   for (const step of steps) {
-    const { entry, stored, needsWrite: isNeeded } = step;
+    const { entry, stored, needsWrite } = step;
     const object =
-      isNeeded && !isDryRun
+      needsWrite && !isDryRun
         ? await retryOnConflict(kube, step, (latest) => write(kube, step, latest))
         : stored;
-    if (isNeeded) print(`${titleOf(entry)} ${isDryRun ? "would be " : ""}${stored ? "updated" : "created"}`);
-    if (object) applied.push({ kind: entry.kind, object, isChanged: isNeeded });
+    if (needsWrite)
+      print(`${titleOf(entry)} ${isDryRun ? "would be " : ""}${stored ? "updated" : "created"}`);
+    if (object) applied.push({ kind: entry.kind, object, isChanged: needsWrite });
   }
   if (!isDryRun) await setMissingOrigins(kube, applied, origin);
   await deleteAll(kube, toDelete, isDryRun);
-  if (toDelete.length === 0 && !steps.some(({ needsWrite: isNeeded }) => isNeeded))
-    print("Everything up to date.");
+  if (toDelete.length === 0 && !steps.some(({ needsWrite }) => needsWrite)) print("Everything up to date.");
   if (flags.wait && !isDryRun) await waitUntilReady(kube, applied, signal);
 }
 
@@ -158,7 +149,7 @@ async function uploadAll(
   packed: Map<string, PackedArchive>,
 ): Promise<void> {
   const uploads = new Map<string, Promise<Archive>>();
-  for (const step of steps.filter(({ entry, needsWrite: isNeeded }) => isNeeded && entry.kind === Packages)) {
+  for (const step of steps.filter(({ entry, needsWrite }) => needsWrite && entry.kind === Packages)) {
     const [{ spec }, desired] = [step.entry.object as Package, step.desired(step.stored) as Package];
     const namespace = namespaceOf(desired);
     for (const part of ARCHIVE_PARTS) {
@@ -189,7 +180,7 @@ async function waitUntilReady(
   const connectionFor = (object: SpecObject) => ({ kube, namespace: namespaceOf(object) });
   const each = async <T extends SpecObject>(
     kind: Kind<T>,
-    check: (object: Stored<T>, isNew: boolean) => Promise<void>,
+    check: (object: Stored<T>, isChanged: boolean) => Promise<void>,
   ) => {
     const checks = applied.flatMap((item) =>
       item.kind === kind ? check(item.object as Stored<T>, item.isChanged) : [],
@@ -202,11 +193,11 @@ async function waitUntilReady(
   };
 
   const changed = new Map<string, Stored<Package>>();
-  await each(Packages, async (pkg, isNew) => {
-    const showsLog = isNew || pkg.status?.buildstatus !== "succeeded";
+  await each(Packages, async (pkg, isChanged) => {
+    const showsLog = isChanged || pkg.status?.buildstatus !== "succeeded";
     const onLine = (line: string) => showsLog && print(`${pkg.metadata.name} | ${line}`);
     await requireBuilt(connectionFor(pkg), pkg, { onLine, signal });
-    if (isNew) changed.set(keyOf(refOf(pkg)), pkg);
+    if (isChanged) changed.set(keyOf(refOf(pkg)), pkg);
   });
   const functions: Stored<Fn>[] = [];
   await each(Functions, async (fn) => {
