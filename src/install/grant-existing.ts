@@ -15,14 +15,14 @@ import type { Ledger } from "../api/ledger.ts";
 import { Label, UPGRADE_GRANTS } from "../api/names.ts";
 import { measure, type Measured } from "../api/object-use.ts";
 import type { GroupEntry } from "../api/ledger-records.ts";
-import { budgetOf, activeTenantAmong, type Amounts, type TenantDefaults } from "../api/tenants.ts";
+import { budgetOf, type Amounts, type TenantDefaults } from "../api/tenants.ts";
 import { groupBy, isRecord, parseJson } from "../base/data.ts";
 import { createLimiter } from "../base/limiter.ts";
 import { ConfigMaps, manifest } from "../kube/kinds.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
 import { describeRequiredGrants, requiredGrantsFor, type RequiredGrants } from "./required-grants.ts";
-import { markNamespace, type Installer } from "./seed-tenants.ts";
+import { listActiveTenants, markNamespace, type Installer } from "./seed-tenants.ts";
 
 export interface InstallSettings {
   isStatic: boolean;
@@ -112,9 +112,6 @@ export async function labelExisting(installer: Installer): Promise<void> {
   }
 }
 
-async function servedTenants({ kube, signal }: Installer) {
-  const { items } = await kube.list(FissionTenants, {}, { signal });
-  return [...groupBy(items, ({ spec }) => spec.namespace).values()]
-    .flatMap((candidates) => activeTenantAmong(candidates) ?? [])
-    .filter((tenant) => !isDeleting(tenant));
+async function servedTenants(installer: Installer) {
+  return [...(await listActiveTenants(installer)).values()].filter((tenant) => !isDeleting(tenant));
 }

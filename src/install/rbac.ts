@@ -79,7 +79,6 @@ const CONTROL_PLANE_RULES: Record<Component, PolicyRule[]> = {
   router: [
     ...leaderElectionRules("router"),
     POD_READER,
-
     LEDGER_WRITER,
     rule("networking.k8s.io", ["ingresses"], SYNC_VERBS),
     rule("gateway.networking.k8s.io", ["httproutes"], SYNC_VERBS),

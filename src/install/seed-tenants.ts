@@ -5,7 +5,7 @@ import type { Ledger } from "../api/ledger.ts";
 import { Annotation, Label } from "../api/names.ts";
 import type { TenantRecord } from "../api/ledger-records.ts";
 import { activeTenantAmong, workloadNamespacesOf, placementLabels, type Placement } from "../api/tenants.ts";
-import { containsFields } from "../base/data.ts";
+import { containsFields, groupBy } from "../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
 import { Namespaces } from "../kube/kinds.ts";
 import { clusterRef, refOf, type Stored } from "../kube/objects.ts";
@@ -39,13 +39,12 @@ export async function markNamespace(
     await kube.create(Namespaces, { metadata: { name, ...metadata } }, { signal }).catch(ignoreStatus(409));
 }
 
-/** Lists the FissionTenants, and returns a function that finds the active one for a namespace. */
-export async function tenantsByNamespace({
-  kube,
-  signal,
-}: Installer): Promise<(namespace: string) => Stored<FissionTenant> | undefined> {
+/** Lists the FissionTenants, and returns the active one for each namespace. */
+export async function listActiveTenants({ kube, signal }: Installer) {
   const { items } = await kube.list(FissionTenants, {}, { signal });
-  return (namespace) => activeTenantAmong(items.filter(({ spec }) => spec.namespace === namespace));
+  const groups = [...groupBy(items, ({ spec }) => spec.namespace).values()];
+  const active = groups.flatMap((candidates) => activeTenantAmong(candidates) ?? []);
+  return new Map(active.map((tenant) => [tenant.spec.namespace, tenant]));
 }
 
 /** Returns the placement fields that the chart's values set for a namespace. */
@@ -59,11 +58,9 @@ export function placementIn({ placement }: Listing, namespace: string): Placemen
 export async function ensureTenant(
   installer: Installer,
   namespace: string,
-  {
-    existing,
-    placement,
-    madeBy,
-  }: { existing: Stored<FissionTenant> | undefined; placement: Placement; madeBy: "helm" | "flip" },
+  placement: Placement,
+  madeBy: "helm" | "flip",
+  existing?: Stored<FissionTenant>,
 ): Promise<void> {
   const { kube, signal } = installer;
   if (!existing) {
@@ -94,7 +91,7 @@ export async function seedTenants(
   { always, records }: { always: boolean; records: Pick<Ledger<TenantRecord>, "read"> },
 ): Promise<string[]> {
   const { kube, signal } = installer;
-  const tenantOf = await tenantsByNamespace(installer);
+  const tenants = await listActiveTenants(installer);
   const seeded = [];
   for (const name of listing.namespaces) {
     const { labels, annotations } =
@@ -104,11 +101,7 @@ export async function seedTenants(
       records.read(name)?.offboarded ??
       labels?.[Label.enabled] === "false";
     if (isSeededOrDisabled && !always) continue;
-    await ensureTenant(installer, name, {
-      existing: tenantOf(name),
-      placement: placementIn(listing, name),
-      madeBy: "helm",
-    });
+    await ensureTenant(installer, name, placementIn(listing, name), "helm", tenants.get(name));
     seeded.push(name);
   }
   return seeded;

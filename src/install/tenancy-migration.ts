@@ -12,7 +12,7 @@ import { isDeleting } from "../kube/objects.ts";
 import {
   ensureTenant,
   placementIn,
-  tenantsByNamespace,
+  listActiveTenants,
   type Installer,
   type Listing,
 } from "./seed-tenants.ts";
@@ -41,13 +41,9 @@ export async function flip(
   served: Listing,
   to: string,
 ): Promise<TenancyMigrationRecord> {
-  const tenantOf = await tenantsByNamespace(installer);
-  for (const name of served.namespaces.filter((each) => !tenantOf(each)))
-    await ensureTenant(installer, name, {
-      existing: undefined,
-      placement: placementIn(served, name),
-      madeBy: "flip",
-    });
+  const tenants = await listActiveTenants(installer);
+  for (const name of served.namespaces.filter((each) => !tenants.has(each)))
+    await ensureTenant(installer, name, placementIn(served, name), "flip");
 
   const { items } = await installer.kube.list(FissionTenants, {}, { signal: installer.signal });
   const isHeld = ({ metadata }: FissionTenant) => metadata?.annotations?.[Annotation.madeBy] === "flip";

@@ -21,12 +21,9 @@ export async function listWorkloadsOfKind<T extends KubeObject>(
   namespaces: string[],
   { extraSelectors = [], metadataOnly, signal }: ListWorkloadsOptions = {},
 ): Promise<Stored<T>[]> {
+  const selectors = [...WORKLOAD_SELECTORS, ...extraSelectors];
   const scopes = namespaces.flatMap((namespace) =>
-    [...WORKLOAD_SELECTORS, ...extraSelectors].map((labelSelector) => ({
-      namespace,
-      labelSelector,
-      metadataOnly,
-    })),
+    selectors.map((labelSelector) => ({ namespace, labelSelector, metadataOnly })),
   );
   const lists = await Promise.all(scopes.map((scope) => kube.list(kind, scope, { signal })));
   // An object can match more than one selector.

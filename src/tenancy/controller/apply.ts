@@ -33,11 +33,6 @@ import type { TenantConditions } from "./status.ts";
 /** The grace period of a pod that no executor drains. It covers a request with the default timeout. */
 const GRACE_PERIOD_SECONDS = 65;
 
-export interface WorkloadRef {
-  kind: Kind;
-  ref: Ref;
-}
-
 export interface ProvisioningResult {
   conditions: TenantConditions;
   /** The condition of the first step that the API server rejected. */
@@ -107,7 +102,7 @@ export async function deprovision(
  * Returns the Deployments and then the pods that Cladding or Fission runs for a tenant in the namespace.
  * Terminating objects are left out, because the kubelet needs none of Cladding's RoleBindings to finish them.
  */
-export async function listLiveWorkloads(context: TenantContext, namespace: string): Promise<WorkloadRef[]> {
+export async function listLiveWorkloads(context: TenantContext, namespace: string) {
   const options = { extraSelectors: [Label.connector], metadataOnly: true, signal: context.signal };
   const list = async () => {
     const found = [];
@@ -127,7 +122,7 @@ export async function listLiveWorkloads(context: TenantContext, namespace: strin
 }
 
 /** Deletes what `listLiveWorkloads` has returned. */
-export async function deleteWorkloads({ kube, signal }: WriteContext, workloads: WorkloadRef[]) {
+export async function deleteWorkloads({ kube, signal }: WriteContext, workloads: { kind: Kind; ref: Ref }[]) {
   // Pods go first. A pod that is deleted through its Deployment gets the grace period that the tenant has chosen.
   for (const { kind, ref } of workloads.toReversed())
     await kube.delete(kind, ref, { gracePeriodSeconds: GRACE_PERIOD_SECONDS, signal });

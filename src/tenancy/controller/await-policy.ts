@@ -9,12 +9,7 @@ import type { Context } from "../../component/context.ts";
  * Waits until the policy rejects the dry run of a RoleBinding that the controller must never create. Helm
  * creates admission policies last, and the API server takes a moment to apply them.
  */
-export async function waitForAdmissionPolicy({
-  kube,
-  log,
-  signal,
-  controlPlane,
-}: Pick<Context, "kube" | "log" | "signal" | "controlPlane">) {
+export async function waitForAdmissionPolicy({ kube, log, signal, controlPlane }: Context) {
   const forbiddenBinding = tenantBinding("router", controlPlane, controlPlane);
   for (let attempt = 1; ; attempt++) {
     signal.throwIfAborted();

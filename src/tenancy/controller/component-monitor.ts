@@ -69,11 +69,10 @@ export class ComponentMonitor {
    */
   watchCondition(tenant: string, wasActive: boolean): ConditionState {
     const all = [...this.#monitored.values()];
-    const [watchError] = all
-      .flatMap(
-        ({ reports }) => [reports.get(tenant), reports.get(EVERY_TENANT)].find(isDenied)?.message ?? [],
-      )
-      .sort();
+    const reported = all.map(({ reports }) =>
+      [reports.get(tenant), reports.get(EVERY_TENANT)].find(isDenied),
+    );
+    const [watchError] = reported.flatMap((report) => report?.message ?? []).sort();
     if (watchError) {
       const cause = `The API server denies a component's watch, which is being retried: ${watchError}.`;
       const fix = "If one of the chart's ClusterRoles was changed, upgrade the chart again.";
@@ -83,10 +82,8 @@ export class ComponentMonitor {
     const absent = REQUIRED_COMPONENTS.find(
       (name) => !readyPods.some(({ pod }) => componentOf(pod) === name),
     );
-    if (
-      wasActive ||
-      (!absent && readyPods.every(({ reports }) => reports.get(tenant)?.state === "following"))
-    )
+    const allWatch = readyPods.every(({ reports }) => reports.get(tenant)?.state === "following");
+    if (wasActive || (!absent && allWatch))
       return ready("Watching", "Every component watches the tenant's objects.");
     const waiting = `Waiting for every component to report on port ${Port.health} that it watches the tenant.`;
     const hint = `See "kubectl get pods -n ${this.#context.controlPlane}".`;
@@ -144,11 +141,8 @@ export class ComponentMonitor {
     } else if (known) {
       known.pod = pod;
     } else {
-      const monitored: MonitoredPod = {
-        pod,
-        stop: linkedAbortController(this.#context.signal),
-        reports: new Map(),
-      };
+      const stop = linkedAbortController(this.#context.signal);
+      const monitored: MonitoredPod = { pod, stop, reports: new Map() };
       this.#monitored.set(pod.metadata.uid, monitored);
       void this.#streamReports(monitored);
     }

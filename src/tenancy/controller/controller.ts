@@ -20,7 +20,7 @@ import { TenantIdentifier } from "./identification.ts";
 import { identityBackfillController } from "./identity-backfill.ts";
 import { Directory, namespacesNamedBy } from "./informers.ts";
 import { namespaceController } from "./namespace-controller.ts";
-import { ObjectBudgets } from "./object-budgets.ts";
+import { objectBudgets } from "./object-budgets.ts";
 import { TenantReconciler } from "./reconcile.ts";
 import { ResyncSchedule } from "./resync-schedule.ts";
 import type { ProvisioningSettings } from "./types.ts";
@@ -63,41 +63,34 @@ export async function startTenantController(
     enqueue(name);
   };
   const monitor = new ComponentMonitor(context, { onChange: enqueue, onRepairRequest: requestRepair });
-  const onMasterChange = () => enqueue(EVERY_TENANT);
-  const keyController = new KeyController(context, {
-    informers,
-    monitor,
-    epochs,
-    requestRepair,
-    onMasterChange,
-  });
+  const keyController = new KeyController(context, { informers, monitor, requestRepair, enqueue });
   const identifier = new TenantIdentifier(context, informers, enqueue);
   const deps = { kube, informers, monitor, resync, records, disabledSettings, identifier, fission, settings };
   const reconciler: TenantReconciler = new TenantReconciler(deps);
 
   const { source, defaults } = settings;
-  const budgetFor = (name: string) =>
-    budgetOf(
-      (source.mode === "static" ? source.granted?.[name] : informers.governorOf(name)?.spec) ?? {},
-      defaults,
-    );
-  const objectBudgets = new ObjectBudgets(context, informers, budgetFor);
+  const grantsOf = (name: string) =>
+    source.mode === "static" ? source.granted?.[name] : informers.governorOf(name)?.spec;
+  const budgetFor = (name: string) => budgetOf(grantsOf(name) ?? {}, defaults);
+  const budgets = objectBudgets(context, informers, budgetFor);
   const controllers = [
     identityBackfillController(context, informers, records),
     controller,
     namespaceController(context, { informers, records, rules: settings }),
     keyController,
-    objectBudgets.controller,
+    budgets.controller,
   ];
   registerMetrics(context, informers);
   logTenancyMigration(context);
 
-  const ledgers = [records, disabledSettings.ledger, identifier.identities.ledger].map(
-    (each) => each.informer,
-  );
-  await Promise.all(
-    [informers.tenants, informers.namespaces, monitor.pods, ...ledgers].map((each) => each.whenSynced()),
-  );
+  const ledgers = [records, disabledSettings.ledger, identifier.identities.ledger];
+  const caches = [
+    informers.tenants,
+    informers.namespaces,
+    monitor.pods,
+    ...ledgers.map((each) => each.informer),
+  ];
+  await Promise.all(caches.map((cache) => cache.whenSynced()));
   return {
     onStartedLeading: (leaderSignal) => controllers.forEach((each) => each.start(leaderSignal)),
     keyStatus: (tenant) => keyController.status(tenant),
@@ -105,7 +98,7 @@ export async function startTenantController(
     hasNamespace: (name) => informers.namespace(name) !== undefined,
     async budgetUsageOf(name): Promise<BudgetUsage | undefined> {
       if (!informers.governorOf(name)) return undefined;
-      const use = { ...(await monitor.budgetUsageOf(name)), ...objectBudgets.usageOf(name) };
+      const use = { ...(await monitor.budgetUsageOf(name)), ...budgets.usageOf(name) };
       return { budget: budgetFor(name), use };
     },
   };

@@ -69,7 +69,7 @@ function blockingCondition(
   if (activeName !== tenant.metadata.name)
     return stalled(
       "DuplicateTenant",
-      `Namespace ${name} already has FissionTenant ${activeName}. Delete this one.`,
+      `Namespace ${name} already has FissionTenant ${activeName}. Delete this FissionTenant.`,
     );
   if (workloadOwner)
     return stalled(

@@ -43,7 +43,7 @@ export function provisioningSteps(
   placement: ResolvedPlacement,
   settings: ProvisioningSettings,
 ): ProvisioningSteps {
-  const { controlPlane, keys, hasWindow: hasMigrationWindow } = settings;
+  const { controlPlane, keys, hasWindow } = settings;
   const tenantNamespace = tenant.spec.namespace;
   const inEachNamespace = (objectsIn: (namespace: string) => Manifest[]) =>
     [tenantNamespace, ...placement.away].flatMap(objectsIn);
@@ -58,7 +58,7 @@ export function provisioningSteps(
   // Fission's Helm release has objects with these names, and after a rollback Helm must still find its own
   // label.
   const sharedWithFission = (namespace: string, name: string) =>
-    hasMigrationWindow ? { name, namespace } : metadata(namespace, name);
+    hasWindow ? { name, namespace } : metadata(namespace, name);
   // The CLI reads these annotations, because a tenant's member can read few other objects of Cladding's.
   const annotations = {
     [Annotation.controlPlane]: controlPlane,
@@ -97,9 +97,9 @@ export function provisioningSteps(
       condition: "AuthKeyProvisioned",
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
       objects: secrets,
-      unwanted: hasMigrationWindow ? [] : fissionKeySecrets,
+      unwanted: hasWindow ? [] : fissionKeySecrets,
       isBanned: (entry) =>
-        isTenantEntry(entry) ? !data?.[entry] : !hasMigrationWindow && MASTER_ENTRIES.includes(entry),
+        isTenantEntry(entry) ? !data?.[entry] : !hasWindow && MASTER_ENTRIES.includes(entry),
     },
     quotaStep(tenant, placement, settings.defaults),
   ];
@@ -115,44 +115,28 @@ function quotaStep(
     resourceQuota = defaults.resourceQuota,
     limitRange = defaults.limitRange,
   } = tenant.spec;
-  const candidates = [tenantNamespace, ...placement.away].flatMap((namespace) => {
-    const hasPods = [placement.functionNamespace, placement.builderNamespace].includes(namespace);
-    // The digest makes the object count as changed when an entry is removed from the spec.
-    const metadataWithDigest = (spec: object = {}) => ({
-      ...metadata(namespace, BUDGET_OBJECTS),
-      annotations: { [Annotation.specDigest]: hashObject(spec) },
-    });
-    return [
-      {
-        wanted: hasPods && Object.keys(resourceQuota?.hard ?? {}).length > 0,
-        object: manifest(ResourceQuotas, {
-          metadata: metadataWithDigest(resourceQuota),
-          spec: resourceQuota,
-        }),
-      },
-      {
-        wanted: hasPods && Boolean(limitRange?.limits?.length),
-        object: manifest(LimitRanges, {
-          metadata: metadataWithDigest(limitRange),
-          spec: { limits: limitRange?.limits ?? [] },
-        }),
-      },
-    ];
+  // The digest makes the object count as changed when an entry is removed from the spec.
+  const metadataWithDigest = (namespace: string, spec: object = {}) => ({
+    ...metadata(namespace, BUDGET_OBJECTS),
+    annotations: { [Annotation.specDigest]: hashObject(spec) },
   });
-  const objectsWhere = (wanted: boolean) =>
-    candidates.filter((each) => each.wanted === wanted).map(({ object }) => object);
-  const objects = objectsWhere(true);
+  const hasQuota = Object.keys(resourceQuota?.hard ?? {}).length > 0;
+  const limits = limitRange?.limits ?? [];
+  const objects: Manifest[] = [];
+  const unwanted: Manifest[] = [];
+  for (const namespace of [tenantNamespace, ...placement.away]) {
+    const hasPods = [placement.functionNamespace, placement.builderNamespace].includes(namespace);
+    const quota = { metadata: metadataWithDigest(namespace, resourceQuota), spec: resourceQuota };
+    const range = { metadata: metadataWithDigest(namespace, limitRange), spec: { limits } };
+    (hasPods && hasQuota ? objects : unwanted).push(manifest(ResourceQuotas, quota));
+    (hasPods && limits.length > 0 ? objects : unwanted).push(manifest(LimitRanges, range));
+  }
+  const message = `The tenant's pods are limited by the ResourceQuota or LimitRange named ${BUDGET_OBJECTS}.`;
   return {
     condition: "QuotaApplied",
-    done:
-      objects.length > 0
-        ? ready(
-            "QuotaApplied",
-            `The tenant's pods are limited by the ResourceQuota or LimitRange named ${BUDGET_OBJECTS}.`,
-          )
-        : undefined,
+    done: objects.length > 0 ? ready("QuotaApplied", message) : undefined,
     objects,
     // Most tenants never had a quota, so the reads are skipped unless the condition exists.
-    unwanted: findCondition(tenant, "QuotaApplied") ? objectsWhere(false) : [],
+    unwanted: findCondition(tenant, "QuotaApplied") ? unwanted : [],
   };
 }

@@ -44,6 +44,11 @@ const RESTORED_KEYS_WAIT_MS = 20 * SECOND;
  */
 const MAX_IDS = 8;
 
+const AWAITING_RESTORE = progressing(
+  "AwaitingRestore",
+  "Waiting briefly in case a restore brings the tenant's keys.",
+);
+
 export interface IdentifyResult {
   /** Why the tenant may not be provisioned yet. */
   blocking?: ConditionState;
@@ -65,14 +70,8 @@ export class TenantIdentifier {
     this.identities = tenants.identities;
     this.#context = context;
     this.#informers = informers;
-    this.#idConfigMaps = new Informer({
-      kube,
-      log,
-      signal,
-      kind: ConfigMaps,
-      scope: { labelSelector: ID_LABEL },
-      transform,
-    });
+    const scope = { labelSelector: ID_LABEL };
+    this.#idConfigMaps = new Informer({ kube, log, signal, kind: ConfigMaps, scope, transform });
     this.#idConfigMaps.onChange(({ object }) => onChange(namespaceOf(object)));
     this.identities.onChange(onChange);
   }
@@ -167,13 +166,7 @@ export class TenantIdentifier {
       provenIn(before).length === 0 &&
       before.tenants.some((tenant) => before.record[tenant]?.key) &&
       Date.now() - Date.parse(creationTimestamp) < RESTORED_KEYS_WAIT_MS;
-    if (awaitsKeys)
-      return {
-        blocking: progressing(
-          "AwaitingRestore",
-          "Waiting briefly in case a restore brings the tenant's keys.",
-        ),
-      };
+    if (awaitsKeys) return { blocking: AWAITING_RESTORE };
 
     const created = ids.length > 0 ? {} : await this.#createId(context, name);
     const namespaceIds = created.id ? [created.id] : ids;

@@ -112,16 +112,9 @@ export function namespaceController(
     const duplicates = informers.byNamespace(name).filter((each) => each !== tenant && isAutoCreated(each));
     await deleteChildren({ kube, signal }, FissionTenants, duplicates);
     const isWorkloadNamespace = informers.byAnyNamespace.has(name);
-    const action = decideNamespaceAction(
-      {
-        namespace,
-        tenant,
-        isWorkloadNamespace,
-        record: records.read(name),
-        recordArrivedAt: records.arrivedAt(name),
-      },
-      mode,
-    );
+    const [record, recordArrivedAt] = [records.read(name), records.arrivedAt(name)];
+    const observed = { namespace, tenant, isWorkloadNamespace, record, recordArrivedAt };
+    const action = decideNamespaceAction(observed, mode);
     if (action?.type !== "createTenant") firstSeenAt.delete(name);
 
     if (action?.type === "createTenant" && namespace) {

@@ -1,4 +1,4 @@
-/** Reconciles a FissionTenant from its creation to its removal, by carrying out `decide.ts` and `offboard.ts`. */
+/** Reconciles a FissionTenant from its creation to its removal, as `decide.ts` and `offboard.ts` decide. */
 
 import { tenantRoleName } from "../../api/rbac-rules.ts";
 import type { Identity } from "../../api/identities.ts";
@@ -95,7 +95,7 @@ export class TenantReconciler {
 
   /** A Namespace gets no keys, and no other component gets rights in it, until the ledger says which tenant it is. */
   async #identifyAndProvision(context: TenantContext, tenant: Tenant): Result {
-    const { resync, identifier, disabledSettings, settings } = this.#deps;
+    const { resync, identifier, disabledSettings } = this.#deps;
     const { name } = tenant.metadata;
     const { blocking, warning } = await identifier.identify(context, tenant, resync.dueInMs(name) === 0);
     if (blocking) {
@@ -109,9 +109,7 @@ export class TenantReconciler {
       return this.#provision(context, tenant, identity, warning);
 
     // The workload namespaces were those of an earlier tenant with this name, so the new tenant's keys must not go there.
-    await this.#drain(context, workloadNamespaces, "delete");
-    const steps = provisioningSteps(tenant, { ...NOT_PLACED, away: workloadNamespaces }, settings);
-    await deprovision(context, steps, workloadNamespaces);
+    await this.#release(context, tenant, workloadNamespaces, "delete");
     // The write of the status queues the tenant again.
     return { conditions: {}, fields: { ...NOT_PLACED, workloadNamespaces: [] } };
   }
@@ -126,23 +124,21 @@ export class TenantReconciler {
     const { name, uid, generation, annotations } = tenant.metadata;
     const spec = informers.specOf(tenant);
     const placement = this.#placementOf(tenant);
-    const hasMigrationWindow = fission.migrationWindowOf(spec.namespace) !== undefined;
-    const steps = provisioningSteps({ ...tenant, spec }, placement, {
-      ...settings,
-      hasWindow: hasMigrationWindow,
-    });
+    const hasWindow = fission.migrationWindowOf(spec.namespace) !== undefined;
+    const steps = provisioningSteps({ ...tenant, spec }, placement, { ...settings, hasWindow });
     const digest = hashObject([
       uid,
       generation,
       identity.latest,
       annotations?.[Annotation.checkRequested],
-      hasMigrationWindow,
+      hasWindow,
       steps.map(({ objects }) => objects),
     ]);
     let result = resync.cachedResult(name, digest);
     if (!result) {
       result = await provision(context, steps, !tenant.status);
-      await this.#releaseOrphanedNamespaces(context, tenant, placement);
+      for (const orphan of await this.#findOrphanedNamespaces(context, tenant, placement))
+        await this.#release(context, tenant, [orphan], planOrphanDrain(tenant, Date.now()));
       resync.record(name, digest, result);
     }
     const { failure } = result;
@@ -162,7 +158,7 @@ export class TenantReconciler {
       ...result.conditions,
       Identified: idWarning ?? identifiedCondition(tenant, identity),
       WorkloadsPlaced: placement.condition,
-      Isolated: hasMigrationWindow ? MIGRATION_WINDOW_OPEN : undefined,
+      Isolated: hasWindow ? MIGRATION_WINDOW_OPEN : undefined,
       ...advisoryConditions(tenant, informers, settings),
     };
     const wasActive = findCondition(tenant, "WatchActive")?.status === "True" && functionNamespace !== "";
@@ -173,15 +169,6 @@ export class TenantReconciler {
     conditions.Ready = readyCondition(tenant, conditions, failure);
     const drainPollMs = drainingNamespaces(placement).length > 0 ? 2 * SECOND : Infinity;
     return { conditions, fields, requeueAfterMs: Math.min(resync.dueInMs(name), drainPollMs) };
-  }
-
-  async #releaseOrphanedNamespaces(context: TenantContext, tenant: Tenant, placement: ResolvedPlacement) {
-    const plan = planOrphanDrain(tenant, Date.now());
-    for (const orphan of await this.#findOrphanedNamespaces(context, tenant, placement)) {
-      if ((await this.#drain(context, [orphan], plan)) === "draining") continue;
-      const steps = provisioningSteps(tenant, { ...placement, away: [orphan] }, this.#deps.settings);
-      await deprovision(context, steps, [orphan]);
-    }
   }
 
   /** Returns the namespaces that were provisioned for the tenant but are in no status, as after a move that failed. */
@@ -199,23 +186,29 @@ export class TenantReconciler {
 
   /** Deprovisions the workload namespaces that the tenant's pods have left, and returns those that it still has. */
   async #releaseDrainedNamespaces(context: TenantContext, tenant: Tenant, placement: ResolvedPlacement) {
-    const { settings } = this.#deps;
     const { functionNamespace, builderNamespace } = tenant.status ?? {};
     // Until the status names the new namespaces, the components still start pods in the old ones.
     if (functionNamespace !== placement.functionNamespace || builderNamespace !== placement.builderNamespace)
       return placement.away;
-    const plan = planMoveDrain(settings.source.mode, performance.now() - this.#startedAt);
-    const drained: string[] = [];
+    const plan = planMoveDrain(this.#deps.settings.source.mode, performance.now() - this.#startedAt);
+    const kept = new Set(placement.away);
     for (const namespace of drainingNamespaces(placement))
-      if ((await this.#drain(context, [namespace], plan)) === "done") drained.push(namespace);
-    await deprovision(context, provisioningSteps(tenant, placement, settings), drained);
-    return placement.away.filter((namespace) => !drained.includes(namespace));
+      if ((await this.#release(context, tenant, [namespace], plan)) === "done") kept.delete(namespace);
+    return [...kept];
+  }
+
+  /** Drains workload namespaces that the tenant no longer uses, and deprovisions them once that is done. */
+  async #release(context: TenantContext, tenant: Tenant, namespaces: string[], plan: DrainPlan) {
+    const state = await this.#drain(context, namespaces, plan);
+    const steps = provisioningSteps(tenant, { ...NOT_PLACED, away: namespaces }, this.#deps.settings);
+    if (state === "done") await deprovision(context, steps, namespaces);
+    return state;
   }
 
   /** Sets `Ready` and removes the other conditions, which may no longer be true. It deprovisions nothing. */
   async #block(context: TenantContext, tenant: Tenant, Ready: ConditionState): Result {
     const removed = Object.fromEntries(tenant.status?.conditions?.map(({ type }) => [type, undefined]) ?? []);
-    // A duplicate gives up its workload namespaces. The active FissionTenant then keeps or deprovisions them.
+    // A duplicate keeps no workload namespaces in its status. The active FissionTenant then keeps or deprovisions them.
     const workloadNamespaces = this.#placementOf(tenant).away.filter(
       (name) => Ready.reason !== "DuplicateTenant" && tenant.status?.workloadNamespaces?.includes(name),
     );

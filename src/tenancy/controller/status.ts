@@ -22,10 +22,7 @@ export function advisoryConditions(
   return {
     Labelled: labelledCondition(tenant, informers, rules),
     Listed: listedCondition(tenant, rules.source),
-    Declared:
-      tenant.metadata?.annotations?.[Annotation.madeBy] === "flip"
-        ? heldByMigration(tenant.spec.namespace)
-        : undefined,
+    Declared: declaredCondition(tenant),
     RoutesOwned: rules.source.mode === "static" ? undefined : routesOwnedCondition(tenant, informers),
   };
 }
@@ -66,7 +63,11 @@ function listedCondition({ spec }: FissionTenant, source: TenancySource): Condit
     : ready("Listed", "The chart's values name this namespace.");
 }
 
-function heldByMigration(name: string): ConditionState {
+function declaredCondition({
+  metadata,
+  spec: { namespace: name },
+}: FissionTenant): ConditionState | undefined {
+  if (metadata?.annotations?.[Annotation.madeBy] !== "flip") return undefined;
   return stalled(
     "HeldByFlip",
     `${name} was served in static mode and had no FissionTenant, so Cladding created this one to keep serving it. ` +
@@ -77,15 +78,13 @@ function heldByMigration(name: string): ConditionState {
 function routesOwnedCondition(tenant: FissionTenant, informers: Directory): ConditionState | undefined {
   const claimsOf = (each: FissionTenant) => routeClaimsOf(informers.specOf(each)).map(describeClaim);
   const claims = claimsOf(tenant);
+  const isOtherTenant = (other: FissionTenant) =>
+    other.spec.namespace !== tenant.spec.namespace && !isDeleting(other);
   for (const claim of claims) {
     const conflicting = informers
       .byRouteClaim(claim)
-      .find(
-        (other) =>
-          other.spec.namespace !== tenant.spec.namespace &&
-          !isDeleting(other) &&
-          claimsOf(other).includes(claim),
-      );
+      .filter(isOtherTenant)
+      .find((other) => claimsOf(other).includes(claim));
     if (conflicting) {
       const cause = `Tenant ${conflicting.spec.namespace} has been given ${claim} too, so both tenants can have routes there.`;
       return stalled("ClaimConflict", `${cause} Remove it from spec.routes of one of the tenants.`);
@@ -109,20 +108,11 @@ export function identifiedCondition({ spec }: FissionTenant, identity: Identity)
       `These settings were granted to an earlier tenant, and do not apply: ${shown.join(", ")}. ` +
         'Grant them again with "clad tenant enable", or remove them from the spec.',
   ].filter(Boolean);
+  const reclaimed = `The tenant has reclaimed the data and settings of an earlier namespace named ${name}.`;
+  const recorded = `The tenant's id is in a ConfigMap ${ID_PREFIX}*, so a backup of the namespace includes it.`;
   if (identity.record[identity.latest ?? ""]?.reclaimed)
-    return ready(
-      "Reclaimed",
-      [
-        `The tenant has reclaimed the data and settings of an earlier namespace named ${name}.`,
-        ...notes,
-      ].join(" "),
-    );
-  return notes.length > 0
-    ? stalled("NameReused", notes.join(" "))
-    : ready(
-        "IdRecorded",
-        `The tenant's id is in a ConfigMap ${ID_PREFIX}*, so a backup of the namespace includes it.`,
-      );
+    return ready("Reclaimed", [reclaimed, ...notes].join(" "));
+  return notes.length > 0 ? stalled("NameReused", notes.join(" ")) : ready("IdRecorded", recorded);
 }
 
 /** Returns the `Ready` condition, which sums up the others. */

@@ -4,13 +4,14 @@
  */
 
 import { FIRST_EPOCH, type KeyStatus } from "../../api/key-rotation.ts";
+import { EVERY_TENANT } from "../../api/protocol.ts";
 import { componentKeyIds, tenantKeyringFromMaster, type MasterKeyring } from "../../auth/keyring.ts";
 import { jitter, MINUTE, SECOND } from "../../base/time.ts";
 import { createLimiter } from "../../base/limiter.ts";
 import { periodic } from "../../base/periodic.ts";
 import { Controller, watch } from "../../kube/controller.ts";
 import { clusterRef } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../component/context.ts";
+import type { ElectedContext } from "../../component/context.ts";
 import { UnsignedPodAudit } from "./unsigned-pods.ts";
 import { Rotator } from "./rotator.ts";
 import { ClusterRotationStore, type RotationStoreDeps } from "./rotation-store.ts";
@@ -25,29 +26,28 @@ const AUDIT_INTERVAL_MS = 10 * MINUTE;
 const SHORT_AUDIT_INTERVAL_MS = MINUTE / 2;
 
 export interface KeyControllerDeps extends RotationStoreDeps {
-  /** Called when the mounted master key has changed. No watch reports that. */
-  onMasterChange: () => void;
+  /** Queues a tenant in the tenant controller. */
+  enqueue: (tenant: string) => void;
 }
 
 export class KeyController {
-  readonly #context: KeyedContext;
+  readonly #context: ElectedContext;
   readonly #store: ClusterRotationStore;
   readonly #audit: UnsignedPodAudit;
   readonly #auditController: Controller;
-  readonly #onMasterChange: () => void;
+  readonly #enqueueTenant: KeyControllerDeps["enqueue"];
 
-  constructor(context: KeyedContext, deps: KeyControllerDeps) {
+  constructor(context: ElectedContext, deps: KeyControllerDeps) {
     const { metrics, fission } = context;
-    const { informers } = deps;
     this.#context = context;
     this.#store = new ClusterRotationStore(context, deps);
     this.#audit = new UnsignedPodAudit(this.#store);
-    this.#onMasterChange = deps.onMasterChange;
+    this.#enqueueTenant = deps.enqueue;
     this.#auditController = new Controller(context, {
       name: "unsigned-pod-audit",
       initialRefs: () => this.#store.tenants().map(clusterRef),
       watches: [
-        watch(informers.tenants, ({ object, previous, deleted }) => {
+        watch(deps.informers.tenants, ({ object, previous, deleted }) => {
           const hasMoved = object.status?.functionNamespace !== previous?.status?.functionNamespace;
           return deleted || hasMoved ? [clusterRef(object.spec.namespace)] : [];
         }),
@@ -55,7 +55,7 @@ export class KeyController {
       ],
       reconcile: async ({ ref: { name } }) => {
         const { unsigned } = await this.#audit.run(name);
-        if (!informers.byNamespace.has(name)) return undefined;
+        if (!deps.informers.byNamespace.has(name)) return undefined;
         const mayChange = unsigned.length > 0 || fission.migrationWindowOf(name) !== undefined;
         return { requeueAfterMs: jitter(mayChange ? SHORT_AUDIT_INTERVAL_MS : AUDIT_INTERVAL_MS) };
       },
@@ -64,9 +64,10 @@ export class KeyController {
       "cladding_pods_accepting_unsigned",
       "Function and builder pods that accept requests with no signature.",
       () =>
-        this.#auditController.isRunning
-          ? this.#audit.counts().map(([tenant, count]) => [{ tenant }, count])
-          : [],
+        (this.#auditController.isRunning ? this.#audit.counts() : []).map(([tenant, count]) => [
+          { tenant },
+          count,
+        ]),
       ["tenant"],
     );
   }
@@ -116,7 +117,8 @@ export class KeyController {
     return periodic({ name: "key-rotation", intervalMs: () => pauseMs, log, signal }, async () => {
       const previous = masters;
       masters = componentKeyIds(keys);
-      if (!areSameKeys(previous, masters)) this.#onMasterChange();
+      // No watch reports a change of the mounted master key.
+      if (!areSameKeys(previous, masters)) this.#enqueueTenant(EVERY_TENANT);
       // The longer pause stays in effect if the rotator throws.
       pauseMs = ROTATION_RETRY_MS;
       if (this.#store.isSynced) await rotator.pass();

@@ -6,7 +6,6 @@ import {
   RESTART_RECORDS,
   stepNamed,
   type Epoch,
-  type EpochRecord,
   type StaleKeyHolder,
 } from "../../api/key-rotation.ts";
 import { Ledger, GLOBAL_SHARD } from "../../api/ledger.ts";
@@ -17,20 +16,19 @@ import { hashObject } from "../../base/data.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, keyOf, refOf, secretValue, type Ref } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../component/context.ts";
+import type { ElectedContext } from "../../component/context.ts";
 import { refreshPodSecrets } from "../controller/apply.ts";
 import { ClusterKeyProbe, type KeyProbeDeps } from "./key-probe.ts";
 import type { MasterState, Stage } from "./rotator.ts";
 import { readsMasterAtStartup } from "./stale-holders.ts";
 
 export interface RotationStoreDeps extends KeyProbeDeps {
-  epochs: Ledger<EpochRecord>;
   /** Asks the tenant controller to check the tenant's Secret soon. */
   requestRepair: (tenant: string) => void;
 }
 
 export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
-  readonly #context: KeyedContext;
+  readonly #context: ElectedContext;
   readonly #deps: RotationStoreDeps;
   readonly #masterRef: Ref;
   readonly #secrets: Informer<Secret>;
@@ -38,7 +36,7 @@ export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
   /** By pod: the token with which it was last refreshed. */
   readonly #refreshTokens = new Map<string, string>();
 
-  constructor(context: KeyedContext, deps: RotationStoreDeps) {
+  constructor(context: ElectedContext, deps: RotationStoreDeps) {
     super(context, deps);
     const { kube, log, signal, controlPlane } = context;
     const scope = { fieldSelector: `metadata.name=${AUTH_SECRET}` };
@@ -78,20 +76,20 @@ export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
   }
 
   epochOf(tenant: string): Epoch | undefined {
-    return this.#deps.epochs.read(tenant)?.[this.#masterKeyId()];
+    return this.#context.epochs.read(tenant)?.[this.#masterKeyId()];
   }
 
   rotations(): [string, Epoch][] {
-    return this.#deps.epochs.tenants().flatMap((tenant) => {
+    return this.#context.epochs.tenants().flatMap((tenant) => {
       const state = this.epochOf(tenant);
       return state?.step ? [[tenant, state]] : [];
     });
   }
 
   async writeEpoch(tenant: string, from: Epoch, to: Epoch): Promise<void> {
-    const { epochs } = this.#deps;
+    const { epochs, signal } = this.#context;
     assertUnchanged(this.epochOf(tenant), from);
-    await epochs.write(tenant, { ...epochs.read(tenant), [this.#masterKeyId()]: to }, this.#context.signal);
+    await epochs.write(tenant, { ...epochs.read(tenant), [this.#masterKeyId()]: to }, signal);
     this.#refreshTokens.clear();
   }
 
