@@ -5,7 +5,7 @@ import { isReady } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { MINUTE, SECOND, sleepOrAbort } from "../../src/base/time.ts";
-import type { Deployment } from "../support/cluster.ts";
+import type { DeployOptions } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { request } from "../support/load.ts";
@@ -52,7 +52,7 @@ const secondNodeIsReady = async () =>
  */
 async function deployOnSecondNode(
   namespace: string,
-  functions: Record<string, Deployment>,
+  functions: Record<string, DeployOptions>,
 ): Promise<string[]> {
   await cluster.tenant(namespace);
   await cluster.kubectl(`cordon ${NODE_1.name}`);

@@ -1,3 +1,5 @@
+/** Property tests for the readers of files: zips, uploads and spec files. */
+
 import { mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect } from "vitest";
@@ -62,7 +64,7 @@ fuzz(
 );
 
 fuzz(
-  "a damaged upload is stored, or refused as the sender's fault with nothing left",
+  "a damaged upload is stored, or rejected with 400 and leaves no file",
   damaged(form("some code"), ["\r\n", "--", '"', "\r\n\r\n"]),
   async () => {
     const place = volumeBackend();
@@ -100,7 +102,7 @@ const YAML = [
 ];
 
 fuzz(
-  "a damaged spec is read, or refused with a message for its author",
+  "a damaged spec is read, or rejected with a UserError",
   damaged(Buffer.from(specs), [...YAML, "__proto__: ", "\nconstructor: 1\n", "&a [*a]", "1e999"]),
   () => {
     const read = (bytes: Buffer | string) =>

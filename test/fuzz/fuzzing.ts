@@ -1,27 +1,33 @@
-/** `npm test` runs each property briefly, from a fixed seed. `npm run fuzz` gives each FUZZ_SECONDS and a new seed. */
+/**
+ * Helpers for property tests. `npm test` runs each property briefly, with a fixed seed. `npm run fuzz` runs
+ * each for FUZZ_SECONDS, with a new seed.
+ */
+
 import fc from "fast-check";
 import { test } from "vitest";
 import { MINUTE, SECOND } from "../../src/base/time.ts";
 
 const seconds = Number(process.env.FUZZ_SECONDS ?? 0);
 const seed = Number(process.env.FUZZ_SEED ?? (seconds > 0 ? Date.now() : 1));
-const effort = seconds > 0 ? { numRuns: 1e9, interruptAfterTimeLimit: seconds * SECOND } : { numRuns: 200 };
+const runLimits =
+  seconds > 0 ? { numRuns: 1e9, interruptAfterTimeLimit: seconds * SECOND } : { numRuns: 200 };
 
-/** `prepare` runs once, and gives the check of one input. */
+/** Defines a property test. `prepare` runs once, and returns the function that checks one input. */
 export function fuzz<T>(name: string, inputs: fc.Arbitrary<T>, prepare: () => Check<T> | Promise<Check<T>>) {
   test(name, { timeout: 2 * MINUTE + seconds * SECOND }, async () => {
     const check = await prepare();
     let running: unknown;
     const property = fc.asyncProperty(inputs, async (input) => void (await (running = check(input))));
-    await fc.assert(property, { seed, ...effort });
-    // The time limit does not wait for the last input, whose server or folder is about to go.
+    await fc.assert(property, { seed, ...runLimits });
+    // fast-check's time limit does not wait for the last check, whose server or folder is about to be
+    // removed.
     await running;
   });
 }
 
 type Check<T> = (input: T) => unknown;
 
-/** Text made of a grammar's own pieces gets much deeper into a parser than random text does. */
+/** Generates text from the tokens of a grammar, which reaches much more of a parser than random text does. */
 export function textFrom(pieces: string[], maxLength = 12): fc.Arbitrary<string> {
   const piece = fc.oneof(
     { weight: 9, arbitrary: fc.constantFrom(...pieces) },
@@ -30,7 +36,7 @@ export function textFrom(pieces: string[], maxLength = 12): fc.Arbitrary<string>
   return fc.array(piece, { maxLength, size: "max" }).map((parts) => parts.join(""));
 }
 
-/** The sample with a few runs of bytes overwritten, inserted or cut out. */
+/** Generates copies of the sample in which a few runs of bytes are overwritten, inserted or removed. */
 export function damaged(sample: Buffer, pieces: string[] = []): fc.Arbitrary<Buffer> {
   const inserted = fc.oneof(
     fc.uint8Array({ maxLength: 4 }).map((bytes) => Buffer.from(bytes)),
@@ -48,12 +54,15 @@ export function damaged(sample: Buffer, pieces: string[] = []): fc.Arbitrary<Buf
     );
 }
 
-/** `undefined` if the input was refused in the proper way. Any other error is a finding. */
-export function unlessRefused<T>(refusal: new (message: string) => Error, parse: () => T): T | undefined {
+/**
+ * Returns the result of `parse`, or `undefined` if it throws an error of the expected class. Any other error
+ * fails the test.
+ */
+export function unlessRejected<T>(errorClass: new (message: string) => Error, parse: () => T): T | undefined {
   try {
     return parse();
   } catch (error) {
-    if (error instanceof refusal) return undefined;
+    if (error instanceof errorClass) return undefined;
     throw error;
   }
 }

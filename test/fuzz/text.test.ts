@@ -1,3 +1,5 @@
+/** Property tests for the parsers of text: path templates, schedules, sharing annotations and signatures. */
+
 import fc from "fast-check";
 import { expect } from "vitest";
 import { parseSchedule } from "../../src/api/cron/schedule.ts";
@@ -17,7 +19,7 @@ import {
   type AnnotationChanges,
 } from "../../src/propagation/consent-annotations.ts";
 import { compileTemplate, TemplateError } from "../../src/router/routing/path-template.ts";
-import { fuzz, textFrom, unlessRefused } from "./fuzzing.ts";
+import { fuzz, textFrom, unlessRejected } from "./fuzzing.ts";
 
 const EXPRESSION = "[a-z] [^/] . + * ? | ( ) (?: (?i) (?P<v0> {2} {1,9} \\d \\ ^ $ a /".split(" ");
 const template = fc
@@ -31,11 +33,11 @@ const template = fc
   .map((parts) => `/${parts.join("")}`);
 
 fuzz(
-  "a route's template is refused, or matches only paths that it has a cost for and that its variables rebuild",
+  "a path template is rejected, or each path that it matches has a cost and can be rebuilt from its variables",
   fc.tuple(template, textFrom(["a", "aa", "/", "1", "."], 3)),
   () =>
     ([text, value]) => {
-      const compiled = unlessRefused(TemplateError, () => compileTemplate(text));
+      const compiled = unlessRejected(TemplateError, () => compileTemplate(text));
       const path = compiled?.fixed.join(value) ?? "";
       const params = compiled?.match(path);
       if (!compiled || !params) return;
@@ -60,11 +62,11 @@ const schedule = fc
   .map((parts) => parts.join(""));
 
 fuzz(
-  "a schedule is refused, or its next tick is a whole second that lies ahead and that no earlier asking skips",
+  "a schedule is rejected, or its next tick is a whole second in the future and is not skipped just before it is due",
   fc.tuple(schedule, fc.integer({ min: Date.UTC(2020, 0), max: Date.UTC(2090, 0) })),
   () =>
     ([text, now]) => {
-      const next = unlessRefused(UserError, () => parseSchedule(text, now));
+      const next = unlessRejected(UserError, () => parseSchedule(text, now));
       if (!next) return;
       const tick = next(now);
       expect([tick > now, tick % 1000, new Date(tick).getTime()]).toEqual([true, 0, tick]);
@@ -95,7 +97,7 @@ const patched = (given: Record<string, string>, changes: AnnotationChanges) => {
 };
 
 fuzz(
-  "whatever a Secret's annotations were, sharing grants, revoking ends that grant alone, and accepting sets the source",
+  "for any annotations on a Secret, sharing adds a grant, revoking removes only that grant, and accepting sets the source",
   fc.tuple(annotations, ref),
   () =>
     ([given, other]) => {
@@ -123,7 +125,7 @@ const message = fc.record({
 });
 
 fuzz(
-  "a signature holds for its own request, and for none that differs in any part",
+  "a signature is valid for its own request, and invalid if any part of the request differs",
   fc.tuple(message, message, fc.constantFrom("method", "target", "body", "namespace", "key"), fc.string()),
   () =>
     ([sent, other, part, junk]) => {
@@ -135,7 +137,7 @@ fuzz(
         now,
       );
       const passes = (got: typeof sent, headers = signed) =>
-        unlessRefused(HttpError as never, () =>
+        unlessRejected(HttpError as never, () =>
           new Verification({ method: got.method, url: got.target, headers }, now * 1000)
             .update(Buffer.from(got.body))
             .match([{ key: keyOfMessage(got), namespace: got.namespace }]),

@@ -1,3 +1,5 @@
+/** Tests that a tenant's budgets and quotas are enforced, and that they protect other tenants. */
+
 import { randomBytes } from "node:crypto";
 import { statSync } from "node:fs";
 import { connect } from "node:net";
@@ -24,14 +26,15 @@ async function status() {
   };
   return tenant.status;
 }
-const uses = (usage: Amounts) => eventually(async () => expect((await status()).usage).toMatchObject(usage));
+const waitForUsage = (usage: Amounts) =>
+  eventually(async () => expect((await status()).usage).toMatchObject(usage));
 
 async function setBudget(budget: object) {
   await kube.patch(FissionTenants, clusterRef(namespace), { spec: { budget: null } });
   await cluster.changeTenant(namespace, { budget });
 }
 
-async function isRefused(target: string, budget: string) {
+async function expectOverBudget(target: string, budget: string) {
   const { headers, text } = await cluster.answers(target, 429);
   expect([headers["retry-after"], JSON.parse(text)]).toMatchObject([
     "1",
@@ -39,12 +42,12 @@ async function isRefused(target: string, budget: string) {
   ]);
 }
 
-/** Keeps requests open until the result is called. */
-function hold(targets: string[]) {
-  const leaving = linkedAbortController();
+/** Sends requests and keeps them open. Returns the function that aborts them. */
+function keepOpen(targets: string[]) {
+  const controller = linkedAbortController();
   for (const target of targets)
-    httpClient(summary.router)({ target, signal: leaving.signal }).catch(() => undefined);
-  return () => leaving.abort();
+    httpClient(summary.router)({ target, signal: controller.signal }).catch(() => undefined);
+  return () => controller.abort();
 }
 
 beforeAll(async () => {
@@ -53,13 +56,13 @@ beforeAll(async () => {
   await cluster.deploy(namespace, "slow", SLEEPER, { spec: { requestsPerPod: 100 } });
 });
 
-test("concurrent requests are refused at the budget, and count no longer once their caller has gone", async () => {
+test("concurrent requests over the budget are rejected, and a request stops counting when its client disconnects", async () => {
   await cluster.clad(`tenant enable -n ${namespace} --concurrent-requests 3`);
-  // Pipelined, so that two of them never get the socket.
+  // The requests are pipelined, so the responses of the last two are never attached to the socket.
   const socket = connect(Number(new URL(summary.router).port), "127.0.0.1");
   socket.write(`GET ${path}?ms=600000 HTTP/1.1\r\nHost: x\r\n\r\n`.repeat(3));
-  await uses({ concurrentRequests: 3 });
-  await isRefused(path, "concurrentRequests");
+  await waitForUsage({ concurrentRequests: 3 });
+  await expectOverBudget(path, "concurrentRequests");
   expect((await cluster.call("/team-a/hello")).status).toBe(200);
   expect(await cluster.clad(`tenant status -n ${namespace}`)).toMatch(
     /concurrentRequests +3 +3 +on the busiest router/,
@@ -71,25 +74,25 @@ test("concurrent requests are refused at the budget, and count no longer once th
   ).toBe(1);
 
   socket.destroy();
-  await uses({ concurrentRequests: 0 });
+  await waitForUsage({ concurrentRequests: 0 });
   expect((await cluster.call(path)).status).toBe(200);
 });
 
-test("requests beyond the rate are refused, and later ones pass", async () => {
+test("requests over the rate are rejected, and later ones succeed", async () => {
   await setBudget({ requestsPerSecond: 1 });
-  await isRefused(path, "requestsPerSecond");
+  await expectOverBudget(path, "requestsPerSecond");
   await cluster.answers(path, 200);
 });
 
-test("function pods stop at the budget, are still updated there, and shrink to a lower one", async () => {
+test("function pods are limited by the budget, can be updated at the limit, and are removed when it is lowered", async () => {
   await setBudget({ functionPods: 2 });
   const single = await cluster.deploy(namespace, "single", SLEEPER);
   const third = await cluster.deploy(namespace, "third", answering("third"));
-  const leave = hold([`${single}?ms=600000`]);
-  await uses({ functionPods: 2, concurrentRequests: 1 });
-  await isRefused(third, "functionPods");
-  await isRefused(single, "functionPods");
-  leave();
+  const abortRequests = keepOpen([`${single}?ms=600000`]);
+  await waitForUsage({ functionPods: 2, concurrentRequests: 1 });
+  await expectOverBudget(third, "functionPods");
+  await expectOverBudget(single, "functionPods");
+  abortRequests();
 
   const before = (await cluster.call(path)).text;
   await kube.patch(
@@ -104,14 +107,14 @@ test("function pods stop at the budget, are still updated there, and shrink to a
   expect(await cluster.servingPods(namespace, "single")).toHaveLength(1);
 
   await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
-  await uses({ functionPods: 1 });
+  await waitForUsage({ functionPods: 1 });
   await cluster.warmPods(namespace, "node", 1);
 });
 
-test("Deployments that are made at once share the budget, and one grows when another gives its pods back", async () => {
+test("Deployments that are created at once share the budget, and one scales up when another is deleted", async () => {
   const [crowd, names] = ["crowd", ["a", "b", "c", "d"]];
   await cluster.tenant(crowd, {}, { budget: { functionPods: 5 } });
-  // Their pods are never scheduled: only the replicas matter.
+  // The pods are never scheduled, because only the replica counts matter.
   const podspec = { ...wordServer("node:22"), schedulerName: "none" };
   const spec = { environment: {}, package: {}, podspec, ...runBy("container", { MinScale: 2, MaxScale: 2 }) };
   const totals: number[] = [];
@@ -133,7 +136,7 @@ test("Deployments that are made at once share the budget, and one grows when ano
   await cluster.dropTenant(crowd);
 });
 
-test("an upload past the archive budget is refused, and fits once an archive has been deleted", async () => {
+test("an upload over the archive budget is rejected, and succeeds after an archive has been deleted", async () => {
   await setBudget({ archiveBytes: "500Ki" });
   const code = files.file("large.js", `${answering("large")} // ${randomBytes(150_000).toString("hex")}`);
   const create = (name: string) =>
@@ -182,7 +185,7 @@ test("a ResourceQuota and a LimitRange follow the tenant's spec", async () => {
   expect(await kube.get(ResourceQuotas, ref)).toBeUndefined();
 });
 
-test("one tenant's flood of cold starts, none of which ends, does not hold up another's", async () => {
+test("many cold starts that hang in one tenant do not block another tenant's cold start", async () => {
   await cluster.tenant("flood");
   await cluster.environment("flood", "node", { poolsize: 2 });
   await cluster.changeTenant("flood", { budget: { functionPods: 4 } });
@@ -190,7 +193,7 @@ test("one tenant's flood of cold starts, none of which ends, does not hold up an
   const paths = await Promise.all(
     Array.from({ length: 20 }, (_, i) => cluster.deploy("flood", `f${i}`, endless)),
   );
-  const leave = hold(paths.flatMap((each) => Array<string>(25).fill(each)));
+  const abortRequests = keepOpen(paths.flatMap((each) => Array<string>(25).fill(each)));
   const stuck = async () =>
     (await cluster.pods("flood", "functionName")).map(({ metadata }) => metadata.name);
   const before = await eventually(async () => {
@@ -201,7 +204,7 @@ test("one tenant's flood of cold starts, none of which ends, does not hold up an
   await setBudget({});
   expect((await cluster.call(await cluster.deploy(namespace, "calm", answering("calm")))).text).toBe("calm");
   expect(await stuck()).toEqual(before);
-  leave();
+  abortRequests();
   await cluster.kubectl("delete pods -n flood -l functionName --grace-period 1 --wait=false");
   await cluster.dropTenant("flood");
 });

@@ -1,3 +1,5 @@
+/** Tests CanaryConfigs on a cluster, with real traffic through the router. */
+
 import { beforeAll, expect, test } from "vitest";
 import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
 import { findRunning } from "../../src/local/state.ts";

@@ -156,7 +156,7 @@ describe("owned objects", () => {
     expect(await apply({ "not a key": "" })).toMatchObject({ outcome: "rejected", error: { status: 422 } });
   });
 
-  test("are not revived in the cache by a response that comes after their deletion", async () => {
+  test("are not added to the cache again by a response that comes after their deletion", async () => {
     const { configMaps } = await setUp("children-late");
     await configMaps.open("children-late").whenSynced();
     const desired = desiredIn("children-late", {});

@@ -1,3 +1,5 @@
+/** Tests the schemas and validation rules of the CRDs against a real API server. */
+
 import { expect, test } from "vitest";
 import * as kinds from "../../src/api/kinds.ts";
 import type { Kind, KubeObject } from "../../src/kube/objects.ts";
@@ -233,7 +235,7 @@ test.each<[string, Kind, object]>([
   ["parentRefs", kinds.HttpTriggers, { ...route, routeConfig: { provider: "gateway" } }],
   ["type must be", kinds.WatchTriggers, { namespace: "default", type: "secret", functionref }],
   ["spec.namespace", kinds.FissionTenants, { namespace: "Not_A_Label" }],
-])("refuses with: %s", async (message, kind, spec) => {
+])("an invalid spec is rejected with: %s", async (message, kind, spec) => {
   await expect(create(kind, spec)).rejects.toThrow(message);
 });
 

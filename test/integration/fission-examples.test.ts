@@ -1,3 +1,8 @@
+/**
+ * Runs the examples of the fission/examples repository, unmodified. FISSION_EXAMPLES_DIR must name a
+ * checkout.
+ */
+
 import { once } from "node:events";
 import { cpSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -19,13 +24,13 @@ const SPEC_DIRECTORIES = checkout
   ? globSync("**/fission-deployment-config.yaml", { cwd: checkout }).map(dirname).sort()
   : [];
 
-/** The spec directories that hold a real mistake, and a part of what is said of it. */
-const REFUSED_AS_WRITTEN: Record<string, string> = {
+/** The spec directories that have a real mistake, each with a part of the expected error message. */
+const REJECTED_OFFLINE: Record<string, string> = {
   "miscellaneous/spec-example/multinamespace-spec-example/specs":
     "spec.environment.namespace: It must be test",
   "python/urlshortener/specs": 'The specs have no Function "backend" in fission',
 };
-const REFUSED_BY_THE_CLUSTER: Record<string, string> = {
+const REJECTED_BY_THE_CLUSTER: Record<string, string> = {
   "miscellaneous/falco/specs": "the service account cannot be chosen",
 };
 
@@ -44,22 +49,25 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
   afterAll(() => cluster.dropTenant(namespace));
 
   describe.each([
-    ["--offline", REFUSED_AS_WRITTEN],
-    ["--force-namespace", REFUSED_BY_THE_CLUSTER],
-  ])("validate %s", (flag, refused) => {
+    ["--offline", REJECTED_OFFLINE],
+    ["--force-namespace", REJECTED_BY_THE_CLUSTER],
+  ])("validate %s", (flag, rejected) => {
     test.each(SPEC_DIRECTORIES)("%s", async (dir) => {
       const { status, stderr } = await attempt(command(`spec validate ${flag} --specdir ${dir}`), {
         env: cluster.env,
         cwd: checkout,
       });
-      expect(status, stderr).toBe(dir in refused ? 1 : 0);
-      if (refused[dir]) expect(stderr).toContain(refused[dir]);
+      expect(status, stderr).toBe(dir in rejected ? 1 : 0);
+      if (rejected[dir]) expect(stderr).toContain(rejected[dir]);
     });
   });
 
   describe("apply", () => {
-    /** In a copy, with the zips that the example's README has its reader make. */
-    async function applied(example: string, zip: string[] = []): Promise<void> {
+    /**
+     * Applies a copy of the example. `zip` names the archive that its README tells the reader to create, and
+     * then its files.
+     */
+    async function applyExample(example: string, zip: string[] = []): Promise<void> {
       const cwd = join(files.dir, example);
       cpSync(join(checkout, example), cwd, { recursive: true });
       const [archive, ...content] = zip.map((name) => join(cwd, name));
@@ -73,32 +81,32 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
     test.each([
       ["hello-spec-exmaple", "hello, world!!"],
       ["nodejs-bodyParser-limit-example", "100mb"],
-    ])("%s", async (example, answer) => {
-      await applied(`miscellaneous/spec-example/${example}`);
-      expect(await call("hello")).toContain(answer);
+    ])("%s", async (example, expected) => {
+      await applyExample(`miscellaneous/spec-example/${example}`);
+      expect(await call("hello")).toContain(expected);
     });
 
     test("websocket", async () => {
-      await applied("miscellaneous/websocket");
+      await applyExample("miscellaneous/websocket");
       expect((await cluster.call("/chat/app.html")).text).toContain("<html");
       expect(await echoOf("/broadcast")).toBe("ping");
     });
 
     test("python/websocket", async () => {
-      await applied("python/websocket");
+      await applyExample("python/websocket");
       expect(await echoOf("/socktest")).toBe("ping");
     });
 
     test("SinglevsMonolith", async () => {
-      await applied("python/SinglevsMonolith/SingleFunction", ["main.zip", "app.py", "templates"]);
+      await applyExample("python/SinglevsMonolith/SingleFunction", ["main.zip", "app.py", "templates"]);
       const stock = 'getstock --method POST -H Content-Type:application/json -b {"sku":"none"}';
       expect(JSON.parse(await call(stock))).toEqual({ currentStock: 0 });
       expect(
         await call('reorder --method POST -H Content-Type:application/json -b {"reorderquant":"5"}'),
       ).toContain("deldate");
       expect((await cluster.call("/main")).text).toContain("<html");
-      // It has no Environment of its own.
-      await applied("python/SinglevsMonolith/Monolith", ["monolith.zip", "app.py", "templates"]);
+      // This example uses the Environment of the previous one.
+      await applyExample("python/SinglevsMonolith/Monolith", ["monolith.zip", "app.py", "templates"]);
       expect((await cluster.call("/monolith")).text).toContain("<html");
     });
   });
@@ -112,7 +120,7 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
     });
 
     let count = 0;
-    async function created(env: string, flags: string): Promise<string> {
+    async function createFunction(env: string, flags: string): Promise<string> {
       const [cwd, name] = [join(checkout, FOLDERS[env] ?? env), `example-${count++}`];
       await clad(cwd, `fn create --name ${name} --env ${env} --url /${name} --method GET,POST ${flags}`);
       onTestFinished(async () => void (await clad(cwd, `fn delete --name ${name}`)));
@@ -144,7 +152,7 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
       ["binary", "--code echo.sh", 200, /^\.\.\. {"sent":"along"}/],
       ["binary", "--code headers.sh", 200, /^HTTP_X.FISSION.FUNCTION.NAME=/m],
     ])("%s %s", async (env, flags, status, body) => {
-      const path = await created(env, flags);
+      const path = await createFunction(env, flags);
       expect(await cluster.call(`${path}?name=Ada`, POST)).toMatchObject({
         status,
         text: expect.stringMatching(body),
@@ -152,7 +160,7 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
     });
 
     test.each(["echo.js", "broadcast.js"])("nodejs --code %s", async (file) => {
-      expect(await echoOf(await created("nodejs", `--code ${file}`))).toBe("ping");
+      expect(await echoOf(await createFunction("nodejs", `--code ${file}`))).toBe("ping");
     });
   });
 });

@@ -1,3 +1,5 @@
+/** Tests the Kubernetes client, informers, credentials and leader election against a real API server. */
+
 import { readFileSync } from "node:fs";
 import { Readable } from "node:stream";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
@@ -39,10 +41,10 @@ function clientOf(target: RestConfig, liveness?: Liveness) {
   return { kube: client, log, signal: stop.signal };
 }
 
-async function throughRelay(liveness?: Liveness) {
-  const relay = await relayTo(Number(new URL(admin.server).port));
-  onTestFinished(() => relay.close());
-  return { relay, ...clientOf({ ...admin, server: `https://127.0.0.1:${relay.port}` }, liveness) };
+async function throughProxy(liveness?: Liveness) {
+  const proxy = await relayTo(Number(new URL(admin.server).port));
+  onTestFinished(() => proxy.close());
+  return { proxy, ...clientOf({ ...admin, server: `https://127.0.0.1:${proxy.port}` }, liveness) };
 }
 
 beforeAll(async () => {
@@ -55,7 +57,7 @@ test("a list reads every page", async () => {
   expect(items.map(({ metadata }) => metadata.name)).toEqual([1, 2, 3, 4, 5].map((n) => `page-${n}`));
 });
 
-test("apply drops our own old fields and leaves other people's", async () => {
+test("apply removes Cladding's old fields and keeps those of other field managers", async () => {
   const metadata = { namespace, name: "shared" };
   await kube.apply(manifest(ConfigMaps, { metadata, data: { old: "1" } }));
   await cluster.kubectl(`patch configmap shared -n ${namespace} -p {"data":{"theirs":"2"}}`);
@@ -70,8 +72,8 @@ test("a delete without a name does not become a delete of everything", async () 
 });
 
 describe("informers", () => {
-  test("more watches than one connection may carry all get their events, on a few connections", async () => {
-    const { relay, ...client } = await throughRelay();
+  test("watches over the stream limit of one connection all get their events, and share a few connections", async () => {
+    const { proxy, ...client } = await throughProxy();
     const informers = Array.from({ length: 230 }, () =>
       new Informer({ ...client, kind: ConfigMaps, scope: { fieldSelector: "metadata.name=fanned" } }).open(
         namespace,
@@ -82,31 +84,31 @@ describe("informers", () => {
     await eventually(() =>
       expect(informers.filter((informer) => informer.all().length === 0)).toHaveLength(0),
     );
-    expect(relay.opened()).toBeLessThan(10);
+    expect(proxy.opened()).toBeLessThan(10);
   });
 
   test("a connection that goes silent is noticed and replaced", async () => {
-    const { relay, ...client } = await throughRelay({ pingEveryMs: 200, deadlineMs: 2000 });
+    const { proxy, ...client } = await throughProxy({ pingEveryMs: 200, deadlineMs: 2000 });
     const informer = new Informer({ ...client, kind: ConfigMaps }).open(namespace);
     const arrives = (value: string) =>
       eventually(() => expect(informer.get({ namespace, name: "silent" })?.data).toEqual({ value }));
     await informer.whenSynced();
     await put("silent", "before").then(() => arrives("before"));
-    relay.silence();
+    proxy.silence();
     await put("silent", "after").then(() => arrives("after"));
   });
 
   test("a deletion during an outage arrives afterwards", async () => {
-    const { relay, ...client } = await throughRelay();
+    const { proxy, ...client } = await throughProxy();
     await put("gone", "x");
     const informer = new Informer({ ...client, kind: ConfigMaps }).open(namespace);
     await informer.whenSynced();
-    relay.partition();
+    proxy.partition();
     await eventually(() => expect(informer.errorIn(namespace)).toBeDefined());
     await kube.delete(ConfigMaps, { namespace, name: "gone" });
     expect(informer.get({ namespace, name: "gone" })).toBeDefined();
 
-    relay.restore();
+    proxy.restore();
     await eventually(() =>
       expect([informer.get({ namespace, name: "gone" }), informer.errorIn(namespace)]).toEqual([
         undefined,
@@ -115,7 +117,7 @@ describe("informers", () => {
     );
   });
 
-  test("a shared informer holds only open namespaces, and misses nothing of one opened mid-change", async () => {
+  test("a cluster-wide informer caches only open namespaces, and misses no write that races with opening one", async () => {
     const informer = new ClusterWideInformer({
       ...clientOf(admin),
       kind: ConfigMaps,
@@ -133,16 +135,16 @@ describe("informers", () => {
     await eventually(() => expect(informer.inNamespace("plumbing-late")).toHaveLength(21));
   });
 
-  test("a listener of the tenant set that throws keeps no tenant from the others", async () => {
+  test("a listener of the tenant set that throws does not affect the other listeners", async () => {
     const source = { mode: "dynamic" } as const;
     const settings = { controlPlane: "cladding", source, defaults: {}, authEnabled: true };
     const tenants = new TenantSet({ ...clientOf(admin), ...settings });
-    const heard = new Set<string>();
+    const notified = new Set<string>();
     tenants.onChange(() => JSON.parse("") as unknown);
-    tenants.onChange((name) => heard.add(name));
+    tenants.onChange((name) => notified.add(name));
     await tenants.start();
     await cluster.clad("tenant enable -n plumbing-late");
-    await eventually(() => expect(heard).toContain("plumbing-late"));
+    await eventually(() => expect(notified).toContain("plumbing-late"));
   });
 
   test("a metadata-only cache holds no value, not even in kubectl's annotation", async () => {
@@ -168,13 +170,14 @@ describe("credentials", () => {
     return cluster.kubectl(`create token ${name} -n ${namespace}`);
   };
   const whoAmI = async (client: KubeClient) => {
-    const call = {
+    const request = {
       method: "POST",
       target: "/apis/authentication.k8s.io/v1/selfsubjectreviews",
       headers: { "content-type": "application/json" },
       body: "{}",
     };
-    return (await client.json<{ status: { userInfo: { username: string } } }>(call)).status.userInfo.username;
+    return (await client.json<{ status: { userInfo: { username: string } } }>(request)).status.userInfo
+      .username;
   };
 
   test("an exec plugin is run once for many requests", async () => {
@@ -220,15 +223,15 @@ describe("credentials", () => {
 
 describe("leader election", () => {
   async function candidate(name: string, identity: string, leaseSeconds: number, history: string[]) {
-    const { relay, signal, ...client } = await throughRelay();
+    const { proxy, signal, ...client } = await throughProxy();
     const stop = linkedAbortController(signal);
     const election = new LeaderElector({ ...client, lease: { namespace, name }, identity, leaseSeconds });
-    void election.run(stop.signal, (term) => {
+    void election.run(stop.signal, (leaderSignal) => {
       history.push(`${identity} leads`);
-      term.addEventListener("abort", () => history.push(`${identity} stops`));
+      leaderSignal.addEventListener("abort", () => history.push(`${identity} stops`));
     });
     await eventually(() => expect(election.holder).toBe("first"));
-    return { relay, stop, reads: vi.spyOn(client.kube, "get") };
+    return { proxy, stop, reads: vi.spyOn(client.kube, "get") };
   }
 
   async function renewals(name: string, count: number) {
@@ -240,7 +243,7 @@ describe("leader election", () => {
     });
   }
 
-  test("a leader renews without reading, and keeps its term when the Lease is edited or deleted", async () => {
+  test("a leader renews without reading, and stays the leader when the Lease is edited or deleted", async () => {
     const history: string[] = [];
     const { reads } = await candidate("renewal", "first", 10, history);
     await renewals("renewal", 2);
@@ -252,7 +255,7 @@ describe("leader election", () => {
     expect(history).toEqual(["first leads"]);
   });
 
-  test("a leader does not write over a Lease that another has taken", async () => {
+  test("a leader does not overwrite a Lease that another candidate has acquired", async () => {
     const history: string[] = [];
     await candidate("taken", "first", 10, history);
     const taken = JSON.stringify({ spec: { holderIdentity: "other", leaseDurationSeconds: 3600 } });
@@ -269,32 +272,32 @@ describe("leader election", () => {
     await eventually(() => expect(history).toEqual(["first leads", "first stops", "second leads"]));
   });
 
-  test("a leader whose start throws ends its term, gives the Lease back, and tries again later", async () => {
+  test("a leader whose start throws stops leading, releases the Lease, and tries again later", async () => {
     const { signal, ...client } = clientOf(admin);
     const lease = { namespace, name: "failing" };
-    const terms: AbortSignal[] = [];
-    void new LeaderElector({ ...client, lease, identity: "first" }).run(signal, (term) => {
-      if (terms.push(term) === 1) throw new Error("broken");
+    const leaderSignals: AbortSignal[] = [];
+    void new LeaderElector({ ...client, lease, identity: "first" }).run(signal, (leaderSignal) => {
+      if (leaderSignals.push(leaderSignal) === 1) throw new Error("broken");
     });
     await eventually(async () => expect((await kube.get(Leases, lease))?.spec?.holderIdentity).toBe(""));
-    await eventually(() => expect(terms.map(({ aborted }) => aborted)).toEqual([true, false]));
+    await eventually(() => expect(leaderSignals.map(({ aborted }) => aborted)).toEqual([true, false]));
   });
 
-  test("a leader that is cut off stops before its successor starts", async () => {
+  test("a leader that cannot reach the API server stops before its successor starts", async () => {
     const history: string[] = [];
     const first = await candidate("partition", "first", 6, history);
     await candidate("partition", "second", 6, history);
-    first.relay.partition();
+    first.proxy.partition();
     await eventually(() => expect(history).toEqual(["first leads", "first stops", "second leads"]));
   });
 });
 
-test("an upload that is refused half-way still gives the reason", async () => {
+test("an upload that is rejected while it is being sent still returns the error message", async () => {
   const headers = { "impersonate-user": "nobody" };
   const target = "/api/v1/namespaces/cladding/services/storagesvc:80/proxy/v1/archive";
   for (let i = 0; i < 20; i++) {
     const body = Readable.from(Array.from({ length: 20 }, () => Buffer.alloc(MIB)));
-    const answer = await kube.send({ method: "POST", target, headers, body });
-    expect([answer.status, await textOf(answer)]).toEqual([403, expect.stringContaining("forbidden")]);
+    const response = await kube.send({ method: "POST", target, headers, body });
+    expect([response.status, await textOf(response)]).toEqual([403, expect.stringContaining("forbidden")]);
   }
 });

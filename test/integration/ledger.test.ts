@@ -1,3 +1,5 @@
+/** Tests the ledger, which stores records in ConfigMaps, against a real API server. */
+
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Identities } from "../../src/api/identities.ts";
 import { Ledger } from "../../src/api/ledger.ts";
@@ -16,9 +18,9 @@ async function ledgerIn(namespace: string) {
   const { signal } = stop;
   onTestFinished(() => stop.abort());
   await kube.apply(manifest(Namespaces, { metadata: { name: namespace } }));
-  const home = { kube, log: silentLogger, signal, controlPlane: namespace };
-  const identities = new Identities(home);
-  const ledger = new Ledger({ ...home, tenants: { identities } }, ROUTE_RECORDS);
+  const deps = { kube, log: silentLogger, signal, controlPlane: namespace };
+  const identities = new Identities(deps);
+  const ledger = new Ledger({ ...deps, tenants: { identities } }, ROUTE_RECORDS);
   await identities.ledger.informer.whenSynced();
   await ledger.informer.whenSynced();
   return {
@@ -30,7 +32,7 @@ async function ledgerIn(namespace: string) {
   };
 }
 
-test("a record larger than a ConfigMap is kept in parts, which go again when it shrinks", async () => {
+test("a record larger than a ConfigMap is stored in parts, which are deleted when it shrinks", async () => {
   const { ledger, signal, entries } = await ledgerIn("ledger-large");
   const record = Object.fromEntries(range(0, 3000).map((i) => [String(i).padEnd(500, "x"), i]));
   await ledger.write("a", record, signal);
@@ -39,7 +41,7 @@ test("a record larger than a ConfigMap is kept in parts, which go again when it 
   expect(await entries()).toHaveLength(1);
 });
 
-test("what is written is read at once, also a removal that the watch has yet to bring", async () => {
+test("a read sees the last write at once, even a removal that the watch has not delivered", async () => {
   const { ledger, signal } = await ledgerIn("ledger-own-writes");
   await ledger.write("a", { one: 1 }, signal);
   const deletion = vi.spyOn(kube, "delete").mockResolvedValueOnce(true);
@@ -50,7 +52,7 @@ test("what is written is read at once, also a removal that the watch has yet to 
   expect(ledger.read("a")).toEqual({ two: 2 });
 });
 
-test("a restored entry is merged with ours, and one that is damaged or of a later format is left alone", async () => {
+test("a restored entry is merged with the existing one, and a damaged entry or one of a later format is ignored", async () => {
   const { ledger, signal, entries } = await ledgerIn("ledger-mixed");
   await ledger.write("a", { old: 9, new: 9 }, signal);
   const labels = { "cladding.dev/ledger": "routes", "cladding.dev/tenant": "a" };
@@ -66,7 +68,7 @@ test("a restored entry is merged with ours, and one that is damaged or of a late
   expect((await entries()).map(({ metadata }) => metadata.name)).toEqual(["damaged", "later"]);
 });
 
-test("a later tenant of a name neither reads nor replaces the first one's record, which is there on its return", async () => {
+test("a new tenant with a reused name neither reads nor replaces the first tenant's record, which is intact when that tenant returns", async () => {
   const { ledger, identities, signal } = await ledgerIn("ledger-reused");
   const serve = (uid: string, tenants: string[] = []) =>
     identities.change("a", (identity) => identity.servedIn(uid, tenants), signal);

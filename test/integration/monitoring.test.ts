@@ -1,4 +1,5 @@
-/** Usage, metrics, alerts and the dashboard. A real Prometheus scrapes the embedded cluster. */
+/** Tests usage reports, metrics, alerts and the dashboard. A real Prometheus scrapes the embedded cluster. */
+
 import { spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -49,7 +50,7 @@ beforeAll(async () => {
   await cluster.environment(namespace);
 });
 
-test("usage counts calls, errors, starts and the pods' time, and keeps those of a deleted function", async () => {
+test("usage counts calls, errors, cold starts and pod time, and keeps the counts of a deleted function", async () => {
   const failing = "module.exports = async () => ({ status: 503, body: '' });";
   const [good, bad] = [
     await cluster.deploy(namespace, "good", answering("ok")),
@@ -81,7 +82,7 @@ test("usage counts calls, errors, starts and the pods' time, and keeps those of 
   expect(series).not.toContain('function_namespace="metered",function_name="bad"');
 });
 
-test("a pod's time is recorded when it goes, and the executor counts its requests", async () => {
+test("a pod's time is recorded when it is deleted, and the executor counts its requests", async () => {
   await cluster.kubectl(`delete pods -n ${namespace} -l functionName=good`);
   await eventually(async () => {
     const series = await metricsOf(cluster, "executor");
@@ -92,7 +93,7 @@ test("a pod's time is recorded when it goes, and the executor counts its request
   });
 });
 
-test("a tenant's admin gets its own usage, and no other's", async () => {
+test("a tenant's admin can read the usage of that tenant only", async () => {
   const admin = await asMember(cluster, files, namespace, "admin");
   expect(await usage(`-n ${namespace}`, admin)).toContainEqual(expect.objectContaining({ calls: 3 }));
   for (const flags of ["", "-n team-a"])
@@ -115,7 +116,7 @@ test("the alerts and the dashboard read metrics that exist", async () => {
   expect(read.filter((name) => !declared.includes(`# TYPE ${name.replace(/_bucket$/, "")} `))).toEqual([]);
 });
 
-test("without the token, port 8080 names no tenant, and its probes and process figures still answer", async () => {
+test("without the token, port 8080 names no tenant, and still serves the probes and the process metrics", async () => {
   await cluster.call("/metered/good");
   const named = [];
   for (const pod of await cluster.pods("cladding")) {
@@ -136,7 +137,7 @@ test("without the token, port 8080 names no tenant, and its probes and process f
   expect(named).toEqual(expect.arrayContaining(["router", "executor"]));
 });
 
-test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async () => {
+test.runIf(PROMETHEUS)("every query of the dashboard returns data from Prometheus", async () => {
   const origins = (await cluster.pods("cladding")).map((pod) => loopbackResolver({}).pod(pod, Port.health)!);
   const config = {
     global: { scrape_interval: "1s" },
@@ -175,11 +176,11 @@ test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async 
     for (const { expr } of queries) {
       const query = expr.replaceAll("$tenant", namespace).replaceAll("$__rate_interval", "1m");
       const { text } = await request(`http://${address}`, withQuery("/api/v1/query", { query }));
-      const answer = JSON.parse(text) as { status: string; data: { result: unknown[] } };
-      expect(answer.status, text).toBe("success");
-      if (answer.data.result.length === 0) empty.push(expr);
+      const response = JSON.parse(text) as { status: string; data: { result: unknown[] } };
+      expect(response.status, text).toBe("success");
+      if (response.data.result.length === 0) empty.push(expr);
     }
-    // Every tenant may well be ready.
+    // That query has no result if every tenant is ready.
     expect(empty.filter((expr) => !expr.includes("cladding_tenants_not_ready"))).toEqual([]);
   });
 });
@@ -229,7 +230,7 @@ test("the chart installs the alerts, the dashboard and one monitor that selects 
   });
 });
 
-test("the chart gives a collector to router and executor, and its headers only through a Secret", async () => {
+test("the chart configures the OTLP collector for the router and executor, and passes its headers only in a Secret", async () => {
   const find = await render(
     "openTelemetry.otlpCollectorEndpoint=otel:4317,openTelemetry.otlpHeaders=key=hush,openTelemetry.tracesSamplingRate=0",
   );

@@ -5,7 +5,7 @@ import { eventually } from "../support/eventually.ts";
 import { cluster, summary, withoutPython } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
 
-test("a tenant joins, deploys and answers while another under load notices nothing", async () => {
+test("a new tenant deploys and serves a function, and no request of another tenant fails", async () => {
   await cluster.call("/team-a/hello");
   await cluster.recordedPods("team-a", "hello");
   await cluster.warmPods("team-a", "node", 2);

@@ -1,7 +1,9 @@
 /**
- * A whole install is backed up once, and restored into new clusters in orders and subsets that a seed chooses.
- * docs/guides/operators/backup.md has the variables that change the tool, the seed and the number of runs.
+ * Backs up a whole install once, and restores it into new clusters. A seed chooses the order and the subset
+ * of kinds. docs/guides/operators/backup.md has the variables that change the tool, the seed and the number
+ * of runs.
  */
+
 import { cpSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -12,8 +14,15 @@ import { Label } from "../../src/api/names.ts";
 import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
-import { ANSWERS, answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/sample-install.ts";
-import { restored, StandIn, type BackupTool } from "../support/backup/fake-velero.ts";
+import {
+  EXPECTED_RESPONSES,
+  responsesOf,
+  NAMESPACES,
+  populate,
+  SOURCE,
+  specsAndReasonsOf,
+} from "../support/sample-install.ts";
+import { restored, FakeVelero, type BackupTool } from "../support/backup/fake-velero.ts";
 import { Velero } from "../support/backup/velero.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
@@ -28,17 +37,17 @@ const LONG = { timeout: 600_000 + 40 * Number(RESTORE_PAUSE_SECONDS) * SECOND };
 
 const READERS = ["/zeta/db", "/alpha/db", "/zeta/deployed", "/alpha/deployed"];
 
-/** A name that has its second tenant. */
+/** A Secret in a namespace whose name has been reused by a second tenant. */
 const REUSED = { namespace: "reused", name: "db" };
 
 const files = scratch();
 const dir = join(files.dir, "cluster");
-const standIn = new StandIn();
-const tool: BackupTool = VELERO_BIN_DIR ? new Velero(VELERO_BIN_DIR, files) : standIn;
+const fakeVelero = new FakeVelero();
+const tool: BackupTool = VELERO_BIN_DIR ? new Velero(VELERO_BIN_DIR, files) : fakeVelero;
 let cluster: TestCluster;
 let storage: ReturnType<typeof storageClient>;
-let ofReused: { first: string; second: string; status: string };
-let before: { answers: object; standing: object; archives: string[] };
+let reusedName: { first: string; second: string; status: string };
+let before: { responses: object; states: object; archives: string[] };
 
 const archivesIn = (root: string) =>
   readdirSync(join(root, "archives"), { recursive: true, encoding: "utf8" }).sort();
@@ -49,14 +58,14 @@ const largePackage = async (namespace: string) => ({
   name: (await cluster.kube.get(Functions, { namespace, name: "large" }))!.spec.package.packageref!.name!,
 });
 
-/** A new install: new UIDs, a new master key, and an empty volume. */
+/** Replaces the cluster with a new install, which has new UIDs, a new master key and an empty volume. */
 async function wipe() {
   cluster?.kube.close();
   await stopLocal(dir, "--purge");
   const summary = await startLocal(dir, "--empty --audit --propagation-namespace platform");
   cluster = await TestCluster.connect(summary);
   storage = storageClient(summary.storage);
-  for (const each of new Set([standIn, tool])) await each.attach(cluster);
+  for (const each of new Set([fakeVelero, tool])) await each.attach(cluster);
 }
 
 async function reuseName() {
@@ -69,13 +78,13 @@ async function reuseName() {
   await cluster.clad(`secret share -n platform db --to ${namespace}`);
   await secretsOn(cluster.kube).create(REUSED, asking(SOURCE));
   const second = await storage.upload(await signerOf(namespace));
-  ofReused = { first, second, status: await identified(namespace, "NameReused") };
+  reusedName = { first, second, status: await identified(namespace, "NameReused") };
 }
 
-async function isAsBefore() {
-  await eventually(async () => expect(await standingOf(cluster)).toEqual(before.standing));
-  await eventually(async () => expect(await answersOf(cluster)).toEqual(before.answers));
-  // Restored pods only look as if they held a function.
+async function expectRestored() {
+  await eventually(async () => expect(await specsAndReasonsOf(cluster)).toEqual(before.states));
+  await eventually(async () => expect(await responsesOf(cluster)).toEqual(before.responses));
+  // A restored pod has a function's labels but has not loaded the function, so it must be replaced.
   await eventually(async () => {
     const pods = await cluster.pods("", "functionName");
     expect(pods.filter((pod) => stateOf(pod) !== "serving").map(({ metadata }) => metadata.name)).toEqual([]);
@@ -84,10 +93,10 @@ async function isAsBefore() {
 
   await eventually(async () => {
     const { signerOf, identified } = namesOn(cluster);
-    expect(await identified(REUSED.namespace, "NameReused")).toBe(ofReused.status);
+    expect(await identified(REUSED.namespace, "NameReused")).toBe(reusedName.status);
     const signer = await signerOf(REUSED.namespace);
-    expect(await storage.list(signer)).toEqual([ofReused.second]);
-    expect((await storage.get(signer, ofReused.first)).status).toBe(404);
+    expect(await storage.list(signer)).toEqual([reusedName.second]);
+    expect((await storage.get(signer, reusedName.first)).status).toBe(404);
   });
 
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
@@ -101,13 +110,13 @@ beforeAll(async () => {
   await wipe();
   await populate(cluster, files);
   await reuseName();
-  const answers = await answersOf(cluster);
-  expect(answers).toEqual(ANSWERS);
+  const responses = await responsesOf(cluster);
+  expect(responses).toEqual(EXPECTED_RESPONSES);
   for (const namespace of ["zeta", "alpha-pods"]) await cluster.warmPods(namespace, "node", 1);
   for (const namespace of ["zeta", "alpha"])
     await cluster.reason(Functions, { namespace, name: "deployed" }, "Available");
-  before = { answers, standing: await standingOf(cluster), archives: archivesIn(dir) };
-  for (const each of new Set([standIn, tool])) await each.backup();
+  before = { responses, states: await specsAndReasonsOf(cluster), archives: archivesIn(dir) };
+  for (const each of new Set([fakeVelero, tool])) await each.backup();
   cpSync(join(dir, "archives"), join(files.dir, "saved", "archives"), { recursive: true });
 });
 
@@ -119,13 +128,16 @@ afterAll(async () => {
 });
 
 interface Scenario {
-  /** Sorts the kinds. Without it they come in Velero's order, in one restore. */
+  /** The rank of each kind. If it is absent, one restore brings all kinds in Velero's order. */
   order?: number[];
-  /** What we make ourselves, and so can do without. */
+  /** Kinds to leave out, which Cladding creates again. */
   without: string[];
   controllers: "running" | "restored last";
   archives: "first" | "last";
-  /** Long enough, once the namespaces are back, for their labels to make tenants. */
+  /**
+   * Whether to restore the namespaces first, and wait until Cladding has created FissionTenants for their
+   * labels.
+   */
   lateTenants: boolean;
 }
 
@@ -147,11 +159,11 @@ const scenarios = fc.record<Scenario>({
 
 const SCENARIOS: [string, Scenario][] = [
   [
-    "with our controllers last",
+    "with Cladding's controllers last",
     { without: [], controllers: "restored last", archives: "first", lateTenants: false },
   ],
   [
-    "backwards, and slowly",
+    "in reverse order, with the namespaces first",
     {
       order: Array.from({ length: 60 }, (_, i) => -i),
       without: [],
@@ -171,7 +183,7 @@ async function removeControllers() {
 }
 
 test.for(SCENARIOS)(
-  "an install that is restored %s comes back by itself",
+  "an install that is restored %s recovers with no manual step",
   LONG,
   async ([, { order, without, controllers, archives, lateTenants }]) => {
     await wipe();
@@ -179,8 +191,8 @@ test.for(SCENARIOS)(
     if (controllers === "restored last") await removeControllers();
     const scope =
       controllers === "running" ? {} : { namespaces: [...NAMESPACES, REUSED.namespace], clusterScoped: true };
-    const rank = (kind: string) => order![standIn.kinds.indexOf(kind)]!;
-    const kinds = standIn.kinds.filter((kind) => !without.includes(kind));
+    const rank = (kind: string) => order![fakeVelero.kinds.indexOf(kind)]!;
+    const kinds = fakeVelero.kinds.filter((kind) => !without.includes(kind));
 
     if (lateTenants) await tool.restore({ ...scope, kinds: ["namespaces"] });
     if (lateTenants && controllers === "running")
@@ -192,14 +204,14 @@ test.for(SCENARIOS)(
     if (controllers === "restored last") await tool.restore({ namespaces: ["cladding"] });
 
     if (archives === "last") {
-      // No call has been made yet.
+      // The missing archive is reported before any function has been called.
       expect(await cluster.reason(Packages, await largePackage("zeta"), "ArchiveMissing")).toContain(
         "Restore the volume",
       );
       await cluster.reason(Functions, { namespace: "zeta", name: "large" }, "PackageNotReady");
       restoreArchives();
     }
-    await isAsBefore();
+    await expectRestored();
 
     const ofUsers = /\/fission\.io\/v1\/namespaces\/[^/]+\/\w+\/[^/?]+(\?|$)|^delete .*\/secrets\/db/;
     expect(
@@ -210,14 +222,14 @@ test.for(SCENARIOS)(
   },
 );
 
-test("one tenant alone comes back, into an install that has gone on without it", LONG, async () => {
+test("a single tenant is restored into an install that has changed since its deletion", LONG, async () => {
   await cluster.kube.delete(Namespaces, clusterRef("zeta"));
   await eventually(async () =>
     expect(await cluster.kube.get(Namespaces, clusterRef("zeta"))).toBeUndefined(),
   );
   await cluster.dropTenant("zeta");
   await cluster.answers("/clash", 404);
-  // As if the ten minutes had passed for which its paths are held.
+  // This simulates the end of the ten minutes for which the deleted tenant's paths stay reserved.
   await cluster.restart(["router"], { CLADDING_ROUTE_HOLD: "1s" });
   await cluster.answers("/clash", "alpha");
   await cluster.route(
@@ -230,20 +242,20 @@ test("one tenant alone comes back, into an install that has gone on without it",
   await cluster.answers("/zeta/large", "large");
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
   await cluster.answers("/zeta/db", `${SECRET_MARK}second`);
-  // It wins what it won before, and takes nothing from a route that has been made since.
+  // The tenant gets back the paths that it had, but takes no path from a route that was created since.
   await cluster.answers("/clash", "large");
   expect((await cluster.call("/wide/new")).text).toBe("alpha");
 });
 
-test("the stand-in sends what the tool in use has restored", async () => {
+test("the fake Velero produces the same objects as the backup tool in use", async () => {
   for (const name of [
     "functions.fission.io",
     "httptriggers.fission.io",
     "packages.fission.io",
     "environments.fission.io",
   ]) {
-    const { kind, items } = standIn.saved.get(name)!;
-    // The executor may have made its copy of a function's code before the restore came to it.
+    const { kind, items } = fakeVelero.saved.get(name)!;
+    // The executor may have created its copy of a function's code before the restore reached that copy.
     const ofUsers = items.filter(({ metadata }) => !metadata.labels?.[Label.lastLoadedOf]);
     for (const saved of ofUsers.filter(({ metadata }) => metadata.namespace === "zeta")) {
       const { metadata, ...body } = restored(name, saved);
@@ -258,8 +270,8 @@ test("the stand-in sends what the tool in use has restored", async () => {
   }
 });
 
-test("a restored pool that selects on an old UID is replaced, under our name or another", async () => {
-  const { kind, items } = standIn.saved.get("deployments.apps")!;
+test("a restored pool that selects on an old UID is replaced, whatever its Deployment is named", async () => {
+  const { kind, items } = fakeVelero.saved.get("deployments.apps")!;
   const saved = (await cluster.kube.get(
     Deployments,
     refOf(items.find(({ metadata }) => metadata.namespace === "zeta" && metadata.name === "poolmgr-node")!),
@@ -290,22 +302,26 @@ test("a restored pool that selects on an old UID is replaced, under our name or 
   await cluster.reason(Environments, { namespace: "zeta", name: "node" }, "PoolReady");
 });
 
-test("under another name, it takes one command, and the consents that this lists", LONG, async () => {
-  await secretsOn(cluster.kube).create({ namespace: "zeta", name: "ungranted" }, asking(SOURCE));
-  const { stdout: modifiers, stderr } = await cluster.tryClad("tenant remap zeta 2027");
-  await tool.restore({ namespaces: ["zeta"], mapping: { zeta: "2027" }, modifiers });
-  const call = (name: string) => eventually(() => cluster.clad(`fn test -n 2027 --name ${name}`));
-  expect([await call("large"), await call("db")]).toEqual(["large", `${SECRET_MARK}first`]);
-  expect(await call("deployed")).toBe(`${SECRET_MARK}first`);
-  await cluster.warmPods("2027", "node", 1);
-  const keysOf = async (namespace: string) =>
-    (await cluster.kube.get(Secrets, { namespace, name: "fission-internal-auth" }))!.data;
-  expect(await keysOf("2027")).not.toEqual(await keysOf("zeta"));
-  expect((await cluster.call("/zeta/db")).text).toBe(`${SECRET_MARK}second`);
+test(
+  "a restore under another name needs only clad tenant remap and the sharing commands that it prints",
+  LONG,
+  async () => {
+    await secretsOn(cluster.kube).create({ namespace: "zeta", name: "ungranted" }, asking(SOURCE));
+    const { stdout: modifiers, stderr } = await cluster.tryClad("tenant remap zeta 2027");
+    await tool.restore({ namespaces: ["zeta"], mapping: { zeta: "2027" }, modifiers });
+    const call = (name: string) => eventually(() => cluster.clad(`fn test -n 2027 --name ${name}`));
+    expect([await call("large"), await call("db")]).toEqual(["large", `${SECRET_MARK}first`]);
+    expect(await call("deployed")).toBe(`${SECRET_MARK}first`);
+    await cluster.warmPods("2027", "node", 1);
+    const keysOf = async (namespace: string) =>
+      (await cluster.kube.get(Secrets, { namespace, name: "fission-internal-auth" }))!.data;
+    expect(await keysOf("2027")).not.toEqual(await keysOf("zeta"));
+    expect((await cluster.call("/zeta/db")).text).toBe(`${SECRET_MARK}second`);
 
-  const renewals = [...stderr.matchAll(/clad (secret .*)/g)].map(([, command]) => command!);
-  expect(renewals).toEqual(["secret share -n platform --name db --to 2027/db"]);
-  await cluster.clad(renewals[0]!);
-  await eventually(async () => expect(await call("db")).toBe(`${SECRET_MARK}second`));
-  expect((await cluster.tryClad("tenant remap zeta 2027")).stderr).not.toContain("clad secret share");
-});
+    const shareCommands = [...stderr.matchAll(/clad (secret .*)/g)].map(([, command]) => command!);
+    expect(shareCommands).toEqual(["secret share -n platform --name db --to 2027/db"]);
+    await cluster.clad(shareCommands[0]!);
+    await eventually(async () => expect(await call("db")).toBe(`${SECRET_MARK}second`));
+    expect((await cluster.tryClad("tenant remap zeta 2027")).stderr).not.toContain("clad secret share");
+  },
+);

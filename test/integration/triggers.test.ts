@@ -1,3 +1,5 @@
+/** Tests TimeTriggers and KubernetesWatchTriggers on a cluster. */
+
 import { beforeAll, expect, test, vi } from "vitest";
 import { TimeTriggers, WatchTriggers } from "../../src/api/kinds.ts";
 import { silentLogger } from "../../src/base/log.ts";

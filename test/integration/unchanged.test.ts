@@ -1,3 +1,5 @@
+/** Tests that every update command reports whether it changed the object. */
+
 import { beforeAll, expect, test } from "vitest";
 import { Functions, type Fn } from "../../src/api/kinds.ts";
 import { createProgram } from "../../src/cli/program.ts";
@@ -7,7 +9,10 @@ import { cluster, files } from "../support/fixtures.ts";
 const clad = (line: string) => cluster.clad(`-n unchanged ${line} --nowait`);
 const code = files.file("same.js", answering("same"));
 
-/** For each update command: what makes its object, a flag that it has already, and one that changes it. */
+/**
+ * For each update command: the command that creates its object, a flag that changes nothing, and a flag that
+ * changes it.
+ */
 const CASES: Record<string, [create: string, same: string, other: string]> = {
   "environment update": ["env create --image node-env", "--poolsize 0", "--period 7"],
   "package update": ["pkg create --env environment-update", `--code ${code}`, "--buildcmd make"],

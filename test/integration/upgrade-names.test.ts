@@ -1,9 +1,12 @@
-/** Tenants of the last release have no id, and neither have its backups. */
+/**
+ * Tests that tenants and backups of the last release, which have no tenant ids, keep their keys and archives.
+ */
+
 import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import type { Signer } from "../../src/auth/sign.ts";
-import { StandIn } from "../support/backup/fake-velero.ts";
+import { FakeVelero } from "../support/backup/fake-velero.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -13,7 +16,7 @@ import { storageClient } from "../support/storage/service.ts";
 
 const files = scratch();
 const dir = join(files.dir, "cluster");
-const backup = new StandIn();
+const backup = new FakeVelero();
 const stored: Record<string, { signer: Signer; archive: string }> = {};
 let cluster: TestCluster;
 let storage: ReturnType<typeof storageClient>;
@@ -54,28 +57,28 @@ afterAll(async () => {
   files.remove();
 });
 
-test.each(["kept", "disabled"])("the %s tenant gets an id, and has its keys and archives", async (name) => {
+test.each(["kept", "disabled"])("the %s tenant gets an id, and keeps its keys and archives", async (name) => {
   await cluster.clad(`tenant enable -n ${name}`);
   await namesOn(cluster).identified(name, "IdRecorded");
   expect(await namesOn(cluster).idsOf(name)).toHaveLength(1);
   expect(await ownArchive(name, 200)).toEqual(stored[name]!.signer);
 });
 
-test("a name that was given up before the upgrade gets a new tenant", async () => {
+test("a namespace that was deleted before the upgrade is a new tenant when it is created again", async () => {
   await cluster.clad("tenant enable -n deleted");
   expect(await ownArchive("deleted", 404)).not.toEqual(stored.deleted!.signer);
   await cluster.clad("tenant enable -n deleted --reclaim");
   expect(await ownArchive("deleted", 200)).toEqual(stored.deleted!.signer);
 });
 
-test("one namespace comes back from a backup of the release, by the keys in it", async () => {
+test("a namespace that is restored from a backup of the release is identified by its keys", async () => {
   await namesOn(cluster).deleteNamespace("kept");
   await backup.restore({ namespaces: ["kept"] });
   await namesOn(cluster).identified("kept", "IdRecorded");
   expect(await ownArchive("kept", 200)).toEqual(stored.kept!.signer);
 });
 
-test("a whole backup of the release comes back in a new install", async () => {
+test("a whole backup of the release is restored into a new install", async () => {
   cluster.kube.close();
   await stopLocal(dir, "--purge");
   await start();

@@ -1,8 +1,11 @@
+/** Asks the API server what a user or ServiceAccount is allowed to do. */
+
 import type { KubeClient } from "../../src/kube/client.ts";
 
+/** Returns the user name of a ServiceAccount. */
 export const accountOf = (name: string, namespace: string) => `system:serviceaccount:${namespace}:${name}`;
 
-/** Asks the API server's own authorizer. Without a namespace, the question is about the whole cluster. */
+/** Returns the result of a SubjectAccessReview. Without a namespace, the review is for the whole cluster. */
 export async function may(
   kube: KubeClient,
   user: string,
@@ -25,7 +28,7 @@ export async function may(
   return review.status.allowed;
 }
 
-/** Creates a RoleBinding as `user`, without keeping it, and gives the API server's answer. */
+/** Applies a RoleBinding as `user` in a dry run. Returns "allowed", or the API server's error message. */
 export function tryBinding(
   kube: KubeClient,
   user: string,

@@ -1,4 +1,7 @@
-/** An API server with no controllers, no node and nothing of ours in it, for what comes before an install. */
+/**
+ * Starts an API server with no controllers, no node and no Cladding, to test what happens before an install.
+ */
+
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Job } from "kubernetes-types/batch/v1.js";
@@ -32,7 +35,7 @@ export async function startApiServer(flags?: Flags) {
   (await kubernetes.startApiServer(signal, flags)).close();
   const cluster = await TestCluster.connect({ kubeconfig: kubernetes.kubeconfig, kubectl: binaries.kubectl });
 
-  /** Runs what one of the chart's Jobs would, with no rights but its account's. */
+  /** Runs the command of one of the chart's Jobs, with only the rights of the Job's ServiceAccount. */
   async function runHook({ metadata: { namespace = "" }, spec }: Stored<Job>): Promise<Outcome> {
     const { serviceAccountName: name = "", containers } = spec!.template.spec!;
     const { command = [], env = [] } = containers[0]!;
@@ -69,7 +72,9 @@ export async function startApiServer(flags?: Flags) {
     cluster,
     files,
 
-    /** Runs a command, and meanwhile each Job that it makes. Gives the Jobs' outcomes too, by name. */
+    /**
+     * Runs a command, and each Job that the command creates. Returns the results of the Jobs too, by name.
+     */
     async withHooks(command: string[], options?: RunOptions) {
       const hooks: Record<string, Outcome> = {};
       const ended = attempt(command, { ...options, env: { ...cluster.env, ...options?.env } });

@@ -1,10 +1,12 @@
+/** Runs a `clad` command that does not exit on its own, such as `clad function log --follow`. */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { expect, onTestFinished } from "vitest";
 import { CLAD, words, type RunOptions } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 
-/** A `clad` that goes on running while the test does. */
+/** Starts `clad` in the background. The process is killed when the test ends. */
 export function follow(line: string, options: Pick<RunOptions, "cwd" | "env">) {
   const [node = "", ...args] = [...CLAD, ...words(line)];
   const child = spawn(node, args, options);

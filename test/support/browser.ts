@@ -1,3 +1,5 @@
+/** Starts Chromium and `clad console` for the tests of the web console. */
+
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { chromium, type Page } from "playwright-core";
@@ -9,23 +11,29 @@ import { CLAD, words } from "./commands.ts";
 
 export const CHROMIUM = process.env.CHROMIUM_PROGRAM ?? (await onPath("chromium"))[0];
 
-/** A new browser for this test, which fails if a page's script throws or its policy refuses something. */
+/**
+ * Opens the URL in a new browser. The test fails if a script throws or the Content Security Policy blocks
+ * something.
+ */
 export async function openPage(url: string): Promise<Page> {
   const browser = await chromium.launch({ executablePath: CHROMIUM, args: ["--disable-quic"] });
   const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
-  const complaints: string[] = [];
-  page.on("pageerror", ({ message }) => complaints.push(message));
-  page.on("console", (line) => line.text().includes("Content Security") && complaints.push(line.text()));
+  const pageErrors: string[] = [];
+  page.on("pageerror", ({ message }) => pageErrors.push(message));
+  page.on("console", (line) => line.text().includes("Content Security") && pageErrors.push(line.text()));
   page.setDefaultTimeout(Number(process.env.TEST_PATIENCE_MS ?? 2 * MINUTE));
   onTestFinished(async () => {
     await browser.close();
-    expect(complaints).toEqual([]);
+    expect(pageErrors).toEqual([]);
   });
   await page.goto(url);
   return page;
 }
 
-/** Runs `clad console` for this test, and gives the function that reads its next link. */
+/**
+ * Runs `clad console` until the test ends. Returns a function that reads the next link that the command
+ * prints.
+ */
 export function startConsole(as: TestCluster, flags = ""): () => Promise<string> {
   const [node = "", ...args] = [...CLAD, ...words(`console ${flags}`)];
   const child = spawn(node, args, {

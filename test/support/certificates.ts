@@ -1,3 +1,5 @@
+/** Creates TLS certificates for test servers. */
+
 import "reflect-metadata";
 import { KeyObject, webcrypto } from "node:crypto";
 import { isIP } from "node:net";
@@ -23,7 +25,10 @@ async function issue(
   return { name, privateKey, pem: certificate.toString() };
 }
 
-/** A server's certificate for these names and addresses. `ca` is its issuer, an intermediate under `root`. */
+/**
+ * Returns a server certificate for these names and addresses. `ca` is its issuer, an intermediate that `root`
+ * has signed.
+ */
 export async function serverCertificate(...names: string[]) {
   const authority = new x509.BasicConstraintsExtension(true);
   const root = await issue("root", authority);

@@ -1,3 +1,5 @@
+/** Starts embedded clusters, operates on a cluster from a test, and has the code of common test functions. */
+
 import { isReady, stateOf } from "../../src/api/function-pods.ts";
 import {
   Environments,
@@ -20,6 +22,7 @@ import { attempt, CLAD, succeed, words, type RunOptions } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { request } from "./load.ts";
 
+/** Runs `clad local up` in the background, and returns its summary. */
 export async function startLocal(
   dir: string,
   flags = "",
@@ -35,24 +38,25 @@ export function stopLocal(dir: string, flags = ""): Promise<string> {
 }
 
 interface Access extends Pick<Summary, "kubeconfig" | "kubectl"> {
-  /** Without it, the router is reached through the API server's proxy. */
+  /** The router's origin. If it is absent, requests go through the API server's proxy. */
   router?: string;
   nodeImage?: string;
-  /** The command that runs `clad`, if not this checkout's. */
+  /** The command that runs `clad`. Default: the build of this checkout. */
   clad?: string[];
 }
 
 export const NODE_IMAGE = "ghcr.io/fission/node-env";
 export const PYTHON_IMAGE = "ghcr.io/fission/python-env";
 
-export interface Deployment {
+/** The options of `TestCluster.deploy`. */
+export interface DeployOptions {
   env?: string;
   spec?: Partial<Fn["spec"]>;
   route?: Partial<HttpTrigger["spec"]>;
   entryPoint?: string;
 }
 
-/** An install, used as its administrator would use it. */
+/** A cluster with Cladding installed, which a test uses as an administrator would. */
 export class TestCluster {
   readonly access: Access;
   readonly kube: KubeClient;
@@ -74,6 +78,7 @@ export class TestCluster {
     return succeed([...(this.access.clad ?? CLAD), ...words(line, more)], { env: this.env });
   }
 
+  /** Runs `clad`, and returns its exit status and output even if it fails. */
   tryClad(line: string, ...more: string[]) {
     return attempt([...(this.access.clad ?? CLAD), ...words(line, more)], { env: this.env });
   }
@@ -82,6 +87,7 @@ export class TestCluster {
     return succeed([this.access.kubectl, ...words(line, more)], { env: this.env });
   }
 
+  /** Sends a request to the router. */
   call(path: string, options?: Parameters<typeof request>[2]) {
     const proxy = "/api/v1/namespaces/cladding/services/router:80/proxy";
     return request(
@@ -91,7 +97,7 @@ export class TestCluster {
     );
   }
 
-  /** Waits until one of the object's conditions has this reason, and gives its message. */
+  /** Waits until the object's condition `type` has this reason, and returns the condition's message. */
   reason<T extends HasConditions>(kind: Kind<T>, ref: Ref, reason: string, type = "Ready"): Promise<string> {
     return eventually(async () => {
       const condition = currentCondition(await this.kube.get(kind, ref), type);
@@ -100,6 +106,7 @@ export class TestCluster {
     });
   }
 
+  /** Creates a namespace and its FissionTenant, and waits until the tenant is onboarded. */
   async tenant(
     name: string,
     labels: Record<string, string> = {},
@@ -112,27 +119,27 @@ export class TestCluster {
     await this.reason(FissionTenants, { namespace: "", name }, "Onboarded");
   }
 
-  /** Changes a tenant's spec, and waits until its controller has answered. */
+  /** Patches a tenant's spec, and waits until its `Ready` condition has `reason` for the new generation. */
   async changeTenant(name: string, spec: object, reason = "Onboarded"): Promise<string> {
     await this.kube.patch(FissionTenants, clusterRef(name), { spec });
     return this.reason(FissionTenants, clusterRef(name), reason);
   }
 
-  /** Frees the machine of a tenant's pods, without waiting. */
+  /** Deletes the FissionTenant, so that its pods stop using CPU. It does not wait for the offboarding. */
   async dropTenant(name: string): Promise<void> {
     await this.kube.delete(FissionTenants, clusterRef(name));
   }
 
-  /** Waits until a route gives this answer. */
+  /** Waits until a request to the path returns this status or this body. */
   answers(path: string, expected: string | number, options?: Parameters<typeof request>[2]) {
     return eventually(async () => {
-      const answer = await this.call(path, options);
-      if ([answer.status, answer.text].includes(expected)) return answer;
-      throw new Error(`${path} should give ${expected}, but gives ${answer.status} ${answer.text}`);
+      const response = await this.call(path, options);
+      if ([response.status, response.text].includes(expected)) return response;
+      throw new Error(`${path} should return ${expected}, but returns ${response.status} ${response.text}`);
     });
   }
 
-  /** Sets variables of the embedded cluster's components, and waits until they have restarted with them. */
+  /** Sets environment variables on the embedded cluster's components, and waits until they have restarted. */
   async restart(components: readonly string[], variables: Record<string, string> = {}): Promise<void> {
     const settings = Object.entries({ ...variables, RESTARTED_AT: String(Date.now()) }).map((pair) =>
       pair.join("="),
@@ -144,7 +151,7 @@ export class TestCluster {
       const fresh = (await this.pods("cladding", selector)).filter(
         (pod) => isReady(pod) && !before.includes(pod.metadata.uid),
       );
-      if (fresh.length < components.length) throw new Error(`${selector} has yet to restart`);
+      if (fresh.length < components.length) throw new Error(`${selector} has not restarted yet`);
     });
   }
 
@@ -157,12 +164,15 @@ export class TestCluster {
     await this.kube.create(Environments, { metadata: { namespace, name }, spec: { ...defaults, ...spec } });
   }
 
-  /** A Package, a Function and a route of one name. Gives the route's path once it is served. */
+  /**
+   * Creates a Package, a Function and an HTTPTrigger with the same name. Returns the path once the route is
+   * admitted.
+   */
   async deploy(
     namespace: string,
     name: string,
     code: string,
-    { env = "node", spec, route, entryPoint }: Deployment = {},
+    { env = "node", spec, route, entryPoint }: DeployOptions = {},
   ) {
     const [metadata, environment, path] = [{ namespace, name }, { name: env }, `/${namespace}/${name}`];
     const deployment = { literal: Buffer.from(code).toString("base64") };
@@ -190,7 +200,10 @@ export class TestCluster {
     return (await this.pods(namespace, `functionName=${fn}`)).filter((pod) => stateOf(pod) === "serving");
   }
 
-  /** A first call can be answered before its pod says whose it is. This waits for that, and gives the pods. */
+  /**
+   * Waits until the function has serving pods, and returns them. The first response can arrive before its pod
+   * is labelled with the function.
+   */
   recordedPods(namespace: string, fn: string) {
     return eventually(async () => {
       const pods = await this.servingPods(namespace, fn);
@@ -199,7 +212,7 @@ export class TestCluster {
     });
   }
 
-  /** Waits until an Environment has this many warm pods ready, and gives them. */
+  /** Waits until an Environment has this many ready warm pods, and returns them. */
   warmPods(namespace: string, env: string, count: number) {
     return eventually(async () => {
       const pods = (await this.pods(namespace, `environmentName=${env}`)).filter(
@@ -210,7 +223,7 @@ export class TestCluster {
     });
   }
 
-  /** Changes with any new pod and any restarted container. */
+  /** Returns a line for each container. The result changes when a pod is replaced or a container restarts. */
   async incarnations(namespace: string, labelSelector?: string): Promise<string[]> {
     return (await this.pods(namespace, labelSelector)).flatMap(({ metadata, status }) =>
       (status?.containerStatuses ?? []).map(
@@ -220,20 +233,23 @@ export class TestCluster {
   }
 }
 
+/** Returns the code of a function that responds with `body`. */
 export const answering = (body: string) =>
   `module.exports = async () => ({ status: 200, body: ${JSON.stringify(body)} });`;
 
-/** Answers with its pod's name, after `?ms=`. */
+/** A function that waits for `?ms=` milliseconds, and responds with its pod's name. */
 export const SLEEPER = `module.exports = async ({ request }) => {
   console.log("started");
   await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms ?? 0)));
   return { status: 200, body: process.env.HOSTNAME };
 };`;
 
-/** Like a stock runtime, it drops its requests on SIGTERM. */
+/** Like `SLEEPER`, but it drops its requests on SIGTERM, as Fission's runtimes do. */
 export const ABRUPT_SLEEPER = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => process.exit());\n${SLEEPER}`;
 
-/** Fails any request that finds more than `limit` others in its pod. */
+/**
+ * Returns the code of a function that responds with 409 if its pod has more than `limit` requests at once.
+ */
 export const crowdLimited = (limit: number) => `let active = 0;
 module.exports = async ({ request }) => {
   const crowded = ++active > ${limit};
@@ -242,7 +258,9 @@ module.exports = async ({ request }) => {
   return { status: crowded ? 409 : 200, body: process.env.HOSTNAME };
 };`;
 
-/** Answers with a file of a Secret or ConfigMap, such as `ns/name/key`. */
+/**
+ * Returns the code of a function that responds with a file of a Secret or ConfigMap, such as `ns/name/key`.
+ */
 export const reading = (path: string, root: "secrets" | "configs" = "secrets") =>
   `module.exports = async () => ({
     status: 200,

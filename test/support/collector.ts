@@ -1,11 +1,15 @@
-/** Takes OTLP over gRPC, and decodes it by the protocol's field numbers, with none of the exporter's code. */
+/**
+ * An OTLP collector for gRPC. It decodes spans by the protocol's field numbers, so that it shares no code
+ * with the exporter.
+ */
+
 import { once } from "node:events";
 import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
 import type { AddressInfo } from "node:net";
 import { readLimited } from "../../src/base/streams.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 
-export interface SeenSpan {
+export interface CollectedSpan {
   service: string;
   name: string;
   traceId: string;
@@ -15,7 +19,7 @@ export interface SeenSpan {
   attributes: Record<string, string | number>;
 }
 
-/** A protobuf message's values of one field. Numbers of a fixed width are left as bytes. */
+/** Returns the values of one field of a protobuf message. Fixed-width numbers are returned as bytes. */
 function field(message: Buffer | undefined, wanted: number): (Buffer | number)[] {
   const values = [];
   let at = 0;
@@ -37,7 +41,7 @@ function field(message: Buffer | undefined, wanted: number): (Buffer | number)[]
 
 const parts = (message: Buffer | undefined, number: number) => field(message, number) as Buffer[];
 
-function attributesIn(message: Buffer | undefined, number: number): SeenSpan["attributes"] {
+function attributesIn(message: Buffer | undefined, number: number): CollectedSpan["attributes"] {
   return Object.fromEntries(
     parts(message, number).map((pair) => {
       const [value] = parts(pair, 2);
@@ -46,7 +50,7 @@ function attributesIn(message: Buffer | undefined, number: number): SeenSpan["at
   );
 }
 
-function spansIn(request: Buffer): SeenSpan[] {
+function spansIn(request: Buffer): CollectedSpan[] {
   return parts(request, 1).flatMap((ofResource) =>
     parts(ofResource, 2)
       .flatMap((ofScope) => parts(ofScope, 2))
@@ -63,7 +67,7 @@ function spansIn(request: Buffer): SeenSpan[] {
 }
 
 export async function startCollector() {
-  const spans: SeenSpan[] = [];
+  const spans: CollectedSpan[] = [];
   const heads: IncomingHttpHeaders[] = [];
   const sessions: Http2Session[] = [];
   const server = createServer((request, response) => {

@@ -1,3 +1,5 @@
+/** Runs programs and creates temporary folders for tests. */
+
 import { execFile } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -19,11 +21,12 @@ export interface RunOptions {
   input?: string;
 }
 
+/** Runs a command, and returns its exit status and output. It does not throw if the command fails. */
 export function attempt(
   [program = "", ...args]: string[],
   { env, cwd = ROOT, input }: RunOptions = {},
 ): Promise<Outcome> {
-  // The developer's own settings must not point a test at another install.
+  // The developer's `FISSION_*` variables are removed, because they could point a test at another install.
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("FISSION_"));
   const options = { cwd, env: { ...Object.fromEntries(inherited), ...env }, maxBuffer: 2 ** 26 };
   return new Promise((resolve) => {
@@ -38,21 +41,22 @@ export function attempt(
   });
 }
 
-/** Gives the command's output, and throws with what it said if it fails. */
+/** Runs a command and returns its stdout. If the command fails, it throws an error with the output. */
 export async function succeed(command: string[], options?: RunOptions): Promise<string> {
   const { status, stdout, stderr } = await attempt(command, options);
   if (status !== 0) throw new Error(`${command.join(" ")} ended with ${status}:\n${stdout}${stderr}`);
   return stdout;
 }
 
-/** Arguments written as one line, and then any that hold spaces. */
+/** Splits a command line at its spaces, and appends `more`, whose arguments may contain spaces. */
 export function words(line: string, more: string[] = []): string[] {
   return [...line.split(" ").filter(Boolean), ...more];
 }
 
+/** A temporary folder. */
 export interface Scratch {
   dir: string;
-  /** Writes a file, and gives its path. */
+  /** Writes a file, and returns its path. */
   file(name: string, content: string | Buffer, mode?: number): string;
   remove(): void;
 }

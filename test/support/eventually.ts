@@ -1,6 +1,11 @@
+/** Waits for a check to pass, so that tests need no fixed sleeps. */
+
 import { sleepOrAbort } from "../../src/base/time.ts";
 
-/** Repeats `check` until it does not throw. The limit is only there to end a test that has failed. */
+/**
+ * Repeats `check` until it does not throw. The time limit only ends a test that has failed, and measures
+ * nothing.
+ */
 export async function eventually<T>(
   check: () => T | Promise<T>,
   limitMs = Number(process.env.TEST_PATIENCE_MS ?? 170_000),
@@ -12,7 +17,8 @@ export async function eventually<T>(
     } catch (error) {
       const waitedMs = performance.now() - startedAt;
       if (waitedMs > limitMs) throw error;
-      // Less often in a long wait, or the checks would take the CPU from what they wait for.
+      // The pause grows during a long wait, so that the checks do not take CPU from the work that they wait
+      // for.
       await sleepOrAbort(Math.min(50 + waitedMs / 10, 400));
     }
   }

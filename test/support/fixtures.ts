@@ -1,4 +1,8 @@
-/** An embedded cluster that the importing file has to itself. Other files use it before and after. */
+/**
+ * Gives the importing test file exclusive use of an embedded cluster. Other files use the same cluster before
+ * and after.
+ */
+
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
 import { afterAll, inject } from "vitest";
@@ -7,7 +11,7 @@ import type { Summary } from "../../src/local/state.ts";
 import { TestCluster } from "./cluster.ts";
 import { scratch } from "./commands.ts";
 
-/** It closes when this file's process ends, which is after the last of its hooks. */
+/** The socket closes when this file's process ends, which is after its last hook. That frees the cluster. */
 const socket = connect(inject("clusterSocket"));
 const line = await createInterface(socket)[Symbol.asyncIterator]().next();
 if (line.done) throw new Error("The embedded cluster did not start.");
@@ -24,7 +28,7 @@ const tenants = async () =>
 const tenantsBefore = await tenants();
 
 afterAll(async () => {
-  // Their pods would take CPU from every later file.
+  // The pods of this file's tenants would otherwise take CPU from every later file.
   for (const name of await tenants()) if (!tenantsBefore.includes(name)) await cluster.dropTenant(name);
   cluster.kube.close();
   files.remove();

@@ -1,32 +1,35 @@
+/** Sends single HTTP requests, and a light continuous load. */
+
 import { messageOf } from "../../src/base/errors.ts";
 import { httpClient, textOf, type HttpRequest, type HttpClient } from "../../src/base/http-client.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { MINUTE, sleepOrAbort, withDeadline } from "../../src/base/time.ts";
 
+/** Sends one request, and returns the response with its body as text. */
 export function request(
   server: string | HttpClient,
   target: string,
-  call: Partial<HttpRequest> = {},
+  options: Partial<HttpRequest> = {},
   timeoutMs = 2 * MINUTE,
 ) {
   return withDeadline(timeoutMs, undefined, async (signal) => {
-    const answer = await (typeof server === "string" ? httpClient(server) : server)({
-      ...call,
+    const response = await (typeof server === "string" ? httpClient(server) : server)({
+      ...options,
       target,
       signal,
     });
-    return { status: answer.status, headers: answer.headers, text: await textOf(answer, 64 * MIB) };
+    return { status: response.status, headers: response.headers, text: await textOf(response, 64 * MIB) };
   });
 }
 
 export interface LoadReport {
-  /** The distinct bodies of the successful answers, in the order first seen. */
+  /** The distinct bodies of the successful responses, in the order in which they were first seen. */
   bodies: string[];
   succeeded: number;
   failures: string[];
 }
 
-/** Keeps a few requests going, to each path in turn, for as long as `during` runs, and ten minutes at most. */
+/** Sends requests to each path in turn while `during` runs, for at most ten minutes. */
 export async function underLoad(
   origin: string,
   paths: string | string[],
@@ -36,25 +39,25 @@ export async function underLoad(
   const report: LoadReport = { bodies: [], succeeded: 0, failures: [] };
   let until = performance.now() + 10 * MINUTE;
 
-  const turns = [paths].flat();
+  const targets = [paths].flat();
   let sent = 0;
-  const once = async () => {
-    const path = turns[sent++ % turns.length] ?? "";
+  const sendOne = async () => {
+    const path = targets[sent++ % targets.length] ?? "";
     const { status, text } = await request(origin, path).catch((error: unknown) => ({
       status: 0,
       text: messageOf(error),
     }));
-    // A few say as much as thousands.
+    // Ten failures are enough to find the cause.
     if (status !== 200)
       return void (report.failures.length < 10 && report.failures.push(`${status} ${text}`));
     report.succeeded++;
     if (!report.bodies.includes(text)) report.bodies.push(text);
   };
   const client = async () => {
-    while (performance.now() < until) await once().then(() => sleepOrAbort(5));
+    while (performance.now() < until) await sendOne().then(() => sleepOrAbort(5));
   };
 
-  await once();
+  await sendOne();
   const running = Array.from({ length: clients }, client);
   try {
     await during();
@@ -62,22 +65,22 @@ export async function underLoad(
     until = 0;
     await Promise.all(running);
   }
-  await once();
+  await sendOne();
   return report;
 }
 
-/** Works through `items`, at most `width` at a time. */
+/** Runs `work` for each item, with at most `concurrency` running at once. */
 export async function inParallel<T>(
   items: T[],
-  width: number,
+  concurrency: number,
   work: (item: T, index: number) => Promise<unknown>,
 ): Promise<void> {
   const queue = items.entries();
   const worker = async () => {
     for (const [index, item] of queue) await work(item, index);
   };
-  await Promise.all(Array.from({ length: width }, worker));
+  await Promise.all(Array.from({ length: concurrency }, worker));
 }
 
-/** The numbers from `from` up to, and not including, `to`. */
+/** Returns the integers from `from` up to, but not including, `to`. */
 export const range = (from: number, to: number) => Array.from({ length: to - from }, (_, i) => from + i);

@@ -1,3 +1,5 @@
+/** Helpers for tests that act as a member of a tenant. */
+
 import { randomBytes } from "node:crypto";
 import { expect } from "vitest";
 import { accountOf, may } from "./access.ts";
@@ -5,7 +7,9 @@ import { answering, TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 
-/** The cluster as someone sees it who has one of Kubernetes' own roles in a namespace, and nothing else. */
+/**
+ * Returns a client of the cluster for a user who has only one of Kubernetes' default roles in one namespace.
+ */
 export async function asMember(
   cluster: TestCluster,
   files: Scratch,
@@ -29,7 +33,7 @@ export async function asMember(
   return Object.assign(member, { user });
 }
 
-/** Too large for a Package. */
-export function largeFunction(files: Scratch, answer: string, bytes: number): string {
-  return files.file(`${answer}.js`, `${answering(answer)} // ${randomBytes(bytes / 2).toString("hex")}`);
+/** Writes a function that is too large to be stored in a Package, and returns the file's path. */
+export function largeFunction(files: Scratch, body: string, bytes: number): string {
+  return files.file(`${body}.js`, `${answering(body)} // ${randomBytes(bytes / 2).toString("hex")}`);
 }

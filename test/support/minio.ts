@@ -1,4 +1,5 @@
-/** A real S3 server, as a process of the test's own. */
+/** Runs MinIO, a real S3 server, as a child process of the test. */
+
 import { join } from "node:path";
 import { SECOND } from "../../src/base/time.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
@@ -14,17 +15,17 @@ export const MINIO_KEYS = { accessKeyId: "cladding-test", secretAccessKey: "clad
 
 export interface Minio {
   url: string;
-  /** For what else a test runs beside it. */
+  /** Free ports for other servers that the test starts. */
   ports: PortBlock;
   output(): string;
   stop(): Promise<void>;
 }
 
-/** The program, from conda-forge or else from PATH. */
+/** Returns the path of the MinIO program, from conda-forge or else from PATH. */
 export async function findMinio(): Promise<string | undefined> {
   if (await findCondaTool(process.env)) return join(await condaTools(["minio-server=2025.01.20"]), "minio");
   const [found] = await onPath("minio", process.env);
-  if (!found) console.error("Skipping what needs S3. Put micromamba or minio on PATH.");
+  if (!found) console.error("Skipping the tests that need S3. Put micromamba or minio on PATH.");
   return found;
 }
 
@@ -52,13 +53,13 @@ export async function startMinio(
   });
   const url = `http://${address}`;
   await eventually(async () => {
-    const answer = await request(url, "/minio/health/cluster").catch(() => undefined);
-    if (answer?.status !== 200) throw new Error(`MinIO has not started:\n${output}`);
+    const response = await request(url, "/minio/health/cluster").catch(() => undefined);
+    if (response?.status !== 200) throw new Error(`MinIO has not started:\n${output}`);
   });
   return { url, ports, output: () => output, stop: () => child.stop(SECOND).then(() => ports.close()) };
 }
 
-/** The settings that put storagesvc on this server. */
+/** Returns the environment variables that make storagesvc use this server. */
 export function s3Variables({ url }: Minio, bucket: string): Record<string, string> {
   return {
     CLADDING_STORAGE_TYPE: "s3",

@@ -1,4 +1,5 @@
-/** Looks at an embedded cluster from outside its components: their metrics, and the API server's own records. */
+/** Reads an embedded cluster's metrics, and the API server's metrics and audit log. */
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Port } from "../../src/api/names.ts";
@@ -12,7 +13,7 @@ import { secretValue } from "../../src/kube/objects.ts";
 import type { TestCluster } from "./cluster.ts";
 import { request } from "./load.ts";
 
-/** Values by series, such as `name{label="x"}`. */
+/** Parses Prometheus' text format into values by series, such as `name{label="x"}`. */
 function samples(exposition: string): Map<string, number> {
   const lines = exposition.split("\n").filter((line) => line && !line.startsWith("#"));
   return new Map(lines.map((line) => [line.slice(0, line.lastIndexOf(" ")), Number(line.split(" ").at(-1))]));
@@ -23,7 +24,7 @@ export async function metricsTokenOf(kube: KubeClient, namespace = "cladding"): 
   return secretValue(secret, METRICS_ENTRY)?.toString() ?? "";
 }
 
-/** As Prometheus asks. */
+/** Returns a component's metrics. It sends the metrics token, as Prometheus does. */
 export async function scrape(kube: KubeClient, origin: string, controlPlane?: string): Promise<string> {
   const headers = { authorization: `Bearer ${await metricsTokenOf(kube, controlPlane)}` };
   return (await request(origin, "/metrics", { headers })).text;
@@ -34,7 +35,10 @@ export async function metricsOf(cluster: TestCluster, component: string): Promis
   return samples(await scrape(cluster.kube, loopbackResolver({}).pod(pod!, Port.health)!));
 }
 
-/** Under `--expose-gc`: what a process holds, in and beside its heap. Compiled code is left out, as it grows with use. */
+/**
+ * Returns the bytes that a process with `--expose-gc` uses in its heap and outside it. Compiled code is left
+ * out, because it grows with use.
+ */
 export function heapOf(metrics: Map<string, number>): number {
   const spaces = ["new", "old", "large_object"].map(
     (space) => `nodejs_heap_space_size_used_bytes{space="${space}"}`,
@@ -45,13 +49,13 @@ export function heapOf(metrics: Map<string, number>): number {
   );
 }
 
-/** The sum of those of the API server's own series that match. */
+/** Returns the sum of the API server's series that match `wanted`. */
 export async function apiServerCount({ kube }: TestCluster, wanted: RegExp): Promise<number> {
   const all = samples(await textOf(await kube.send({ target: "/metrics" }), 64 * MIB));
   return [...all].reduce((sum, [series, count]) => sum + (wanted.test(series) ? count : 0), 0);
 }
 
-/** Every client's watches of single namespaces. */
+/** Returns the number of open watches of a single namespace, from all clients. */
 export function namespacedWatches(cluster: TestCluster): Promise<number> {
   return apiServerCount(cluster, /^apiserver_longrunning_requests\{.*scope="namespace".*verb="WATCH"/);
 }
@@ -65,7 +69,7 @@ export interface AuditEvent {
   objectRef?: { apiGroup?: string; resource: string; namespace?: string; name?: string };
 }
 
-/** Our components' requests, from a cluster that was started with `--audit`. */
+/** Returns the requests of Cladding's components. The cluster must have been started with `--audit`. */
 export function auditLog(dir: string, since = new Date(0)): AuditEvent[] {
   // The last line may be half written.
   const lines = readFileSync(join(dir, "logs", "audit.log"), "utf8")
@@ -77,6 +81,7 @@ export function auditLog(dir: string, since = new Date(0)): AuditEvent[] {
     .filter(({ requestReceivedTimestamp }) => new Date(requestReceivedTimestamp) >= since);
 }
 
+/** Returns the write requests among the events, except those to Leases. */
 export function writesIn(events: AuditEvent[]): string[] {
   return events
     .filter(

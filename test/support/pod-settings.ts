@@ -1,3 +1,5 @@
+/** The pod settings that unit tests use to build function and builder pods. */
+
 import type { PodSettings } from "../../src/api/pods/fetcher.ts";
 
 export const settings: PodSettings = {

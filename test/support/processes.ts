@@ -1,5 +1,8 @@
+/** Lists the processes of this machine. */
+
 import { succeed } from "./commands.ts";
 
+/** Returns every process that is not a zombie. */
 export async function processes() {
   const rows = (await succeed(["ps", "-A", "-o", "pid=,ppid=,stat=,args="]))
     .trim()
@@ -14,9 +17,10 @@ export async function processes() {
     }));
 }
 
+/** Returns the process `root` and all of its descendants. */
 export async function familyOf(root: number) {
   const all = await processes();
-  const family = all.filter(({ pid }) => pid === root);
-  for (const member of family) family.push(...all.filter(({ parent }) => parent === member.pid));
-  return family;
+  const tree = all.filter(({ pid }) => pid === root);
+  for (const member of tree) tree.push(...all.filter(({ parent }) => parent === member.pid));
+  return tree;
 }

@@ -1,3 +1,5 @@
+/** Runs a server program as a child process of the test. */
+
 import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { isListening } from "../../src/base/http-client.ts";
@@ -6,13 +8,13 @@ import { Child } from "../../src/local/child-process.ts";
 import { eventually } from "./eventually.ts";
 
 export interface Served {
-  /** With its port. */
+  /** The address and port. */
   host: string;
   output: () => string;
   stop: () => Promise<void>;
 }
 
-/** Runs a server on a free port, or on the only one that it takes, and waits until it listens. */
+/** Runs a server on a free port, or on `fixedPort`, and waits until it listens. */
 export async function serveProgram(
   launch: (port: number) => { command: string[]; env?: NodeJS.ProcessEnv },
   address = "127.0.0.1",

@@ -1,4 +1,8 @@
-/** Proxies on loopback that ask for the login `me:p@ss`. Whatever host is asked for, they connect to its port on loopback. */
+/**
+ * HTTP CONNECT and SOCKS5 proxies that require the login `me:p@ss`. They ignore the requested host, and
+ * connect to the requested port on loopback.
+ */
+
 import { once } from "node:events";
 import type { Server as HttpServer } from "node:http";
 import { connect, createServer, type AddressInfo, type Server, type Socket } from "node:net";
@@ -7,7 +11,7 @@ import { onTestFinished } from "vitest";
 
 export const LOGIN = "me:p%40ss";
 
-/** Gives its port. It closes after the test. */
+/** Makes the server listen until the test ends, and returns its port. */
 export async function listening(server: Server): Promise<number> {
   server.on("connection", (socket) => socket.on("error", () => undefined));
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -15,7 +19,7 @@ export async function listening(server: Server): Promise<number> {
   return (server.address() as AddressInfo).port;
 }
 
-function join(client: Duplex, port: number): void {
+function pipeToPort(client: Duplex, port: number): void {
   const server = connect(port, "127.0.0.1").on("error", () => client.destroy());
   client.on("error", () => server.destroy());
   client.pipe(server).pipe(client);
@@ -27,7 +31,7 @@ export function connectProxy(server: HttpServer): Promise<number> {
       if (headers["proxy-authorization"] !== `Basic ${btoa("me:p@ss")}`)
         return void client.end("HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
       client.write("HTTP/1.1 200 OK\r\n\r\n");
-      join(client, Number(url.split(":").at(-1)));
+      pipeToPort(client, Number(url.split(":").at(-1)));
     }),
   );
 }
@@ -41,7 +45,7 @@ export function socksProxy(): Promise<number> {
     client.write(Buffer.of(1, 0));
     const request = await next();
     client.write(Buffer.of(5, 0, 0, 1, 0, 0, 0, 0, 0, 0));
-    join(client, request.readUInt16BE(request.length - 2));
+    pipeToPort(client, request.readUInt16BE(request.length - 2));
   };
   return listening(createServer((client) => void serve(client).catch(() => undefined)));
 }

@@ -1,4 +1,5 @@
-/** A function that tells the test of each call to it, and answers as the test says. */
+/** Helpers for the tests of triggers: a function that reports each of its requests to the test. */
+
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
@@ -14,6 +15,9 @@ export interface Recorded<Body = unknown> {
   body: Body;
 }
 
+/**
+ * Returns the function's code, and the list of its requests. `statusFor` chooses the status of each response.
+ */
 export async function recorder<Body>(
   statusFor: (call: Recorded<Body>) => number | Promise<number> = () => 200,
 ) {
@@ -28,19 +32,19 @@ export async function recorder<Body>(
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void server.close().closeAllConnections());
   const code = `module.exports = async ({ request: { method, url, headers, body } }) => {
-    const told = { method: "POST", body: JSON.stringify({ method, url, headers, body }) };
-    return { status: (await fetch("http://127.0.0.1:${(server.address() as AddressInfo).port}", told)).status, body: "" };
+    const report = { method: "POST", body: JSON.stringify({ method, url, headers, body }) };
+    return { status: (await fetch("http://127.0.0.1:${(server.address() as AddressInfo).port}", report)).status, body: "" };
   };`;
   return { calls, code };
 }
 
-/** Runs `work` while no `triggers` component does. */
+/** Runs `work` while the `triggers` component is scaled to zero. */
 export async function withoutTriggers(cluster: TestCluster, work: () => Promise<unknown>): Promise<void> {
   await cluster.kubectl("scale -n cladding deployment/triggers --replicas 0");
   try {
     await eventually(async () => {
       if ((await cluster.pods("cladding", "svc=triggers")).length > 0)
-        throw new Error("triggers has yet to stop");
+        throw new Error("triggers has not stopped yet");
     });
     await work();
   } finally {

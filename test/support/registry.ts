@@ -1,4 +1,5 @@
-/** The CNCF's registry server, and a way to put images into it. */
+/** Runs the CNCF's registry server, and pushes images to it. */
+
 import { gzipSync } from "node:zlib";
 import { pack, type Header } from "tar-stream";
 import { sha256 } from "../../src/base/data.ts";
@@ -7,18 +8,19 @@ import { onPath } from "../../src/local/paths.ts";
 import type { Scratch } from "./commands.ts";
 import { serveProgram } from "./program.ts";
 
-/** Debian's package `docker-registry` has it. Tests that need it are skipped without. */
+/** The program is in Debian's package `docker-registry`. Without it, the tests that need it are skipped. */
 export const REGISTRY_PROGRAM = process.env.REGISTRY_PROGRAM ?? (await onPath("docker-registry"))[0];
 
 export const LOGIN = { username: "ada", password: "open:sesame" };
 export const ENCODED_LOGIN = btoa(`${LOGIN.username}:${LOGIN.password}`);
 const BCRYPTED = "$2b$04$Q1q.5d1m/kJmJZ7.S1a4j.rjmYV37iVSmSx69l8sxQQfSIfaB9dwK";
 
+/** Returns the registry settings that require `LOGIN`. */
 export const askingForLogin = (files: Scratch) => ({
   auth: { htpasswd: { realm: "test", path: files.file("htpasswd", `${LOGIN.username}:${BCRYPTED}\n`) } },
 });
 
-/** All that are started with the same `files` hold the same images. */
+/** Starts a registry. Registries that are started with the same `files` have the same images. */
 export function startRegistry(
   files: Scratch,
   { http, ...config }: { http?: object; auth?: object; middleware?: object } = {},
@@ -33,7 +35,7 @@ export function startRegistry(
   }, address);
 }
 
-/** By name: a file's content, or a header. */
+/** The entries of a tar file by name. Each is a file's content or a tar header. */
 export type Entries = Record<string, string | Partial<Header>>;
 
 export function tarOf(entries: Entries): Promise<Buffer> {
@@ -54,14 +56,14 @@ const describe = (mediaType: string, content: Buffer) => ({
   size: content.length,
 });
 
-/** Pushes to a repository of a registry that asks for no login, or for `LOGIN`. */
+/** Returns functions that push to a repository. The registry must require no login, or accept `LOGIN`. */
 export function pusher(host: string, repository: string) {
   const send = async (method: string, url: string | URL, type?: string, body?: Buffer) => {
     const headers = { authorization: `Basic ${ENCODED_LOGIN}`, ...(type && { "content-type": type }) };
-    const answer = await fetch(new URL(url, `http://${host}/v2/${repository}/`), { method, headers, body });
-    const text = await answer.text();
-    if (!answer.ok) throw new Error(`The registry answers ${answer.status}: ${text}`);
-    return answer;
+    const response = await fetch(new URL(url, `http://${host}/v2/${repository}/`), { method, headers, body });
+    const text = await response.text();
+    if (!response.ok) throw new Error(`The registry returned ${response.status}: ${text}`);
+    return response;
   };
   const blob = async (mediaType: string, content: Buffer) => {
     const upload = new URL((await send("POST", "blobs/uploads/")).headers.get("location")!);
@@ -75,7 +77,7 @@ export function pusher(host: string, repository: string) {
     return describe(mediaType, content);
   };
   return {
-    /** A layer that is given as bytes goes as it is. */
+    /** Pushes an image. A layer that is given as a Buffer is uploaded unchanged. */
     image: async (tag: string, ...contents: (Entries | Buffer)[]) => {
       const layers = [];
       for (const each of contents)

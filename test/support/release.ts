@@ -1,4 +1,5 @@
-/** The last release, built from this repository's history, for the tests of upgrades. */
+/** Builds the last release from this repository's history, for the tests of upgrades. */
+
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { attempt, succeed, words } from "./commands.ts";
@@ -6,7 +7,7 @@ import { installOnce } from "./tools.ts";
 
 export const RELEASED_COMMIT = "e42688105c6f8b92ae6e5269d8d45980bd97ee3c";
 
-/** Gives the release's folder, and the command that runs its `clad`. */
+/** Returns the release's folder, and the command that runs its `clad`. */
 export async function buildRelease(): Promise<{ dir: string; clad: string[] }> {
   const dir = await installOnce([RELEASED_COMMIT], async (dir) => {
     if ((await attempt(words(`git cat-file -e ${RELEASED_COMMIT}`))).status !== 0)

@@ -1,4 +1,7 @@
-/** An install with one of everything that a restore or an upgrade could lose, and what it does. */
+/**
+ * Fills an install with one of everything that a restore or an upgrade could lose, and reads back its state.
+ */
+
 import {
   FissionTenants,
   Functions,
@@ -21,13 +24,13 @@ import { asking, SECRET_MARK, secretsOn } from "./secrets.ts";
 export const SOURCE = { namespace: "platform", name: "db" };
 export const NAMESPACES = ["platform", "zeta", "alpha", "alpha-pods", "left", "paused"];
 
-/** It finds its Secret under any namespace's name. */
+/** A function that responds with its Secret, whatever the name of its namespace is. */
 const READER = `const { readdirSync, readFileSync } = require("fs");
 const root = process.env.SECRETS_DIR ?? "/secrets";
 module.exports = async () => ({ status: 200, body: readFileSync(root + "/" + readdirSync(root)[0] + "/db/password", "utf8") });`;
 
-/** Each route's body, or its status if no function answers it. */
-export const ANSWERS = {
+/** By path: the expected body, or the expected status if no function serves the path. */
+export const EXPECTED_RESPONSES = {
   "/zeta/db": "first",
   "/zeta/large": "large",
   "/zeta/deployed": "first",
@@ -76,7 +79,7 @@ export async function populate(cluster: TestCluster, files: Scratch): Promise<vo
   for (const namespace of ["alpha", "left", "paused"])
     await cluster.deploy(namespace, "who", answering(namespace));
 
-  // Each winner is the one that names, and so the order of a restore, would put last.
+  // In each conflict, the winner's name sorts last, so a restore creates it last.
   const route = async (
     namespace: string,
     name: string,
@@ -96,33 +99,36 @@ export async function populate(cluster: TestCluster, files: Scratch): Promise<vo
   await route("zeta", "trespass", "large", { prefix: "/owned" }, "RouteNotOwned");
 
   await cluster.changeTenant("paused", { suspended: true }, "Suspended");
-  // It leaves with its label on, which must not bring it back.
+  // The namespace keeps its label, which must not make it a tenant again.
   await cluster.kubectl("delete ftenant left");
 }
 
-/** Each route's answer, by path. */
-export async function answersOf(cluster: TestCluster): Promise<Record<string, string | number>> {
-  const answers: Record<string, string | number> = {};
-  for (const path of Object.keys(ANSWERS)) {
+/** Returns each route's body, or its status if that is not 200. */
+export async function responsesOf(cluster: TestCluster): Promise<Record<string, string | number>> {
+  const responses: Record<string, string | number> = {};
+  for (const path of Object.keys(EXPECTED_RESPONSES)) {
     const { status, text } = await cluster.call(path);
-    answers[path] = status === 200 ? text.replace(SECRET_MARK, "") : status;
+    responses[path] = status === 200 ? text.replace(SECRET_MARK, "") : status;
   }
-  return answers;
+  return responses;
 }
 
-/** The spec and the `Ready` reason of every object of ours. Outside tenants nobody keeps a reason up to date. */
-export async function standingOf({ kube }: TestCluster): Promise<Record<string, unknown>> {
-  const standing: Record<string, unknown> = {};
+/**
+ * Returns the spec and the `Ready` reason of every object that Cladding manages. The reason is left out in
+ * the offboarded namespace, where no controller updates it.
+ */
+export async function specsAndReasonsOf({ kube }: TestCluster): Promise<Record<string, unknown>> {
+  const states: Record<string, unknown> = {};
   for (const kind of [FissionTenants, Environments, Packages, Functions, HttpTriggers, Propagations] as Kind<
     HasConditions & { spec?: object }
   >[]) {
     for (const object of (await kube.list(kind)).items) {
-      // The executor makes these as functions are called.
+      // The executor creates these Packages when functions are called.
       if (object.metadata.labels?.[Label.lastLoadedOf]) continue;
       const reason =
         object.metadata.namespace === "left" ? undefined : findCondition(object, "Ready")?.reason;
-      standing[`${kind.kind} ${keyOf(refOf(object))}`] = { spec: object.spec, reason };
+      states[`${kind.kind} ${keyOf(refOf(object))}`] = { spec: object.spec, reason };
     }
   }
-  return standing;
+  return states;
 }

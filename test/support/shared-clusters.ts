@@ -1,7 +1,8 @@
 /**
- * Vitest's global setup. It lends embedded clusters to the integration tests, each to one file at a time, so a file may
- * kill or reconfigure a component while others run. A cluster is started only when none is free.
+ * Vitest's global setup. It gives each integration test file exclusive use of an embedded cluster, so a file
+ * may kill or reconfigure a component while other files run. A new cluster is started only when none is free.
  */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer, type Socket } from "node:net";
@@ -12,12 +13,15 @@ import { CLAD, scratch, words } from "./commands.ts";
 
 declare module "vitest" {
   interface ProvidedContext {
-    /** A Unix socket that sends a cluster's summary as one line. The cluster is the client's until it disconnects. */
+    /**
+     * A Unix socket that sends a cluster's summary as one line. The client may use the cluster until it
+     * disconnects.
+     */
     clusterSocket: string;
   }
 }
 
-/** Not detached, so that Ctrl-C ends it with the tests. */
+/** The cluster is not detached, so that Ctrl-C stops it together with the tests. */
 function startCluster(dir: string) {
   const [node = "", ...args] = [...CLAD, ...words("local up --audit -o json --dir", [dir])];
   const up = spawn(node, args, { stdio: ["ignore", "pipe", "inherit"] });
@@ -38,7 +42,7 @@ export default async function setup(project: TestProject) {
   const all: ReturnType<typeof startCluster>[] = [];
   const free: typeof all = [];
 
-  function lend(client: Socket): void {
+  function assignCluster(client: Socket): void {
     const cluster = free.shift() ?? startCluster(join(files.dir, `cluster-${all.length + 1}`));
     if (!all.includes(cluster)) all.push(cluster);
     client.on("error", () => undefined).on("close", () => free.push(cluster));
@@ -49,7 +53,7 @@ export default async function setup(project: TestProject) {
   }
 
   const path = join(files.dir, "socket");
-  const server = createServer(lend).listen(path);
+  const server = createServer(assignCluster).listen(path);
   await once(server, "listening");
   project.provide("clusterSocket", path);
 

@@ -1,14 +1,16 @@
+/** A TCP proxy for injecting network faults. */
+
 import { once } from "node:events";
 import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 
-/** A TCP relay to a port on loopback, for injecting network faults. */
+/** Starts a proxy to a port on loopback. */
 export async function relayTo(port: number) {
   const pairs = new Set<[Socket, Socket]>();
-  let refusing = false;
+  let isPartitioned = false;
   let opened = 0;
 
   const server = createServer((client) => {
-    if (refusing) return void client.destroy();
+    if (isPartitioned) return void client.destroy();
     const pair: [Socket, Socket] = [client, connect(port, "127.0.0.1")];
     opened++;
     pairs.add(pair);
@@ -21,20 +23,20 @@ export async function relayTo(port: number) {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
 
-  const cut = () => [...pairs].flat().forEach((socket) => socket.destroy());
+  const closeConnections = () => [...pairs].flat().forEach((socket) => socket.destroy());
   return {
     port: (server.address() as AddressInfo).port,
     opened: () => opened,
-    /** The connections stay open, and nothing passes through them any more. */
+    /** Stops forwarding data, but keeps the connections open. */
     silence: () => [...pairs].flat().forEach((socket) => socket.unpipe().pause()),
-    /** Breaks the connections and takes no new ones until `restore`. */
+    /** Closes the connections, and rejects new ones until `restore` is called. */
     partition() {
-      refusing = true;
-      cut();
+      isPartitioned = true;
+      closeConnections();
     },
-    restore: () => (refusing = false),
+    restore: () => (isPartitioned = false),
     close() {
-      cut();
+      closeConnections();
       server.close();
     },
   };

@@ -1,4 +1,5 @@
-/** Programs that tests need, which are installed into the user's cache on first use. */
+/** Finds the programs that tests need, and installs them into the user's cache on first use. */
+
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -9,7 +10,7 @@ import { ROOT, succeed } from "./commands.ts";
 
 export const HELM = "kubernetes-helm=4.2.0";
 
-/** conda-forge's has no promtool. */
+/** Prometheus comes from PATH, because conda-forge's package has no promtool. */
 export const PROMETHEUS = process.env.PROMETHEUS_PROGRAM ?? (await onPath("prometheus"))[0];
 export const PROMTOOL = process.env.PROMTOOL_PROGRAM ?? (await onPath("promtool"))[0];
 
@@ -18,7 +19,10 @@ export const SHIPPED_NODE_MAJOR = /^ARG BASE=node:(\d+)/m.exec(
   readFileSync(join(ROOT, "Dockerfile"), "utf8"),
 )![1]!;
 
-/** Gives the folder that `install` gave when it first ran for `wanted`. It is told where to install. */
+/**
+ * Calls `install` with a new folder the first time that `wanted` is requested. Returns the path that it
+ * returned then.
+ */
 export async function installOnce<T extends string | undefined>(
   wanted: string[],
   install: (dir: string) => Promise<T>,
@@ -27,7 +31,8 @@ export async function installOnce<T extends string | undefined>(
   const marker = join(dir, "bin-folder");
   if (existsSync(marker)) return readFileSync(marker, "utf8");
 
-  // Test files run side by side, so each installs into a folder of its own, and names it only once it is whole.
+  // Test files run in parallel, so each installs into its own folder, and writes the marker only after the
+  // install is complete.
   const own = join(dir, randomUUID());
   mkdirSync(dir, { recursive: true });
   const installed = await install(own);
@@ -37,7 +42,7 @@ export async function installOnce<T extends string | undefined>(
   return installed;
 }
 
-/** Installs packages from conda-forge, and gives the folder of their programs. */
+/** Installs packages from conda-forge, and returns the folder of their programs. */
 export function condaTools(packages: string[]): Promise<string> {
   return installOnce(packages, async (dir) => {
     const tool = await findCondaTool(process.env);
@@ -50,7 +55,7 @@ export function condaTools(packages: string[]): Promise<string> {
   });
 }
 
-/** Builds a Go module's program, and gives its folder. Gives nothing on a machine without Go. */
+/** Builds a Go module's program, and returns its folder. Returns `undefined` on a machine without Go. */
 export function goTool(module: string): Promise<string | undefined> {
   return installOnce([module], async (dir) => {
     if ((await onPath("go")).length === 0) return undefined;
@@ -60,12 +65,12 @@ export function goTool(module: string): Promise<string | undefined> {
   });
 }
 
-/** The Node.js to put into the images of tests and benchmarks. */
+/** Returns the Node.js program for the images of tests and benchmarks. */
 export async function shippedNode(): Promise<string> {
   return process.env.E2E_NODE_PROGRAM ?? join(await condaTools([`nodejs=${SHIPPED_NODE_MAJOR}`]), "node");
 }
 
-/** The tini to put into the images of runtimes and builders. */
+/** Returns the tini program for the images of runtimes and builders. */
 export async function shippedTini(): Promise<string> {
   return (await onPath("tini"))[0] ?? join(await condaTools(["tini=0.19.0"]), "tini");
 }

@@ -1,4 +1,5 @@
-/** What users have stored with the last release, and the checks that all of it is whole after an upgrade. */
+/** Stores data with the last release, and checks that none of it is lost or changed by an upgrade. */
+
 import { readFileSync } from "node:fs";
 import { expect } from "vitest";
 import { TimeTriggers, type FissionTenant } from "../../src/api/kinds.ts";
@@ -10,25 +11,25 @@ import { answering, type TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { largeFunction } from "./member.ts";
-import { ANSWERS, answersOf, populate, SOURCE, standingOf } from "./sample-install.ts";
+import { EXPECTED_RESPONSES, responsesOf, populate, SOURCE, specsAndReasonsOf } from "./sample-install.ts";
 import { SECRET_MARK, secretsOn } from "./secrets.ts";
 
 /** The tenants that run pods. */
 const TENANTS = ["zeta", "alpha"];
 
-/** A path of a catch-all route, which the release served with no grant. */
-const CAUGHT = "/anyone/caught";
+/** A path that matches a catch-all route, which the release served without a grant. */
+const CATCH_ALL_PATH = "/anyone/caught";
 
-/** The routes that a function answers. */
-export const SERVED_PATHS = Object.entries({ ...ANSWERS, [CAUGHT]: "caught" }).flatMap(([path, answer]) =>
-  typeof answer === "string" ? [path] : [],
+/** The paths that a function serves. */
+export const SERVED_PATHS = Object.entries({ ...EXPECTED_RESPONSES, [CATCH_ALL_PATH]: "caught" }).flatMap(
+  ([path, expected]) => (typeof expected === "string" ? [path] : []),
 );
 
-/** Answers with the number of times that its timer has called this pod. */
+/** A function that responds with the number of times that its timer has called this pod. */
 const TICK_COUNTER = `let ticks = 0;
 module.exports = async ({ request }) => ({ status: 200, body: String(request.method === "POST" ? ++ticks : ticks) });`;
 
-async function timerTicks(cluster: TestCluster): Promise<void> {
+async function waitForTimerTick(cluster: TestCluster): Promise<void> {
   const ticks = async () => Number((await cluster.answers("/alpha/ticks", 200)).text);
   const before = await ticks();
   await eventually(async () => expect(await ticks()).toBeGreaterThan(before));
@@ -42,9 +43,9 @@ async function storedIn(cluster: TestCluster) {
   const keySecret = async (namespace: string) =>
     (await cluster.kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data;
   return {
-    objects: await standingOf(cluster),
+    objects: await specsAndReasonsOf(cluster),
     timers: (await cluster.kube.list(TimeTriggers)).items.map(({ spec }) => spec),
-    // Once upgraded, the executor's copy of a Package names its archive too.
+    // After the upgrade, the executor's copy of a Package also refers to the archive.
     archives: (await cluster.clad("archive list -n zeta")).replace(/,last-loaded-\S+/g, ""),
     master: keys.master.fingerprint,
     epochs: Object.fromEntries(keys.tenants.map(({ name, epoch }) => [name, epoch])),
@@ -52,20 +53,22 @@ async function storedIn(cluster: TestCluster) {
   };
 }
 
-/** Fills an install of the last release, through its own CLI. Gives the check to run after the upgrade. */
+/**
+ * Fills an install of the last release, using that release's CLI. Returns the check to run after the upgrade.
+ */
 export async function storeWithRelease(released: TestCluster, files: Scratch) {
   await populate(released, files);
   await released.deploy("alpha", "ticks", TICK_COUNTER, { spec: { concurrency: 1, requestsPerPod: 50 } });
   await released.clad("tt create -n alpha --name beat --function ticks --cron", "@every 1s");
   await released.deploy("zeta", "caught", answering("caught"), { route: { relativeurl: "/{org}/caught" } });
-  // Never called before the upgrade, so no pod has its archive.
+  // This function is not called before the upgrade, so no pod has its archive.
   const dormant = largeFunction(files, "dormant", 300_000);
   await released.clad("fn create -n zeta --name dormant --env node --url /zeta/dormant --code", dormant);
   await released.clad("keys rotate --master");
   await released.clad("keys rotate -n zeta");
 
-  await eventually(async () => expect(await answersOf(released)).toEqual(ANSWERS));
-  await timerTicks(released);
+  await eventually(async () => expect(await responsesOf(released)).toEqual(EXPECTED_RESPONSES));
+  await waitForTimerTick(released);
   const before = await eventually(async () => {
     const stored = await storedIn(released);
     expect(JSON.stringify(stored.objects)).not.toMatch(/"reason":"(Updating|Starting|PoolStarting)"/);
@@ -74,14 +77,14 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
   expect(before.epochs).toMatchObject({ zeta: 1, alpha: 0 });
   expect(before.archives.match(/_tenant_\/zeta\//g)).toHaveLength(2);
 
-  return async function expectWhole(upgraded: TestCluster): Promise<void> {
+  return async function expectNothingLost(upgraded: TestCluster): Promise<void> {
     const { data } = (await upgraded.kube.get(ConfigMaps, { namespace: "cladding", name: UPGRADE_GRANTS }))!;
     const grants = JSON.parse(data!.grants!) as Record<string, RequiredGrants>;
     expect([grants.zeta!.allow, grants.alpha!.allow]).toEqual([
       { metadataService: true, catchAllRoutes: true },
       { metadataService: true },
     ]);
-    // The tenant's own stays.
+    // A budget that the tenant had already set is not replaced.
     expect(grants.alpha!.budget).not.toHaveProperty("functionPods");
     for (const [name, { allow, budget }] of Object.entries(grants)) {
       const { spec } = before.objects[`FissionTenant ${keyOf(clusterRef(name))}`] as FissionTenant;
@@ -89,9 +92,9 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
     }
 
     await eventually(async () => expect(await storedIn(upgraded)).toEqual(before));
-    await upgraded.answers(CAUGHT, "caught");
-    expect(await answersOf(upgraded)).toEqual(ANSWERS);
-    await timerTicks(upgraded);
+    await upgraded.answers(CATCH_ALL_PATH, "caught");
+    expect(await responsesOf(upgraded)).toEqual(EXPECTED_RESPONSES);
+    await waitForTimerTick(upgraded);
 
     expect(await upgraded.call("/zeta/dormant")).toMatchObject({ status: 200, text: "dormant" });
     expect(await upgraded.clad("fn get -n zeta --name dormant")).toBe(readFileSync(dormant, "utf8"));

@@ -1,8 +1,10 @@
+/** Creates Python sources that can be built without a package index. */
+
 import { join } from "node:path";
 import { zipFiles } from "../../src/base/zip.ts";
 import type { Scratch } from "./commands.ts";
 
-/** Makes `folder` a Python source that needs no index, and whose one requirement has `word.WORD`. */
+/** Writes a requirements.txt and a wheel into `folder`. The wheel's module `word` has the constant `WORD`. */
 export async function requireWord(files: Scratch, folder: string, word: string): Promise<void> {
   const [info, wheel] = ["wheel/word-1.0.dist-info", "word-1.0-py3-none-any.whl"];
   files.file(`${info}/METADATA`, "Metadata-Version: 2.1\nName: word\nVersion: 1.0\n");

@@ -1,9 +1,11 @@
+/** Builds zip files for tests. */
+
 import { ZipFile } from "yazl";
 import { readLimited } from "../../src/base/streams.ts";
 
 export type ZipContent = string | Buffer | { link: string };
 
-/** A zip of exactly these entries, in this order. */
+/** Returns a zip with exactly these entries, in this order. */
 export function zipOf(entries: Record<string, ZipContent> | [string, ZipContent][]): Promise<Buffer> {
   const zip = new ZipFile();
   for (const [name, content] of Array.isArray(entries) ? entries : Object.entries(entries)) {
@@ -14,7 +16,7 @@ export function zipOf(entries: Record<string, ZipContent> | [string, ZipContent]
   return readLimited(zip.outputStream as AsyncIterable<Buffer>);
 }
 
-/** What Finder's "Compress" makes of a folder. */
+/** Returns a zip of a folder as macOS Finder's "Compress" writes it. */
 export function finderZipOf(folder: string, entries: Record<string, ZipContent>): Promise<Buffer> {
   return zipOf([
     [`${folder}/.DS_Store`, "\0"],

@@ -1,4 +1,8 @@
-/** Backs up and restores as Velero does, for machines that do not have it. test/integration/restore runs on either. */
+/**
+ * Backs up and restores in the way that Velero does, for machines without Velero. The restore tests run with
+ * either tool.
+ */
+
 import { parse } from "yaml";
 import { isRecord } from "../../../src/base/data.ts";
 import { hasStatus, type KubeClient } from "../../../src/kube/client.ts";
@@ -12,10 +16,14 @@ import {
 } from "../../../src/kube/objects.ts";
 import type { TestCluster } from "../cluster.ts";
 
-export interface Selection {
-  /** As `plural.group`. Without it, all, in Velero's order. */
+/** What a restore includes, and how it changes the objects. */
+export interface RestoreSelection {
+  /** The kinds, as `plural.group`. Default: all kinds, in Velero's order. */
   kinds?: string[];
-  /** Without it, all. With it, nothing cluster-scoped but these namespaces themselves, unless `clusterScoped`. */
+  /**
+   * Default: all namespaces. If it is set, other cluster-scoped objects are restored only with
+   * `clusterScoped`.
+   */
   namespaces?: string[];
   clusterScoped?: boolean;
   mapping?: Record<string, string>;
@@ -24,16 +32,17 @@ export interface Selection {
 }
 
 export interface BackupTool {
-  /** Call it again with each new cluster. */
+  /** Connects the tool to a cluster. Call it again for each new cluster. */
   attach(cluster: TestCluster): Promise<void>;
   backup(): Promise<void>;
-  restore(selection: Selection): Promise<void>;
+  restore(selection: RestoreSelection): Promise<void>;
   stop(): Promise<void>;
 }
 
 export const NOT_BACKED_UP = ["kube-system", "kube-public", "kube-node-lease", "velero"];
 
-const FIRST = (
+/** The kinds that Velero restores first, in this order. */
+const RESTORED_FIRST = (
   "customresourcedefinitions.apiextensions.k8s.io namespaces clusterroles.rbac.authorization.k8s.io " +
   "roles.rbac.authorization.k8s.io serviceaccounts clusterrolebindings.rbac.authorization.k8s.io " +
   "rolebindings.rbac.authorization.k8s.io secrets configmaps limitranges priorityclasses.scheduling.k8s.io " +
@@ -46,7 +55,7 @@ type Saved = Stored<
   KubeObject & { spec?: Record<string, unknown>; status?: unknown; subjects?: { namespace?: string }[] }
 >;
 
-export class StandIn implements BackupTool {
+export class FakeVelero implements BackupTool {
   readonly saved = new Map<string, { kind: Kind; items: Saved[] }>();
   #kube!: KubeClient;
 
@@ -59,11 +68,11 @@ export class StandIn implements BackupTool {
     return Promise.resolve();
   }
 
-  /** Those that have objects, in Velero's order. */
+  /** The kinds that have objects in the backup, in Velero's order. */
   get kinds(): string[] {
     return [
-      ...FIRST.filter((name) => this.saved.has(name)),
-      ...[...this.saved.keys()].filter((name) => !FIRST.includes(name)).sort(),
+      ...RESTORED_FIRST.filter((name) => this.saved.has(name)),
+      ...[...this.saved.keys()].filter((name) => !RESTORED_FIRST.includes(name)).sort(),
     ];
   }
 
@@ -71,29 +80,30 @@ export class StandIn implements BackupTool {
     for (const [name, kind] of await discover(this.#kube)) {
       const { items } = await this.#kube.list<Saved>(kind as Kind<Saved>);
       const kept = items.filter(
-        (item) => !isDeleting(item) && !NOT_BACKED_UP.includes(toTenantRef(name, item)),
+        (item) => !isDeleting(item) && !NOT_BACKED_UP.includes(owningNamespaceOf(name, item)),
       );
       if (kept.length > 0 && !NEVER_RESTORED.test(name)) this.saved.set(name, { kind, items: kept });
     }
   }
 
-  async restore(selection: Selection): Promise<void> {
+  async restore(selection: RestoreSelection): Promise<void> {
     const { kinds = this.kinds, namespaces, clusterScoped = !namespaces } = selection;
     for (const name of this.kinds.filter((each) => kinds.includes(each))) {
       const { kind, items } = this.saved.get(name)!;
       for (const item of items) {
-        const home = toTenantRef(name, item);
-        if (home ? namespaces && !namespaces.includes(home) : !clusterScoped) continue;
-        if (home && name !== "namespaces") await this.#ensureNamespace(home, selection);
+        const namespaceName = owningNamespaceOf(name, item);
+        if (namespaceName ? namespaces && !namespaces.includes(namespaceName) : !clusterScoped) continue;
+        if (namespaceName && name !== "namespaces") await this.#ensureNamespace(namespaceName, selection);
         await this.#kube.create(kind, restored(name, item, selection)).catch((error: unknown) => {
-          // What exists is left alone. A pod is refused while its account is missing, which Velero reports and passes over.
+          // An existing object is skipped. A pod is rejected while its ServiceAccount is missing, and Velero
+          // reports that and continues.
           if (!hasStatus(error, 409) && !(name === "pods" && hasStatus(error, 403))) throw error;
         });
       }
     }
   }
 
-  async #ensureNamespace(name: string, selection: Selection): Promise<void> {
+  async #ensureNamespace(name: string, selection: RestoreSelection): Promise<void> {
     const object = restored(
       "namespaces",
       this.saved.get("namespaces")!.items.find(({ metadata }) => metadata.name === name)!,
@@ -104,8 +114,12 @@ export class StandIn implements BackupTool {
   }
 }
 
-/** The object that a restore sends to the API server. */
-export function restored(kind: string, item: Saved, { mapping = {}, modifiers }: Selection = {}): KubeObject {
+/** Returns the object that a restore sends to the API server. */
+export function restored(
+  kind: string,
+  item: Saved,
+  { mapping = {}, modifiers }: RestoreSelection = {},
+): KubeObject {
   const { status: _, ...object } = structuredClone(item);
   const { name, namespace, labels, annotations, finalizers } = object.metadata;
   if (kind === "namespaces") return { metadata: { name: mapping[name] ?? name, labels, annotations } };
@@ -115,18 +129,18 @@ export function restored(kind: string, item: Saved, { mapping = {}, modifiers }:
   for (const subject of object.subjects ?? [])
     subject.namespace &&= mapping[subject.namespace] ?? subject.namespace;
   if (modifiers) modify(kind, object, modifiers);
-  const marks = { "velero.io/backup-name": "backup", "velero.io/restore-name": "restore" };
+  const veleroLabels = { "velero.io/backup-name": "backup", "velero.io/restore-name": "restore" };
   const metadata = {
     name,
     namespace: namespace && (mapping[namespace] ?? namespace),
-    labels: { ...labels, ...marks },
+    labels: { ...labels, ...veleroLabels },
     annotations,
     finalizers,
   };
   return { ...object, metadata };
 }
 
-interface Rule {
+interface ModifierRule {
   conditions: {
     groupResource: string;
     namespaces: string[];
@@ -136,7 +150,9 @@ interface Rule {
   patches: { path: string; value: string }[];
 }
 
-/** The part of the format that `clad tenant remap` uses. */
+/**
+ * Applies Velero's resource modifiers. It supports only the part of the format that `clad tenant remap` uses.
+ */
 function modify(kind: string, object: Saved, modifiers: string): void {
   const at = (steps: string[]) =>
     steps.reduce<unknown>(
@@ -145,7 +161,7 @@ function modify(kind: string, object: Saved, modifiers: string): void {
       object,
     );
   const stepsOf = (path: string) => path.split("/").slice(1);
-  for (const { conditions, patches } of (parse(modifiers) as { resourceModifierRules: Rule[] })
+  for (const { conditions, patches } of (parse(modifiers) as { resourceModifierRules: ModifierRule[] })
     .resourceModifierRules) {
     const { groupResource, namespaces, labelSelector, matches = [] } = conditions;
     if (groupResource !== kind || !namespaces.includes(namespaceOf(object))) continue;
@@ -161,11 +177,11 @@ function modify(kind: string, object: Saved, modifiers: string): void {
   }
 }
 
-function toTenantRef(kind: string, item: Stored): string {
+function owningNamespaceOf(kind: string, item: Stored): string {
   return kind === "namespaces" ? item.metadata.name : namespaceOf(item);
 }
 
-/** Every kind that can be listed and created, by `plural.group`. */
+/** Returns every kind that can be listed and created, by `plural.group`. */
 async function discover(kube: KubeClient): Promise<[string, Kind][]> {
   const { groups } = await kube.json<{
     groups: { name: string; preferredVersion: { groupVersion: string } }[];

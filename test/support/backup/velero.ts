@@ -1,4 +1,5 @@
-/** The real Velero and an S3 server, as processes on loopback. */
+/** Runs the real Velero and an S3 server as processes on loopback. */
+
 import { appendFileSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
@@ -10,7 +11,7 @@ import type { TestCluster } from "../cluster.ts";
 import { succeed, words, type Scratch } from "../commands.ts";
 import { eventually } from "../eventually.ts";
 import { MINIO_KEYS, startMinio, type Minio } from "../minio.ts";
-import { NOT_BACKED_UP, type BackupTool, type Selection } from "./fake-velero.ts";
+import { NOT_BACKED_UP, type BackupTool, type RestoreSelection } from "./fake-velero.ts";
 
 type Resource = KubeObject & { spec?: object; status?: { phase?: string } };
 const [Backups, Restores, Locations] = ["Backup", "Restore", "BackupStorageLocation"].map((kind) =>
@@ -28,7 +29,7 @@ export class Velero implements BackupTool {
   #hasBackup = false;
   #restores = 0;
 
-  /** `bin` holds `velero`, `velero-plugin-for-aws` and `minio`. */
+  /** `bin` is the folder that has `velero`, `velero-plugin-for-aws` and `minio`. */
   constructor(bin: string, files: Scratch) {
     this.#bin = bin;
     this.#files = files;
@@ -53,9 +54,9 @@ export class Velero implements BackupTool {
         backupSyncPeriod: "1s",
       },
     });
-    // Otherwise the first look for backups is skipped, and the next is a minute later.
+    // Without this status, Velero skips its first sync of backups, and the next sync is a minute later.
     await kube.patch(Locations!, { namespace, name: "default" }, { status: { phase: "Available" } });
-    // To restore a pod, Velero reads its own image from here.
+    // To restore a pod, Velero reads the name of its own image from this Deployment.
     const labels = { app: "velero" };
     const template = { metadata: { labels }, spec: { containers: [{ name: "velero", image: "velero" }] } };
     await kube.create(Deployments, {
@@ -73,13 +74,13 @@ export class Velero implements BackupTool {
       },
     );
 
-    if (this.#hasBackup) await this.#reaches(Backups!, "backup", ["Completed"]);
+    if (this.#hasBackup) await this.#waitForPhase(Backups!, "backup", ["Completed"]);
   }
 
   async backup(): Promise<void> {
     const spec = { excludedNamespaces: NOT_BACKED_UP, includeClusterResources: true, snapshotVolumes: false };
     await this.#cluster.kube.create(Backups!, { metadata: { namespace, name: "backup" }, spec });
-    await this.#reaches(Backups!, "backup", ["Completed"]);
+    await this.#waitForPhase(Backups!, "backup", ["Completed"]);
     this.#hasBackup = true;
   }
 
@@ -89,7 +90,7 @@ export class Velero implements BackupTool {
     clusterScoped = !namespaces,
     mapping,
     modifiers,
-  }: Selection): Promise<void> {
+  }: RestoreSelection): Promise<void> {
     const { kube } = this.#cluster;
     const metadata = { namespace, name: `restore-${++this.#restores}` };
     if (modifiers) await kube.create(ConfigMaps, { metadata, data: { "modifiers.yaml": modifiers } });
@@ -102,8 +103,8 @@ export class Velero implements BackupTool {
       resourceModifier: modifiers && { kind: "configmap", name: metadata.name },
     };
     await kube.create(Restores!, { metadata, spec });
-    // Pods that come before their account are refused.
-    await this.#reaches(
+    // A pod that is restored before its ServiceAccount is rejected.
+    await this.#waitForPhase(
       Restores!,
       metadata.name,
       kinds?.join() === "pods" ? ["Completed", "PartiallyFailed"] : ["Completed"],
@@ -115,7 +116,7 @@ export class Velero implements BackupTool {
     await this.#s3?.stop();
   }
 
-  async #reaches(kind: NonNullable<typeof Backups>, name: string, phases: string[]) {
+  async #waitForPhase(kind: NonNullable<typeof Backups>, name: string, phases: string[]) {
     const status = await eventually(async () => {
       const { status } = (await this.#cluster.kube.get(kind, { namespace, name })) ?? {};
       expect(status?.phase).toMatch(/^(Completed|PartiallyFailed|Failed|FailedValidation)$/);
