@@ -27,7 +27,7 @@ import {
   readFetcherSettings,
   replaceableAmong,
   type FetcherSettings,
-} from "../../../takeover/outdated-workloads.ts";
+} from "./outdated-workloads.ts";
 
 /** A serving pod or a function's Deployment that is to be replaced. */
 interface CycleTarget {

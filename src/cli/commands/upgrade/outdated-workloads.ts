@@ -5,13 +5,13 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, Pod } from "kubernetes-types/core/v1.js";
-import { environmentOf, isDeploymentBacked, stateOf } from "../api/function-pods.ts";
-import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../api/names.ts";
-import { isFissionDeployment, isFissionPod } from "../api/fission-compat.ts";
-import type { KubeClient } from "../kube/client.ts";
-import { Deployments } from "../kube/kinds.ts";
-import { isDeleting, namespaceOf, type Stored } from "../kube/objects.ts";
-import { isLive, podKindOf, type Workloads } from "./fission-workloads.ts";
+import { environmentOf, isDeploymentBacked, stateOf } from "../../../api/function-pods.ts";
+import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../../../api/names.ts";
+import { isFissionDeployment, isFissionPod } from "../../../api/fission-compat.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { Deployments } from "../../../kube/kinds.ts";
+import { isDeleting, namespaceOf, type Stored } from "../../../kube/objects.ts";
+import { isLive, podKindOf, type Workloads } from "../../../takeover/fission-workloads.ts";
 
 const REVISION = "deployment.kubernetes.io/revision";
 const TEMPLATE_HASH = "pod-template-hash";
@@ -26,7 +26,7 @@ export interface FetcherSettings {
  * The workloads that the executor replaces on request. Unspecialized pool pods and builders are updated
  * without one.
  */
-export interface ReplaceableWorkloads {
+interface ReplaceableWorkloads {
   pods: Stored<Pod>[];
   deployments: Stored<Deployment>[];
 }
