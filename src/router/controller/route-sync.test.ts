@@ -4,8 +4,10 @@ import { range } from "../../../test/support/load.ts";
 import { refTo, triggerWith } from "../../../test/support/routes.ts";
 import { MemoryKube, startRouting } from "../../../test/support/routing.ts";
 import { FissionTenants, Functions, HttpTriggers } from "../../api/kinds.ts";
+import { Label } from "../../api/names.ts";
 import { ConfigMaps } from "../../kube/kinds.ts";
 import { clusterRef, refOf } from "../../kube/objects.ts";
+import { recordIdOf } from "./precedence-format.ts";
 import { TaskQueue } from "./task-queue.ts";
 
 async function start(kube: MemoryKube, settings?: Parameters<typeof startRouting>[1]) {
@@ -108,6 +110,42 @@ test("tenants that share a path in a 0.1.0 ledger still share it, and no new rou
     "method-not-allowed",
   ]);
 });
+
+test.each([
+  ["0.1.0 has written", { sealed: 30 }, { bank: 10, rival: 20 }],
+  ["0.1.0 has not finished writing", undefined, { bank: 10 }],
+  ["a takeover has written", undefined, { bank: 10 - 1e13 }],
+  ["a restore has brought", { sealed: 1, sharedBefore: 1 }, { bank: 10, rival: 20 }],
+])(
+  "a ledger that %s decides a conflict, and not a trigger's age or status",
+  async (_, global, times: Record<string, number>) => {
+    const kube = new MemoryKube();
+    const putRecord = (tenant: string, record: object) =>
+      kube.put(ConfigMaps, {
+        metadata: { namespace: "cladding", labels: { [Label.ledger]: "routes", [Label.tenant]: tenant } },
+        data: { format: "1", part: "0", record: JSON.stringify(record) },
+      });
+    if (global) putRecord("", global);
+    // The rival's trigger is older, has never been edited, and has a status that says that it is served.
+    for (const [tenant, generation] of [
+      ["rival", 1],
+      ["bank", 2],
+    ] as const) {
+      kube.tenant(tenant);
+      kube.function(tenant);
+      const trigger = triggerWith(`${tenant}/pay`, { relativeurl: "/pay" });
+      const status = tenant === "rival" ? { admittedPath: "/pay", admittedMethods: ["GET"] } : {};
+      kube.put(HttpTriggers, { ...trigger, metadata: { ...trigger.metadata, generation }, status });
+      if (tenant in times) putRecord(tenant, { [recordIdOf(trigger, "GET")]: times[tenant] });
+    }
+    const router = await start(kube);
+    expect(router.tenantAt("/pay")).toBe("bank");
+    await waitForGlobalRecord(kube);
+    await eventually(() => expect(kube.recordOf("rival")).toContain("first exact  /pay"));
+    router.stop();
+    expect((await start(kube)).tenantAt("/pay")).toBe("bank");
+  },
+);
 
 test("without a ledger, unedited routes rank by creation time, even if an edited route is read first", async () => {
   const kube = new MemoryKube();
