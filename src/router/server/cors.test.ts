@@ -101,6 +101,10 @@ test.each([
   [{ maxAge: "3000000h" }, "such as 10m"],
 ])("%j is invalid", (config, problem) => expect(new Cors(config, []).validationError).toContain(problem));
 
+test("a very long maxAge is invalid, and does not block the router", () => {
+  expect(new Cors({ maxAge: "1".repeat(300_000) }, []).validationError).toContain("such as 10m");
+});
+
 test("the router's own paths and its internal listener reject every preflight", async () => {
   const { router, internal } = await startListeners();
   const refusal = { status: 403, headers: { vary: "Origin", "x-content-type-options": "nosniff" } };
