@@ -19,39 +19,27 @@ export class Backend {
   readonly connections: Pool;
   /** Whether `requestsPerPod` does not apply, as in a pod of a Deployment or a pod that functions share. */
   readonly unlimitedConcurrency: boolean;
+  inFlight = 0;
+  /** Whether the pod must get no new request. Its address may already belong to another pod. */
+  isDraining = false;
   readonly #earlier: Backend[];
   /** The executor's permits for the requests in flight. Aborting a permit returns it. */
   readonly #permits: AbortController[] = [];
-  #inFlight = 0;
   #lastUsedAt?: number;
   #ejectedUntil?: number;
   #consecutiveTimeouts = 0;
-  #isDraining = false;
 
-  constructor(
-    uid: string,
-    origin: string,
-    { unlimitedConcurrency = false, draining = [] }: BackendOptions = {},
-  ) {
+  constructor(uid: string, origin: string, options: BackendOptions = {}) {
     this.uid = uid;
-    this.unlimitedConcurrency = unlimitedConcurrency;
-    this.#earlier = draining;
+    this.unlimitedConcurrency = options.unlimitedConcurrency ?? false;
+    this.#earlier = options.draining ?? [];
     // The function's own timeout limits each request, so undici's timeouts are off.
     this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
   }
 
-  get inFlight(): number {
-    return this.#inFlight;
-  }
-
   /** The requests in flight in the pod, including those of its earlier backends. */
   get load(): number {
-    return this.#earlier.reduce((sum, { inFlight }) => sum + inFlight, this.#inFlight);
-  }
-
-  /** Whether the pod must get no new request. Its address may already belong to another pod. */
-  get isDraining(): boolean {
-    return this.#isDraining;
+    return this.#earlier.reduce((sum, { inFlight }) => sum + inFlight, this.inFlight);
   }
 
   get isEjected(): boolean {
@@ -68,12 +56,12 @@ export class Backend {
   }
 
   startRequest(permit?: AbortController): void {
-    this.#inFlight++;
+    this.inFlight++;
     if (permit) this.#permits.push(permit);
   }
 
   endRequest(): void {
-    this.#inFlight--;
+    this.inFlight--;
     this.#lastUsedAt = performance.now();
     this.#permits.pop()?.abort();
   }
@@ -92,7 +80,7 @@ export class Backend {
 
   /** Lets the requests in flight finish, and then closes the connections. */
   drain(): void {
-    this.#isDraining = true;
+    this.isDraining = true;
     this.connections.close().catch(() => undefined);
   }
 }

@@ -12,13 +12,6 @@ import type { WaitQueue } from "./wait-queue.ts";
 
 const MAX_PERMIT_REQUESTS = 128;
 
-export interface ConcurrencyLimit {
-  /** Starts a request on a pod that has room now, and returns that pod. */
-  tryAcquire(): Backend | undefined;
-  /** Opens and closes requests to the executor, so that they match what the queue needs. */
-  updateScaleRequests(): void;
-}
-
 /** The state of one function that a load balancer shares with its limit. */
 export interface BalancerState {
   readonly target: FunctionTarget;
@@ -31,7 +24,7 @@ export interface BalancerState {
 }
 
 /** Counts only this router's requests, so a warm request does not involve the executor. */
-export class LocalLimit implements ConcurrencyLimit {
+export class LocalLimit {
   readonly #state: BalancerState;
   #roundRobin = 0;
 
@@ -39,6 +32,7 @@ export class LocalLimit implements ConcurrencyLimit {
     this.#state = state;
   }
 
+  /** Starts a request on a pod that has room now, and returns that pod. */
   tryAcquire(): Backend | undefined {
     const { backends, limits } = this.#state;
     // The first pod with room gets the request, so that the last pods become idle and are deleted when traffic falls.
@@ -51,7 +45,7 @@ export class LocalLimit implements ConcurrencyLimit {
     return undefined;
   }
 
-  /** Keeps one request open for each further pod. A request's id is the number of pods that it asks for. */
+  /** Keeps one request to the executor open for each further pod. A request's id is the number of pods that it asks for. */
   updateScaleRequests(): void {
     const { target, executor, queue, scaleRequests, limits, backends } = this.#state;
     const current = backends.length;
@@ -79,7 +73,7 @@ export class LocalLimit implements ConcurrencyLimit {
 }
 
 /** Gets a permit from the executor for every request. It is for `onceOnly` functions and strict concurrency. */
-export class CentralLimit implements ConcurrencyLimit {
+export class CentralLimit {
   readonly #state: BalancerState;
   #lastId = 0;
 
@@ -87,6 +81,7 @@ export class CentralLimit implements ConcurrencyLimit {
     this.#state = state;
   }
 
+  /** No request starts without a permit, so every request is queued. */
   tryAcquire(): undefined {
     return undefined;
   }

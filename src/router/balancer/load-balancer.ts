@@ -9,7 +9,7 @@ import type { ExecutorClient } from "../executor-client/transport.ts";
 import { functionHeaders } from "../proxy/headers.ts";
 import type { RouterFailure } from "../server/failures.ts";
 import { EJECTION_MS, type Backend } from "./backend.ts";
-import { CentralLimit, LocalLimit, type BalancerState, type ConcurrencyLimit } from "./concurrency-limit.ts";
+import { CentralLimit, LocalLimit, type BalancerState } from "./concurrency-limit.ts";
 import { rejectAfterMs } from "./decide.ts";
 import { ScaleRequests } from "./scale-requests.ts";
 import { WaitQueue, type PendingRequest } from "./wait-queue.ts";
@@ -29,7 +29,7 @@ export class LoadBalancer implements BalancerState {
   /** The headers that describe the function to its runtime. They are built once and not for each request. */
   headers: string[];
   backends: Backend[] = [];
-  #limit: ConcurrencyLimit;
+  #limit: LocalLimit | CentralLimit;
 
   constructor(target: FunctionTarget, fn: Stored<Fn>, executor: ExecutorClient) {
     this.target = target;
@@ -101,7 +101,7 @@ export class LoadBalancer implements BalancerState {
     this.#limit.updateScaleRequests();
   }
 
-  #createLimit(): ConcurrencyLimit {
+  #createLimit(): LocalLimit | CentralLimit {
     return this.limits.isCountedCentrally ? new CentralLimit(this) : new LocalLimit(this);
   }
 

@@ -3,7 +3,7 @@
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { debounce } from "../../base/time.ts";
 import type { Context } from "../../component/context.ts";
-import { Controller, type ReconcileRequest, type ReconcileResult } from "../../kube/controller.ts";
+import { Controller, type ReconcileRequest } from "../../kube/controller.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import { WriteRate } from "../../kube/write-rate.ts";
 import { claimOf, isServed } from "../routing/route.ts";
@@ -20,10 +20,7 @@ export function triggerStatusController(
   const { table, tasks, triggers, functions } = routes;
   const conflicted = new Map<string, Ref>();
 
-  const reconcile = ({
-    ref,
-    object: trigger,
-  }: ReconcileRequest<HttpTrigger>): ReconcileResult<HttpTrigger> => {
+  const reconcile = ({ ref, object: trigger }: ReconcileRequest<HttpTrigger>) => {
     if (tasks.postponeIfBusy(ref.namespace, `status ${ref.name}`, () => controller.enqueue(ref)))
       return undefined;
     conflicted.delete(keyOf(ref));

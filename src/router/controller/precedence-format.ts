@@ -24,7 +24,7 @@ export interface PrecedenceRecord extends Precedence {
   readonly pausedAt?: number;
 }
 
-export interface BucketRecord {
+interface BucketRecord {
   /** Absent if only some parts of the tenant's record have been written yet. */
   first?: Precedence;
   methods: MethodPrecedence;
@@ -97,10 +97,8 @@ export function routeKeyIn(bucketId: string): RouteKey | undefined {
   return key.ok ? key.value : undefined;
 }
 
-export function* encodeBucket(
-  id: string,
-  { first, methods, emptiedAt }: BucketRecord,
-): Generator<LedgerEntry> {
+export function* encodeBucket(id: string, bucket: BucketRecord): Generator<LedgerEntry> {
+  const { first, methods, emptiedAt } = bucket;
   if (first) yield [`${FIRST} ${id}`, encodeTime(first)];
   for (const [method, precedence] of methods) yield [`${method} ${id}`, encodeTime(precedence)];
   if (emptiedAt !== undefined) yield [`${PAUSED} ${id}`, emptiedAt];

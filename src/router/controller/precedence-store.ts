@@ -138,13 +138,10 @@ export class PrecedenceStore {
   /** Stores `sharedBefore` once, after every tenant's record. No later route shares a path with another tenant. */
   async endPathSharing(signal: AbortSignal): Promise<void> {
     if (this.sharedBefore !== Infinity) return;
-    const now = Math.max(Date.now(), this.#latest + 1);
+    const now = this.nextTime();
     // `sealed` is the key that 0.1.0 writes in this record.
-    await this.ledger.write(
-      GLOBAL_SHARD,
-      { sealed: now, ...this.ledger.read(GLOBAL_SHARD), sharedBefore: now },
-      signal,
-    );
+    const record = { sealed: now, ...this.ledger.read(GLOBAL_SHARD), sharedBefore: now };
+    await this.ledger.write(GLOBAL_SHARD, record, signal);
   }
 
   /** Returns the earliest time that any part has for the key, as the ledger does when it merges records. */

@@ -35,8 +35,8 @@ interface Deps {
   triggers: { isSynced(tenant: string): boolean };
 }
 
-/** Called when a reservation has ended, or when the ledger has changed a bucket's precedence. */
-type ChangeListener = (tenant: string, change: "released" | "restored") => void;
+/** Called when a reservation has ended or the ledger has changed a bucket, with the statuses that this can affect. */
+type ChangeListener = (tenant: string, affected: "conflicted" | "all") => void;
 
 interface Reservation {
   startedAt: number;
@@ -87,8 +87,8 @@ export class ReservedPaths {
       const key = buckets.get(id)?.key ?? routeKeyIn(id);
       if (!key) continue;
       const previous = table.bucketOf(tenant, key)?.first;
-      const bucket = table.restore(tenant, key, { first, methods });
-      if (!previous || comparePrecedence(previous, bucket.first) !== 0) this.#onChange(tenant, "restored");
+      const bucket = table.restore(tenant, key, first, methods);
+      if (!previous || comparePrecedence(previous, bucket.first) !== 0) this.#onChange(tenant, "all");
       if (this.#reservations.get(tenant)?.has(bucket)) continue;
       if (bucket.routes.size > 0) this.update(bucket);
       else
@@ -157,7 +157,7 @@ export class ReservedPaths {
   #release(bucket: RouteBucket): void {
     this.#reservations.get(bucket.tenant)?.delete(bucket);
     this.#deps.table.release(bucket);
-    this.#onChange(bucket.tenant, "released");
+    this.#onChange(bucket.tenant, "conflicted");
   }
 
   #timeLeft(startedAt: number): number {

@@ -15,6 +15,8 @@ type Trigger = Stored<HttpTrigger>;
 type TriggerRecords = [id: string, record: PrecedenceRecord][];
 
 export class RoutePrecedence {
+  /** True until the route table is complete. Until then, a trigger without a record may be older than this router. */
+  isStarting = true;
   readonly #store: PrecedenceStore;
   /** The records of the triggers that this router has seen, by tenant and trigger name. The ledger overrides them. */
   readonly #records = new Map<string, Map<string, TriggerRecords>>();
@@ -41,9 +43,8 @@ export class RoutePrecedence {
   differsFromLedger({ namespace, name }: Ref): boolean {
     return (this.#records.get(namespace)?.get(name) ?? []).some(([id, record]) => {
       const stored = this.#store.read(namespace, id, record) ?? record;
-      return (
-        comparePrecedence(stored, record) !== 0 || (record.pausedAt ?? stored.pausedAt) !== stored.pausedAt
-      );
+      const hasOtherPause = record.pausedAt !== undefined && record.pausedAt !== stored.pausedAt;
+      return hasOtherPause || comparePrecedence(stored, record) !== 0;
     });
   }
 
@@ -57,14 +58,7 @@ export class RoutePrecedence {
   }
 
   /** Records that the trigger has a route, and returns its precedence. See `decidePrecedence` for the rules. */
-  claim(
-    trigger: Trigger,
-    {
-      canServe,
-      isStarting,
-      wasTakenAfter,
-    }: { canServe: boolean; isStarting: boolean; wasTakenAfter: (time: number) => boolean },
-  ): MethodPrecedence {
+  claim(trigger: Trigger, canServe: boolean, wasTakenAfter: (time: number) => boolean): MethodPrecedence {
     const methods: MethodPrecedence = new Map();
     const records: TriggerRecords = [];
     for (const { method, id, record } of this.#lookUp(trigger)) {
@@ -72,7 +66,7 @@ export class RoutePrecedence {
       this.#store.expire(namespaceOf(trigger), id, action === "keep" ? "pause" : "record");
       if (action === "drop") continue;
       const { claimedAt, inheritedFromFission } =
-        record && action === "keep" ? record : this.#newPrecedence(trigger, isStarting);
+        record && action === "keep" ? record : this.#newPrecedence(trigger);
       const precedence = { claimedAt, inheritedFromFission };
       methods.set(method, precedence);
       records.push([id, precedence]);
@@ -121,9 +115,9 @@ export class RoutePrecedence {
    * Returns a rank after every known route. At startup, triggers are read in any order, so each is ranked only against
    * the ledger: by its creation time, or as new if it has been edited, because the edit may have changed its path.
    */
-  #newPrecedence({ metadata }: Trigger, isStarting: boolean): Precedence {
+  #newPrecedence({ metadata }: Trigger): Precedence {
     const time = metadata.generation === 1 ? Date.parse(metadata.creationTimestamp ?? "") : Date.now();
-    const claimedAt = isStarting ? Math.max(time, this.#store.latest + 1) : this.#store.nextTime();
+    const claimedAt = this.isStarting ? Math.max(time, this.#store.latest + 1) : this.#store.nextTime();
     return { claimedAt, inheritedFromFission: false };
   }
 }

@@ -10,15 +10,10 @@ import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
 const TOO_MANY_ROUTES = "TooManyRoutes";
 
-interface TenantRoutes {
-  served: Set<string>;
-  waiting: Set<string>;
-}
-
 export class RouteQuota {
   readonly exceededCondition: ConditionState;
   readonly #limit: number;
-  readonly #tenants = new Map<string, TenantRoutes>();
+  readonly #tenants = new Map<string, { served: Set<string>; waiting: Set<string> }>();
   #started = false;
 
   constructor(limit: number) {

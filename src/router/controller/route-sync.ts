@@ -43,8 +43,6 @@ export class RouteSync {
   readonly #tenants: TenantSet;
   readonly #quota: RouteQuota;
   readonly #loginPath: string | undefined;
-  /** Until `start` has resolved, a trigger that has no precedence may have been created while no router ran. */
-  #isStarting = true;
 
   constructor(context: Context, functions: Informer<Fn>, settings: RouteSyncSettings) {
     this.#tenants = context.tenants;
@@ -57,9 +55,9 @@ export class RouteSync {
     this.store = new PrecedenceStore(context);
     this.precedence = new RoutePrecedence(this.store);
     this.triggers = context.tenants.informerFor(HttpTriggers, transformTrigger);
-    this.reserved = new ReservedPaths(this, settings, (tenant, change) => {
+    this.reserved = new ReservedPaths(this, settings, (tenant, affected) => {
       this.precedenceChanges.call(tenant);
-      this.statusChanges.call(change === "released" ? "conflicted" : "all");
+      this.statusChanges.call(affected);
     });
   }
 
@@ -96,7 +94,7 @@ export class RouteSync {
 
     for (const tenant of this.#quota.start()) this.#admitWaiting(tenant);
     await tasks.whenEmpty();
-    this.#isStarting = false;
+    this.precedence.isStarting = false;
   }
 
   /** Returns why a trigger has no route that is served. If nothing else is wrong, its tenant has too many routes. */
@@ -156,12 +154,8 @@ export class RouteSync {
   }
 
   #admitWaiting(tenant: string): void {
-    this.tasks.forEach(
-      tenant,
-      "quota",
-      () => this.#quota.nextWaiting(tenant),
-      (ref) => this.#sync(ref),
-    );
+    const waiting = () => this.#quota.nextWaiting(tenant);
+    this.tasks.forEach(tenant, "quota", waiting, (ref) => this.#sync(ref));
   }
 
   /** A trigger that has been deleted since it was listed is skipped, because its deletion has its own task. */
@@ -206,11 +200,8 @@ export class RouteSync {
     if (decision.action === "reject") return this.#releaseQuota(refOf(trigger));
     if (!this.#quota.admit(trigger)) return undefined;
     const { route } = decision;
-    const methods = this.precedence.claim(trigger, {
-      canServe: decision.action === "serve",
-      isStarting: this.#isStarting,
-      wasTakenAfter: (time) => this.table.wasTakenAfter(namespaceOf(trigger), route, time),
-    });
+    const wasTakenAfter = (time: number) => this.table.wasTakenAfter(namespaceOf(trigger), route, time);
+    const methods = this.precedence.claim(trigger, decision.action === "serve", wasTakenAfter);
     if (methods.size === 0) return this.#releaseQuota(refOf(trigger));
     return { ...route, since: methods, canaryStats: canaryStatsFor(route, before?.canaryStats) };
   }

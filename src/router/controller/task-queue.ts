@@ -14,7 +14,7 @@ export const NO_TENANT = "";
 const TIME_SLICE_MS = 2;
 
 /** A unit of work. A long task is a generator, which yields wherever it can be paused. */
-export type Task = () => Iterator<unknown> | undefined;
+type Task = () => Iterator<unknown> | undefined;
 
 interface TenantTasks {
   waiting: Map<string, Task>;
@@ -69,13 +69,10 @@ export class TaskQueue {
       // Move the tenant to the end of the map, where this loop reaches it again.
       this.#tenants.delete(tenant);
       if (hasMore) this.#tenants.set(tenant, tasks);
-      else if (tasks.postponed.size > 0)
-        this.forEach(
-          NO_TENANT,
-          `postponed ${this.#batches++}`,
-          () => tasks.postponed.values(),
-          (retry) => retry(),
-        );
+      else if (tasks.postponed.size > 0) {
+        const retries = () => tasks.postponed.values();
+        this.forEach(NO_TENANT, `postponed ${this.#batches++}`, retries, (retry) => retry());
+      }
       if (performance.now() >= end) break;
     }
     this.#isScheduled = this.#tenants.size > 0;

@@ -15,7 +15,7 @@ import type { FunctionTarget } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
-import { linkedAbortController, onAbort, SECOND, withDeadline } from "../../base/time.ts";
+import { linkedAbortController, onAbort, SECOND } from "../../base/time.ts";
 import {
   failed,
   waitForBackend,
@@ -27,9 +27,7 @@ import {
 export function fissionExecutorClient(post: ExecutorTransport, cache: PodCache): ExecutorClient {
   const release = (fn: Fn, address: string) => {
     const tap: Tap = { FnMetadata: fn.metadata ?? {}, FnExecutorType: "poolmgr", ServiceURL: address };
-    withDeadline(10 * SECOND, undefined, (signal) => post(UNTAP_PATH, tap, signal, textOf)).catch(
-      () => undefined,
-    );
+    void post(UNTAP_PATH, tap, AbortSignal.timeout(10 * SECOND), textOf);
   };
 
   /** Leases a pool pod until `signal` aborts. Resolves to `undefined` for a Deployment, whose pods are not leased. */

@@ -20,7 +20,7 @@ import {
 } from "../../kube/conditions.ts";
 import { Controller, watch, type ReconcileRequest } from "../../kube/controller.ts";
 import { Informer } from "../../kube/informer.ts";
-import { refOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
+import { refOf, type Kind, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
 import type { RouteSync } from "../controller/route-sync.ts";
 import { adoptionPatch, isCreatedByFission } from "../fission/ingress-adoption.ts";
 import { isServed } from "../routing/route.ts";
@@ -85,12 +85,7 @@ export class IngressController {
 
     // A whole tenant is queued through the task queue, so that a large tenant does not block the event loop.
     const enqueueTriggers = (tenant: string) =>
-      tasks.forEach(
-        tenant,
-        "expose",
-        () => triggers.inNamespace(tenant),
-        (each) => this.enqueue(refOf(each)),
-      );
+      tasks.forEach(tenant, "expose", () => triggers.inNamespace(tenant).map(refOf), this.enqueue);
     for (const informer of informers) informer.onSyncChange(() => tenants.names().forEach(enqueueTriggers));
 
     // No other event reports an object whose trigger was deleted while the tenant's caches were not synced.
@@ -98,13 +93,9 @@ export class IngressController {
       each.index((object) => ownersOf(object).map((ref) => ref.namespace)),
     );
     const objectsOf = (tenant: string) => indexes.flatMap((index) => index(tenant));
+    const enqueueOwner = (object: KubeObject) => ownersOf(object).forEach(this.enqueue);
     const enqueueOwners = (tenant: string) =>
-      tasks.forEach(
-        tenant,
-        "exposed",
-        () => objectsOf(tenant),
-        (object) => ownersOf(object).forEach(this.enqueue),
-      );
+      tasks.forEach(tenant, "exposed", () => objectsOf(tenant), enqueueOwner);
     for (const cache of [triggers, functions]) cache.onSyncChange(enqueueOwners);
     tenants.onChange((tenant) => {
       if (tenants.serves(tenant)) this.#offboarded.delete(tenant);
@@ -129,11 +120,8 @@ export class IngressController {
     const { tasks, triggers, functions } = this.#routes;
     const tenant = ref.namespace;
     if (tasks.postponeIfBusy(tenant, `expose ${ref.name}`, () => this.enqueue(ref))) return undefined;
-    if (
-      !this.#context.tenants.hasRoleBindings(tenant) ||
-      !triggers.isSynced(tenant) ||
-      !functions.isSynced(tenant)
-    ) {
+    const isSynced = triggers.isSynced(tenant) && functions.isSynced(tenant);
+    if (!isSynced || !this.#context.tenants.hasRoleBindings(tenant)) {
       if (this.#offboarded.has(tenant)) await this.#deleteObjects(ref, {}, signal);
       return undefined;
     }
@@ -195,27 +183,17 @@ export class IngressController {
     const adopt = () =>
       kube.patch<KubeObject>(kind, refOf(desired), adoptionPatch(current ?? {}, desired), { signal });
     const write = current && isCreatedByFission(current) ? adopt : undefined;
-    const result = await applyChild<KubeObject>(
-      { kube, signal },
-      { desired, current, isUpToDate, write },
-    ).catch((error: unknown) => {
+    try {
+      const result = await applyChild<KubeObject>({ kube, signal }, { desired, current, isUpToDate, write });
+      if (result.outcome === "rejected") return writeFailure(trigger, kind, REFUSED, result.error);
+    } catch (error) {
       if (!hasStatus(error, 413, 500)) throw error;
-      return { outcome: hasStatus(error, 413) ? "rejected" : "failed", error } as const;
-    });
-    if (result.outcome === "rejected" || result.outcome === "failed") {
-      const message = `The API server did not accept the ${kind.kind}: ${messageOf(result.error)}`;
-      const condition =
-        result.outcome === "rejected" ? stalled(REFUSED, message) : progressing(NOT_WRITTEN, message);
-      return keepExistingMessage(trigger, condition);
+      return writeFailure(trigger, kind, hasStatus(error, 413) ? REFUSED : NOT_WRITTEN, error);
     }
     const { namespace, name } = refOf(desired);
-    const route =
-      exposure.provider === "gateway"
-        ? (informer.get({ namespace, name }) as HttpRoute | undefined)
-        : undefined;
-    return (
-      gatewayRejection(route) ?? ready(EXPOSED, `${kind.kind} ${namespace}/${name} leads to the router.`)
-    );
+    // An Ingress has no `status.parents`, so only an HTTPRoute can be rejected here.
+    const rejection = gatewayRejection(informer.get({ namespace, name }) as HttpRoute | undefined);
+    return rejection ?? ready(EXPOSED, `${kind.kind} ${namespace}/${name} leads to the router.`);
   }
 
   /** Returns the trigger's objects, with Fission's first. After a rollback, Fission's and Cladding's can both exist. */
@@ -243,10 +221,15 @@ export class IngressController {
   }
 }
 
-/** A webhook's message can differ each time, as by a port number. Every status write would then cause another attempt. */
-function keepExistingMessage(trigger: HttpTrigger, condition: ConditionState): ConditionState {
+/**
+ * Returns the condition for a write that has failed. It keeps the first message for each reason. A webhook's
+ * message can differ each time, as by a port number, and every status write would then cause another attempt.
+ */
+function writeFailure(trigger: HttpTrigger, { kind }: Kind, reason: string, error: unknown): ConditionState {
   const existing = currentCondition(trigger, EXPOSED);
-  return existing?.reason === condition.reason ? existing : condition;
+  if (existing?.reason === reason) return existing;
+  const message = `The API server did not accept the ${kind}: ${messageOf(error)}`;
+  return reason === REFUSED ? stalled(reason, message) : progressing(reason, message);
 }
 
 /** The items of a list have no `apiVersion` and `kind`, so those are not compared. */

@@ -153,7 +153,7 @@ describe("tenant a", () => {
     ["come before another with a grant", { hostnames: ["first.example"] }, HOST, granting("first.example")],
     ["borrow a certificate", { hostnames: ["a.example"], tls: "b.cert" }, TLS],
     ["borrow that of a tenant with a longer name", { hostnames: ["a.example"], tls: "a-b.cert" }, TLS],
-    ["name one of our Secrets", { hostnames: ["a.example"], tls: "fission-internal-auth" }, TLS],
+    ["name one of Cladding's Secrets", { hostnames: ["a.example"], tls: "fission-internal-auth" }, TLS],
     ["name a Secret like a property", { tls: "constructor" }, TLS],
     ["use one that another was given", { tls: "wild" }, TLS, { tlsSecrets: { wild: ["b"] } }],
     ["set the certificate of a shared host", { hostnames: ["api.example"], tls: "a.cert" }, TLS],

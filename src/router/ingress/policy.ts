@@ -102,10 +102,8 @@ function hostViolation(
   const tenant = route.trigger.namespace;
   const owners = table.claims.ownersOf(host, path);
   const conflict = host && !route.host ? table.conflictOf(route, host) : undefined;
-  if (
-    owners?.has(tenant) === false ||
-    (conflict && (conflict.type === "not-owned" || conflict.by.tenant !== tenant))
-  )
+  const isTaken = conflict && (conflict.type === "not-owned" || conflict.by.tenant !== tenant);
+  if (isTaken || owners?.has(tenant) === false)
     return stalled(
       "HostNotAllowed",
       `${host}${path} belongs to another tenant. Choose another host or path.`,

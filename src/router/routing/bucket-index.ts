@@ -27,12 +27,10 @@ export class BucketIndex {
   readonly #prefixLengths = new Map<number, number>();
 
   add(bucket: RouteBucket): void {
-    const { key: routeKey } = bucket;
-    if (routeKey.template)
-      getOrCreate(this.#templates, indexKeyOf(routeKey), () => new TemplateIndex()).add(bucket);
-    else
-      this.#literals.set(indexKeyOf(routeKey), [...(this.#literals.get(indexKeyOf(routeKey)) ?? []), bucket]);
-    this.#countPrefixLength(routeKey, 1);
+    const key = indexKeyOf(bucket.key);
+    if (bucket.key.template) getOrCreate(this.#templates, key, () => new TemplateIndex()).add(bucket);
+    else this.#literals.set(key, [...(this.#literals.get(key) ?? []), bucket]);
+    this.#countPrefixLength(bucket.key, 1);
   }
 
   delete(bucket: RouteBucket): void {
@@ -92,11 +90,8 @@ class TemplateIndex {
       byTenant: new Map<string, RouteBucket[]>(),
     }));
     const list = getOrCreate(entry.byTenant, bucket.tenant, () => []);
-    list.splice(
-      list.findLastIndex(({ first }) => comparePrecedence(first, bucket.first) <= 0) + 1,
-      0,
-      bucket,
-    );
+    const lastOlder = list.findLastIndex(({ first }) => comparePrecedence(first, bucket.first) <= 0);
+    list.splice(lastOlder + 1, 0, bucket);
     entry.size++;
     this.#ngramOf.set(bucket, ngram);
   }

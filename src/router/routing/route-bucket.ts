@@ -4,12 +4,6 @@ import { compareText, getOrCreate } from "../../base/data.ts";
 import { comparePrecedence, type MethodPrecedence, type Precedence } from "./precedence.ts";
 import type { Route, RouteKey } from "./route.ts";
 
-/** Since when a tenant has had a host and path, and each method on it. */
-export interface BucketPrecedence {
-  first: Precedence;
-  methods: MethodPrecedence;
-}
-
 /** Compares two routes of one tenant that both have `method`: by precedence, and then by name. */
 export function compareRoutes(a: Route, b: Route, method: string): number {
   const [ofA, ofB] = [a.since.get(method), b.since.get(method)];
@@ -17,12 +11,13 @@ export function compareRoutes(a: Route, b: Route, method: string): number {
 }
 
 /** A bucket keeps its precedence for a while after its last route is deleted. See `ReservedPaths`. */
-export class RouteBucket implements BucketPrecedence {
+export class RouteBucket {
   readonly tenant: string;
   readonly key: RouteKey;
   readonly routes = new Set<Route>();
+  /** Since when the tenant has had each method on this host and path. */
   readonly methods: MethodPrecedence = new Map();
-  /** Only the route table changes this, because the table's index is sorted by it. */
+  /** Since when the tenant has had the path. Only the route table changes it, because its index is sorted by it. */
   first: Precedence;
   #oldestByMethod: Map<string, Route | null> | undefined;
 

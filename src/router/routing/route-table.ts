@@ -16,7 +16,7 @@ import {
   type MethodPrecedence,
   type Precedence,
 } from "./precedence.ts";
-import { RouteBucket, type BucketPrecedence } from "./route-bucket.ts";
+import { RouteBucket } from "./route-bucket.ts";
 import { RouteClaims } from "./route-claims.ts";
 import { isServed, type Route, type RouteKey } from "./route.ts";
 
@@ -90,7 +90,7 @@ export class RouteTable {
   }
 
   /** Gives a bucket the precedence that the ledger has for it, or that of its routes where that is earlier. */
-  restore(tenant: string, key: RouteKey, { first, methods }: BucketPrecedence): RouteBucket {
+  restore(tenant: string, key: RouteKey, first: Precedence, methods: MethodPrecedence): RouteBucket {
     const bucket = this.#getOrCreateBucket(tenant, key, first);
     bucket.methods.clear();
     mergeEarlier(bucket.methods, methods);

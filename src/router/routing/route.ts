@@ -54,10 +54,8 @@ export function parseRouteKey(spec: RouteKeyFields, previous?: RouteKey): Parsed
     const compiled = previous?.path === path ? previous.template : undefined;
     const template = isTemplate(path) ? (compiled ?? compileTemplate(path)) : undefined;
     const kind = prefix ? "prefix" : "exact";
-    return {
-      ok: true,
-      value: { kind, host: normalizeHost(host), path, template, isCatchAll: isCatchAll(spec) },
-    };
+    const value: RouteKey = { kind, host: normalizeHost(host), path, template, isCatchAll: isCatchAll(spec) };
+    return { ok: true, value };
   } catch (error) {
     if (!(error instanceof TemplateError)) throw error;
     return invalid("InvalidRouteTemplate", `The path ${path} is not a valid template: ${error.message}.`);
@@ -75,10 +73,8 @@ export function parseRoute(trigger: Stored<HttpTrigger>, previous?: RouteKey): P
   const key = parseRouteKey(trigger.spec, previous);
   if (!key.ok) return key;
   const cors = corsConfig && new Cors(corsConfig, methodsOf(trigger));
-  return {
-    ok: true,
-    value: { ...key.value, trigger: refOf(trigger), cors, keepPrefix, targets: routeTargetsOf(trigger) },
-  };
+  const value = { ...key.value, trigger: refOf(trigger), cors, keepPrefix, targets: routeTargetsOf(trigger) };
+  return { ok: true, value };
 }
 
 export function routeTargetsOf(trigger: Stored<HttpTrigger>): Route["targets"] {

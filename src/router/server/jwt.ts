@@ -26,30 +26,21 @@ const MAX_LOGIN_BYTES = 8192;
 const CLOCK_SKEW_SECONDS = 5;
 
 /** Responds with a token if the username and password are correct. */
-export async function logIn(
-  context: RequestContext,
-  { login, lifetimeMs, issuer }: TokenSettings,
-): Promise<void> {
+export async function logIn(context: RequestContext, settings: TokenSettings): Promise<void> {
+  const { login, lifetimeMs, issuer } = settings;
   const { response } = context;
   if (response.req.method !== "POST") {
     response.setHeader("allow", "POST");
     return sendFailure(context, { reason: "method_not_allowed" });
   }
-  const credentials = await readLimited(bodyOf(response.req), MAX_LOGIN_BYTES).then(
-    parseJson,
-    (error: unknown) => {
-      if (!(error instanceof TooLargeError)) throw error;
-    },
-  );
-  if (
-    !isRecord(credentials) ||
-    typeof credentials.username !== "string" ||
-    typeof credentials.password !== "string"
-  )
+  const body = await readLimited(bodyOf(response.req), MAX_LOGIN_BYTES).then(parseJson, (error: unknown) => {
+    if (!(error instanceof TooLargeError)) throw error;
+  });
+  if (!isRecord(body) || typeof body.username !== "string" || typeof body.password !== "string")
     return sendFailure(context, { reason: "bad_login" });
 
   const { username, password, jwtSigningKey } = login();
-  if (!timingSafeEqual(digestOf(credentials.username, credentials.password), digestOf(username, password)))
+  if (!timingSafeEqual(digestOf(body.username, body.password), digestOf(username, password)))
     return sendFailure(context, { reason: "wrong_credentials" });
 
   const now = Math.floor(Date.now() / SECOND);
