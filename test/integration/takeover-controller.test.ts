@@ -242,7 +242,7 @@ test("no migration window closes while Fission's executor runs, and Fission's po
   if (CHROMIUM) {
     const page = await openPage(await startConsole(cluster)());
     await page.getByRole("link", { name: "Upgrade" }).click();
-    await page.getByText("0 of 6 windows have closed").waitFor();
+    await page.getByText("0 of 6 migration windows have closed").waitFor();
     expect(await page.getByRole("row", { name: "drains" }).textContent()).toMatch(/^drains2present.*open/);
   }
   for (const command of ["cycle", "finish --force"])
