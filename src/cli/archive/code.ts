@@ -36,13 +36,8 @@ export type Code = Pick<Package["spec"], "source" | "deployment">;
 /** Makes an archive from local files. If `zip` is false, there is one input, and it is used as it is. */
 export type Packer = (inputs: string[], zip: boolean) => Promise<Archive>;
 
-export function hasCodeFlags({
-  code,
-  deployarchive,
-  sourcearchive,
-  oci,
-}: Partial<Values<typeof CODE>>): boolean {
-  return Boolean(code ?? deployarchive ?? sourcearchive ?? oci);
+export function hasCodeFlags(flags: Partial<Values<typeof CODE>>): boolean {
+  return Boolean(flags.code ?? flags.deployarchive ?? flags.sourcearchive ?? flags.oci);
 }
 
 /** Returns the archives that the flags describe, or `undefined` if no flag names any code. */

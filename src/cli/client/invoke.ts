@@ -48,23 +48,20 @@ export async function callFunction<T>(
   };
   const { startTimeoutMs, requestTimeoutMs } = limitsOf(fn);
 
-  return withDeadline(
-    timeout || startTimeoutMs + requestTimeoutMs + 15 * SECOND,
-    undefined,
-    async (signal) => {
-      const response = await router({ method, target, headers, body, signal });
-      if (response.headers[COMPONENT_HEADER]) {
-        const error = parseJson(await textOf(response)) as Partial<RouterError> | undefined;
-        throw new UserError(
-          (error?.component === "executor" && error.message) ||
-            [error?.message, error?.hint].filter(Boolean).join(" "),
-        );
-      }
-      if (response.status !== 403) return read(response);
-      const content = await readLimited(response.body, 64 * MIB);
-      const proxyError = proxyForbiddenError("the router", response.status, content.toString(), controlPlane);
-      if (proxyError) throw proxyError;
-      return read({ ...response, body: Readable.from([content]) });
-    },
-  );
+  const deadlineMs = timeout || startTimeoutMs + requestTimeoutMs + 15 * SECOND;
+  return withDeadline(deadlineMs, undefined, async (signal) => {
+    const response = await router({ method, target, headers, body, signal });
+    if (response.headers[COMPONENT_HEADER]) {
+      const error = parseJson(await textOf(response)) as Partial<RouterError> | undefined;
+      throw new UserError(
+        (error?.component === "executor" && error.message) ||
+          [error?.message, error?.hint].filter(Boolean).join(" "),
+      );
+    }
+    if (response.status !== 403) return read(response);
+    const content = await readLimited(response.body, 64 * MIB);
+    const proxyError = proxyForbiddenError("the router", response.status, content.toString(), controlPlane);
+    if (proxyError) throw proxyError;
+    return read({ ...response, body: Readable.from([content]) });
+  });
 }

@@ -42,10 +42,8 @@ export async function requireLoaded(
   let [lastResultAt, lastWarnedAt] = [performance.now(), performance.now()];
 
   while (waiting.size > 0) {
-    const current = await readFunctions(
-      kube,
-      [...waiting.values()].map(({ fn }) => fn),
-    );
+    const pending = [...waiting.values()].map(({ fn }) => fn);
+    const current = await readFunctions(kube, pending);
     const now = performance.now();
     const isOverdue = now - lastResultAt > timeoutMs;
     for (const [key, wait] of waiting) {
@@ -65,9 +63,8 @@ export async function requireLoaded(
     if (now - lastWarnedAt > 5 * SECOND) {
       lastWarnedAt = now + 25 * SECOND;
       const others = waiting.size > 1 ? ` and ${waiting.size - 1} more` : "";
-      note(
-        `Waiting for Function "${next.fn.metadata.name}"${others}. ${findCondition(next.fn, "Ready")?.message ?? ""}`,
-      );
+      const message = findCondition(next.fn, "Ready")?.message ?? "";
+      note(`Waiting for Function "${next.fn.metadata.name}"${others}. ${message}`);
     }
     await sleepOrAbort(waiting.size > 1 ? 500 : 50, signal);
     signal?.throwIfAborted();

@@ -27,13 +27,9 @@ export function podScope(namespace: string, pod: string | undefined): Scope {
 /** Returns the last log lines, oldest first, or `undefined` if the function has no pod. */
 export async function recentLog(
   kube: KubeClient,
-  {
-    namespaces,
-    name,
-    pod,
-    tailLines,
-  }: { namespaces: string[]; name: string; pod?: string; tailLines: number },
+  query: { namespaces: string[]; name: string; pod?: string; tailLines: number },
 ): Promise<LogEntry[] | undefined> {
+  const { namespaces, name, pod, tailLines } = query;
   const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
   const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
   if (sources.length === 0) return undefined;

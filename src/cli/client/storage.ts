@@ -111,12 +111,8 @@ async function read(
     isStorageServiceUrl(new URL(url), await findControlPlane(connection.kube, connection.namespace))
   ) {
     const request = { method: "GET", target: archiveTarget(id) };
-    return callStorage(
-      connection,
-      request,
-      ({ body }) => consume(verified(body, checksum?.sum)),
-      TRANSFER_DEADLINE_MS,
-    );
+    const consumeBody = ({ body }: HttpResponse) => consume(verified(body, checksum?.sum));
+    return callStorage(connection, request, consumeBody, TRANSFER_DEADLINE_MS);
   }
   await withDeadline(TRANSFER_DEADLINE_MS, undefined, async (signal) => {
     await consume(verified(await contentAt(url, signal), checksum?.sum));

@@ -26,11 +26,8 @@ export async function askUse(controller: HttpClient, tenant: string): Promise<Bu
         : `The tenant controller reported no usage (HTTP ${status}). Check that its pod is running.`,
     );
   const request = { target: withQuery(BUDGET_USAGE_PATH, { tenant }) };
-  const { budget, use } = await requestJson<Partial<BudgetUsage>>(
-    withStatusErrors(controller, errorFor),
-    request,
-    { timeoutMs: 10 * SECOND },
-  );
+  const send = withStatusErrors(controller, errorFor);
+  const { budget, use } = await requestJson<Partial<BudgetUsage>>(send, request, { timeoutMs: 10 * SECOND });
   if (budget && use) return { budget, use };
   throw errorFor(200);
 }
@@ -48,10 +45,7 @@ export async function askActivity(connection: Connection, tenant: string | undef
   const errorFor = (status: number, body: string) =>
     proxyForbiddenError("the router", status, body, controlPlane) ??
     new UserError(`The router rejected the request (HTTP ${status}). ${body}`);
-  const get: HttpClient = ({ target, signal }) => router({ target, signal });
+  const send = withStatusErrors(({ target, signal }) => router({ target, signal }), errorFor);
   const request = { target: withQuery(USAGE_REPORT_PATH, { tenant }) };
-  return requestJson(withStatusErrors(get, errorFor), request, {
-    timeoutMs: 15 * SECOND,
-    maxBytes: 64 * MIB,
-  });
+  return requestJson(send, request, { timeoutMs: 15 * SECOND, maxBytes: 64 * MIB });
 }

@@ -6,7 +6,8 @@ import { UserError } from "../../base/errors.ts";
 import { currentCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { action, integer, required, text, type Group, type Values } from "../framework/flags.ts";
-import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateAndWait } from "../resources/crud.ts";
+import { assignGiven, NAME, NO_WAIT } from "../resources/common-flags.ts";
+import { createObject, requireTenant, updateAndWait } from "../resources/crud.ts";
 import { type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
@@ -39,11 +40,8 @@ const CANARIES: Listing<CanaryConfig> = {
 };
 
 function rolloutSettings(flags: Values<typeof ROLLOUT_FLAGS>): Partial<CanaryConfig["spec"]> {
-  const {
-    "increment-step": weightincrement,
-    "increment-interval": duration,
-    "failure-threshold": failurethreshold,
-  } = flags;
+  const { "increment-step": weightincrement, "failure-threshold": failurethreshold } = flags;
+  const duration = flags["increment-interval"];
   if (weightincrement === 0 || (weightincrement ?? 0) > 100)
     throw new UserError("Give an --increment-step from 1 to 100.");
   if ((failurethreshold ?? 0) > 100) throw new UserError("Give a --failure-threshold from 0 to 100.");

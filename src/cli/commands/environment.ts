@@ -17,24 +17,20 @@ import {
   type Group,
   type Values,
 } from "../framework/flags.ts";
+import { applyMetadata, assignGiven, DELETION, METADATA, NAME, NO_WAIT } from "../resources/common-flags.ts";
 import {
-  applyMetadata,
-  assignGiven,
   createAndWait,
   deleteObject,
-  DELETION,
   listObjects,
   listPods,
-  METADATA,
-  NAME,
-  NO_WAIT,
   requireUnused,
   SPEC,
-  updateObject,
+  updateAndWait,
 } from "../resources/crud.ts";
 import { type Listing } from "../output/printers.ts";
 import { RESOURCES, withResources } from "../framework/cpu-memory-flags.ts";
-import { checkedName } from "../framework/context.ts";
+import type { Stored } from "../../kube/objects.ts";
+import { checkedName, type Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";
 import { requireReady } from "../resources/wait.ts";
 
@@ -130,24 +126,25 @@ const create = action({
   },
 });
 
+async function waitForUpdate(connection: Connection, env: Stored<Environment>): Promise<void> {
+  const isUnreported =
+    env.status?.observedGeneration === undefined &&
+    (await listPods(connection, { labelSelector: FUNCTION_SELECTOR })).some(isFissionPod);
+  if (!isUnreported) return requireReady(connection, Environments, env);
+  note(
+    'An Environment gets no status while Fission\'s pods remain. Check its functions with "clad fn list".',
+  );
+}
+
 const update = action({
   names: ["update"],
   summary: "change an environment; its functions move to new pods without a failed request",
   flags: SETTINGS,
-  async run(flags, session) {
-    const connection = await session.connect();
-    const updated = await updateObject(connection, Environments, flags.name, (env) =>
-      applySettings(env, flags),
-    );
-    if (flags.nowait) return;
-    const isUnreported =
-      updated.status?.observedGeneration === undefined &&
-      (await listPods(connection, { labelSelector: FUNCTION_SELECTOR })).some(isFissionPod);
-    if (!isUnreported) return requireReady(connection, Environments, updated);
-    note(
-      'An Environment gets no status while Fission\'s pods remain. To see whether it works, check its functions with "clad fn list".',
-    );
-  },
+  run: (flags, session) =>
+    updateAndWait(Environments, flags, session, {
+      edit: (env) => applySettings(env, flags),
+      wait: waitForUpdate,
+    }),
 });
 
 const remove = action({

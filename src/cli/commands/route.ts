@@ -21,18 +21,8 @@ import {
   type Group,
   type Values,
 } from "../framework/flags.ts";
-import {
-  assignGiven,
-  createAndWait,
-  deleteObject,
-  DELETION,
-  listObjects,
-  NAME,
-  NO_WAIT,
-  OPTIONAL_NAME,
-  SPEC,
-  updateAndWait,
-} from "../resources/crud.ts";
+import { assignGiven, DELETION, NAME, NO_WAIT, OPTIONAL_NAME } from "../resources/common-flags.ts";
+import { createAndWait, deleteObject, listObjects, SPEC, updateAndWait } from "../resources/crud.ts";
 import { LISTING, printObjects, type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { note } from "../output/terminal.ts";

@@ -32,9 +32,7 @@ const create = action({
       throw new UserError("--mcp needs no login. Leave out --username, --password and --authuri.");
     if (mcp) return print(await mcpToken(session, lifetime ?? 24 * 60 * MINUTE));
     if (lifetime !== undefined)
-      throw new UserError(
-        "--lifetime can be used only with --mcp. The router sets the lifetime of its own tokens.",
-      );
+      throw new UserError("--lifetime can be used only with --mcp. The router sets its own lifetime.");
     const missing = [...(username ? [] : ["--username"]), ...(flags.password ? [] : ["--password"])];
     if (missing.length > 0) throw new UserError(`Give ${missing.join(" and ")}. See --help.`);
     const password =

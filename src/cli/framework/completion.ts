@@ -1,17 +1,7 @@
 /** Computes the candidates for shell completion. */
 
 import type { Command, Option } from "commander";
-import {
-  CanaryConfigs,
-  Environments,
-  FissionTenants,
-  Functions,
-  HttpTriggers,
-  Packages,
-  QueueTriggers,
-  TimeTriggers,
-  WatchTriggers,
-} from "../../api/kinds.ts";
+import * as kinds from "../../api/kinds.ts";
 import { SECOND } from "../../base/time.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import type { Kind } from "../../kube/objects.ts";
@@ -25,26 +15,26 @@ interface Candidate {
 
 /** The kind of object that `--name` refers to in each command group. */
 const GROUP_KINDS: Record<string, Kind> = {
-  environment: Environments,
-  function: Functions,
-  package: Packages,
-  route: HttpTriggers,
-  timetrigger: TimeTriggers,
-  watch: WatchTriggers,
-  mqtrigger: QueueTriggers,
-  canary: CanaryConfigs,
+  environment: kinds.Environments,
+  function: kinds.Functions,
+  package: kinds.Packages,
+  route: kinds.HttpTriggers,
+  timetrigger: kinds.TimeTriggers,
+  watch: kinds.WatchTriggers,
+  mqtrigger: kinds.QueueTriggers,
+  canary: kinds.CanaryConfigs,
 };
 
 const FLAG_KINDS: Record<string, Kind> = {
-  env: Environments,
-  function: Functions,
-  newfunction: Functions,
-  oldfunction: Functions,
-  httptrigger: HttpTriggers,
-  pkgname: Packages,
+  env: kinds.Environments,
+  function: kinds.Functions,
+  newfunction: kinds.Functions,
+  oldfunction: kinds.Functions,
+  httptrigger: kinds.HttpTriggers,
+  pkgname: kinds.Packages,
   secret: Secrets,
   configmap: ConfigMaps,
-  namespace: FissionTenants,
+  namespace: kinds.FissionTenants,
 };
 
 /** Returns the candidates for the last of `words`, which are the arguments after the program's name. */
@@ -107,7 +97,7 @@ async function valuesOf(
   const session = new Session(given);
   try {
     const { kube, namespace } = await session.connect();
-    const scope = { namespace: kind === FissionTenants ? undefined : namespace, metadataOnly: true };
+    const scope = { namespace: kind === kinds.FissionTenants ? undefined : namespace, metadataOnly: true };
     const { items } = await kube.list(kind, scope, { signal: AbortSignal.timeout(3 * SECOND) });
     return items.map(({ metadata }) => metadata.name);
   } catch {

@@ -64,12 +64,8 @@ export function printManifests<T extends KubeObject>(kind: Kind<T>, objects: Sto
 }
 
 export function conditionTable(object: HasConditions): string {
-  const rows = (object.status?.conditions ?? []).map(({ type, status, reason, message }) => [
-    type,
-    status,
-    reason,
-    message,
-  ]);
+  const conditions = object.status?.conditions ?? [];
+  const rows = conditions.map(({ type, status, reason, message }) => [type, status, reason, message]);
   return table([["CONDITION", "STATUS", "REASON", "MESSAGE"], ...rows]);
 }
 

@@ -1,4 +1,4 @@
-/** The flags and steps that the commands for every kind share: get, list, create, update and delete. */
+/** The steps that the commands for every kind share: get, list, create, update and delete. */
 
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { accountName } from "../../api/names.ts";
@@ -8,27 +8,18 @@ import { poll, SECOND } from "../../base/time.ts";
 import { hasStatus, ignoreStatus, type Scope } from "../../kube/client.ts";
 import { Pods, ServiceAccounts } from "../../kube/kinds.ts";
 import { refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
-import { list, pair, repeated, required, text, toggle, type Values } from "../framework/flags.ts";
+import { text, toggle, type Values } from "../framework/flags.ts";
 import { podNamespaces } from "../client/discovery.ts";
 import { type LISTING } from "../output/printers.ts";
 import type { Connection, Session } from "../framework/context.ts";
 import { print } from "../output/terminal.ts";
+import type { DELETION, NAME, NO_WAIT } from "./common-flags.ts";
 import { requireReady, FAILURE_GRACE_MS } from "./wait.ts";
 import { type SpecObject } from "../spec/model.ts";
-
-export const NAME = { name: required(text("the name of the object")) };
-export const OPTIONAL_NAME = { name: text("the name of the object (default: a generated name)") };
-export const DELETION = { ...NAME, ignorenotfound: toggle("succeed even if the object does not exist") };
-export const NO_WAIT = { nowait: toggle("return immediately, without waiting for the result") };
 
 export const SPECDIR = { specdir: text("the spec directory (default specs)") };
 export const TO_SPEC = { spec: toggle("write to the spec directory instead of the cluster"), ...SPECDIR };
 export const SPEC = { ...TO_SPEC, dry: toggle("print the spec, without saving anything") };
-
-export const METADATA = {
-  labels: list(pair("=", "labels to set")),
-  annotation: repeated(pair("=", "an annotation to set")),
-};
 
 /**
  * Returns the spec writer that a command uses instead of the cluster, or `undefined` without --spec or --dry.
@@ -36,25 +27,6 @@ export const METADATA = {
 export async function specWriterFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
   if (!flags.spec && !flags.dry) return undefined;
   return (await import("../spec/writer.ts")).Draft.open(flags, session.givenNamespace);
-}
-
-/**
- * Copies the values that are not `undefined` to `target`, so that a flag that was not given changes nothing.
- */
-export function assignGiven<T extends object>(target: T, values: Partial<T>): T {
-  return Object.assign(
-    target,
-    Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)),
-  );
-}
-
-export function applyMetadata(
-  object: KubeObject,
-  { labels, annotation }: Partial<Values<typeof METADATA>>,
-): void {
-  const metadata = (object.metadata ??= {});
-  if (labels) metadata.labels = { ...metadata.labels, ...Object.fromEntries(labels) };
-  if (annotation) metadata.annotations = { ...metadata.annotations, ...Object.fromEntries(annotation) };
 }
 
 /**
@@ -146,15 +118,6 @@ export async function editObject<T extends KubeObject>(
   return result;
 }
 
-export async function updateObject<T extends KubeObject>(
-  connection: Connection,
-  kind: Kind<T>,
-  name: string,
-  edit: (object: Stored<T>) => void,
-): Promise<Stored<T>> {
-  return (await editObject(connection, kind, name, edit)).object;
-}
-
 /** Waits until a saved object works, and throws if it does not. The default waits for the `Ready` condition. */
 type Wait<T extends KubeObject> = (connection: Connection, saved: Stored<T>) => Promise<void>;
 
@@ -183,7 +146,7 @@ export async function updateAndWait<T extends SpecObject>(
   { edit, wait }: { edit: (object: Stored<T>) => void; wait?: Wait<T> },
 ): Promise<void> {
   const connection = await session.connect();
-  const updated = await updateObject(connection, kind, flags.name, edit);
+  const { object: updated } = await editObject(connection, kind, flags.name, edit);
   if (!flags.nowait) await (wait ? wait(connection, updated) : requireReady(connection, kind, updated));
 }
 

@@ -8,7 +8,8 @@ import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf, type Kind } from "../../kube/objects.ts";
 import { action, duration, oneOf, required, text } from "../framework/flags.ts";
-import { deleteObject, DELETION, listObjects, listPods, mustGet, NAME } from "./crud.ts";
+import { DELETION, NAME } from "./common-flags.ts";
+import { deleteObject, listObjects, listPods, mustGet } from "./crud.ts";
 import {
   asManifest,
   LISTING,
@@ -65,7 +66,7 @@ export function deleteAction(kind: Kind, summary: string) {
 export function waitAction<T extends HasConditions>(kind: Kind<T>) {
   return action({
     names: ["wait"],
-    summary: `wait until a ${kind.kind} has a condition`,
+    summary: `wait until the ${kind.kind} has a condition`,
     flags: {
       ...NAME,
       for: required(text("the condition to wait for, as condition=TYPE or condition=TYPE=STATUS")),
@@ -136,19 +137,13 @@ export function runsFunction(pod: FunctionPod, name: string): boolean {
 }
 
 export function podTable(pods: FunctionPod[], wide = false): string {
-  const rows = pods.map((pod) => [
-    pod.metadata.name,
-    stateOf(pod),
-    functionsIn(pod)
-      .map(({ name }) => name)
-      .join(",") || "-",
-    isReady(pod) ? "True" : "False",
-    ...(wide ? [executorOf(pod), namespaceOf(pod), pod.status?.podIP, pod.spec?.nodeName] : []).map(
-      (cell) => cell ?? "-",
-    ),
-  ]);
-  return table([
-    ["NAME", "STATE", "FUNCTION", "READY", ...(wide ? ["EXECUTOR", "NAMESPACE", "IP", "NODE"] : [])],
-    ...rows,
-  ]);
+  const header = ["NAME", "STATE", "FUNCTION", "READY"];
+  if (wide) header.push("EXECUTOR", "NAMESPACE", "IP", "NODE");
+  const rows = pods.map((pod) => {
+    const functions = functionsIn(pod).map(({ name }) => name);
+    const cells = [pod.metadata.name, stateOf(pod), functions.join(","), isReady(pod) ? "True" : "False"];
+    const more = wide ? [executorOf(pod), namespaceOf(pod), pod.status?.podIP, pod.spec?.nodeName] : [];
+    return [...cells, ...more].map((cell) => cell || "-");
+  });
+  return table([header, ...rows]);
 }

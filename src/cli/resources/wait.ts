@@ -37,12 +37,9 @@ export async function waitForCondition<T extends HasConditions>(
   { kube }: Connection,
   kind: Kind<T>,
   object: Stored<T>,
-  {
-    type = "Ready",
-    timeoutMs = READY_TIMEOUT_MS,
-    signal,
-  }: { type?: string; timeoutMs?: number; signal?: AbortSignal } = {},
+  options: { type?: string; timeoutMs?: number; signal?: AbortSignal } = {},
 ): Promise<Condition | undefined> {
+  const { type = "Ready", timeoutMs = READY_TIMEOUT_MS, signal } = options;
   const startedAt = performance.now();
   let latest: Stored<T> | undefined;
   const staysFalse = persistsFor(FAILURE_GRACE_MS);
@@ -53,9 +50,8 @@ export async function waitForCondition<T extends HasConditions>(
     const status = currentCondition(latest, type)?.status;
     if (!hasWarned && performance.now() - startedAt > 5 * SECOND) {
       hasWarned = true;
-      note(
-        `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, type)?.message ?? ""}`,
-      );
+      const message = findCondition(latest, type)?.message ?? "";
+      note(`Waiting for ${kind.kind} "${object.metadata.name}". ${message}`);
     }
     return !latest || status === "True" || staysFalse(status === "False");
   };

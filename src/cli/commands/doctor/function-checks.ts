@@ -66,11 +66,9 @@ async function readNamespace({ kube, namespace }: Connection) {
   };
   const names = (kind: Kind) => kube.list(kind, { namespace, metadataOnly: true }).catch(ignoreStatus(403));
   const eventKinds = [kinds.TimeTriggers, kinds.WatchTriggers, kinds.QueueTriggers] as Kind<EventTrigger>[];
-  const events = await Promise.all(
-    eventKinds.map(async (kind) =>
-      (await kube.list(kind, { namespace })).items.map((object) => ({ kind, object })),
-    ),
-  );
+  const listTriggers = async (kind: Kind<EventTrigger>) =>
+    (await kube.list(kind, { namespace })).items.map((object) => ({ kind, object }));
+  const events = await Promise.all(eventKinds.map(listTriggers));
   return {
     environments: lookup(await kube.list(kinds.Environments, { namespace })),
     packages: lookup(await kube.list(kinds.Packages, { namespace }, { transform: transformPackage })),

@@ -6,14 +6,8 @@ import { Port } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
 import { action, integer, port as portFlag, required, text, type Values } from "../../framework/flags.ts";
 import { requireLoaded } from "../../client/load-check.ts";
-import {
-  assignGiven,
-  createAndWait,
-  specWriterFor,
-  SPEC,
-  TO_SPEC,
-  updateAndWait,
-} from "../../resources/crud.ts";
+import { assignGiven } from "../../resources/common-flags.ts";
+import { createAndWait, specWriterFor, SPEC, TO_SPEC, updateAndWait } from "../../resources/crud.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { applySettings, COMMON } from "./flags.ts";
 import { type Stored } from "../../../kube/objects.ts";

@@ -10,7 +10,7 @@ import { requireAtMost } from "../../../base/file-size.ts";
 import { namespaceOf } from "../../../kube/objects.ts";
 import { CODE } from "../../archive/code.ts";
 import { integer, list, oneOf, text, toggle, type Values } from "../../framework/flags.ts";
-import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../../resources/crud.ts";
+import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { RESOURCES, withResources } from "../../framework/cpu-memory-flags.ts";
 import { note } from "../../output/terminal.ts";
 
@@ -21,9 +21,9 @@ export const COMMON = {
   configmap: list(text("the name of a ConfigMap that the function can read as files")),
   fntimeout: integer("seconds that a request may take (default 60)", "ft"),
   idletimeout: integer("seconds without a request after which a pod is removed (default 120)"),
-  minscale: integer("newdeploy and container: the minimum number of replicas (default 1)"),
-  maxscale: integer("newdeploy and container: the maximum number of replicas (default: --minscale)"),
-  targetcpu: integer("newdeploy and container: the CPU utilization, in percent, that autoscaling aims for"),
+  minscale: integer("the minimum number of replicas, except for poolmgr (default 1)"),
+  maxscale: integer("the maximum number of replicas, except for poolmgr (default: --minscale)"),
+  targetcpu: integer("the target CPU utilization for autoscaling, in percent, except for poolmgr"),
   ...RESOURCES,
   ...METADATA,
   ...NO_WAIT,
@@ -37,16 +37,13 @@ export const SETTINGS = {
   entrypoint: text("the entry point: file.export for Node.js, or module.function for Python", "entry"),
   ...CODE,
   specializationtimeout: integer("seconds that a cold start may take (default and minimum 120)", "st"),
-  concurrency: integer("poolmgr: the maximum number of pods (default 500)", "con"),
-  requestsperpod: integer(
-    "poolmgr: the number of requests that a pod serves at the same time (default 1)",
-    "rpp",
-  ),
-  retainpods: integer("poolmgr: the number of pods to keep when the function is idle (default 0)"),
-  onceonly: toggle("poolmgr: use each pod for only one request", "yolo"),
+  concurrency: integer("the maximum number of pods, for poolmgr (default 500)", "con"),
+  requestsperpod: integer("concurrent requests for each pod, for poolmgr (default 1)", "rpp"),
+  retainpods: integer("the number of idle pods to keep, for poolmgr (default 0)"),
+  onceonly: toggle("use each pod for only one request, for poolmgr", "yolo"),
   executortype: oneOf(
     ["poolmgr", "newdeploy"],
-    "poolmgr takes warm pods from the environment's pool, and newdeploy creates a Deployment (default poolmgr)",
+    "the executor: poolmgr (default) takes warm pods from a pool, and newdeploy creates a Deployment",
   ),
   streaming: toggle("mark the function as one that streams its response"),
   streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the streaming protocol"),
@@ -103,14 +100,9 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   if ((specializationtimeout ?? 120) < 120)
     throw new UserError("--specializationtimeout must be 120 or more.");
   if (flags.executortype && executorTypeOf({ spec }) === "container") delete spec.podspec;
-  const strategy = assignGiven(
-    (spec.InvokeStrategy ??= { StrategyType: "execution" }).ExecutionStrategy ?? {},
-    {
-      ExecutorType: flags.executortype,
-      SpecializationTimeout: specializationtimeout,
-    },
-  );
-  spec.InvokeStrategy.ExecutionStrategy = strategy;
+  spec.InvokeStrategy ??= { StrategyType: "execution" };
+  const strategy = (spec.InvokeStrategy.ExecutionStrategy ??= {});
+  assignGiven(strategy, { ExecutorType: flags.executortype, SpecializationTimeout: specializationtimeout });
 
   if (executorTypeOf({ spec }) === "poolmgr") {
     if ((minscale ?? maxscale ?? targetcpu) === undefined) return;

@@ -20,7 +20,6 @@ import {
   requireTenant,
   SPEC,
   TO_SPEC,
-  updateObject,
 } from "../../resources/crud.ts";
 import { requestLoad, requireLoaded } from "../../client/load-check.ts";
 import { functionsUsing, replaceCode, requireBuilt } from "../../resources/packages.ts";
@@ -56,10 +55,7 @@ async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Packag
   const { environment } = fn.spec;
   if (!environment.name) throw new UserError('Give --env. "clad env list" shows the environments.');
   const code = await codeFrom(flags, pack);
-  if (!code)
-    throw new UserError(
-      "Give the code with --code, --deployarchive or --src, or name a package with --pkgname.",
-    );
+  if (!code) throw new UserError("Give the code with --code, --deployarchive or --src, or use --pkgname.");
   return {
     metadata: { name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`, namespace: namespaceOf(fn) },
     spec: { environment, ...code, buildcmd: flags.buildcmd },
@@ -182,11 +178,8 @@ async function updateSpecs(writer: Draft, flags: Update): Promise<void> {
   if (changesPackage(flags)) {
     const pkg = writer.get(Packages, packageNameOf(fn));
     const { name } = refOf(pkg);
-    requireUnshared(
-      writer.all(Functions).filter((each) => packageNameOf(each) === name),
-      name,
-      flags,
-    );
+    const users = writer.all(Functions).filter((each) => packageNameOf(each) === name);
+    requireUnshared(users, name, flags);
     const code = await codeFrom(flags, writer.pack);
     replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
     // In a spec file, no earlier build has to keep serving until the new source is built.
@@ -212,7 +205,7 @@ const update = action({
     // Wait for the Package first, so that the Function's next status describes the new code.
     if (pkg && !flags.nowait) await requireBuilt(connection, pkg.object);
 
-    const updated = await updateObject(connection, Functions, flags.name, (fn) => {
+    const { object: updated } = await editObject(connection, Functions, flags.name, (fn) => {
       applySettings(fn, flags);
       if (pkg && (pkg.isChanged || needsNewPackageRef(fn, pkg.object))) setPackageRef(fn, pkg.object);
     });

@@ -14,7 +14,8 @@ import {
   showAction,
 } from "../../resources/generic-commands.ts";
 import { action } from "../../framework/flags.ts";
-import { listObjects, listPods, mustGet, NAME } from "../../resources/crud.ts";
+import { NAME } from "../../resources/common-flags.ts";
+import { listObjects, listPods, mustGet } from "../../resources/crud.ts";
 import { conditionTable, fieldTable, printObjects, type Listing } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
 import { download } from "../../client/storage.ts";

@@ -11,7 +11,8 @@ import { listAndWatch } from "../../../kube/reflector.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../../framework/flags.ts";
 import { podScope, readLog, recentLog, sourcesOf, type LogEntry, type LogSource } from "../../client/logs.ts";
 import { podNamespaces } from "../../client/discovery.ts";
-import { mustGet, NAME } from "../../resources/crud.ts";
+import { NAME } from "../../resources/common-flags.ts";
+import { mustGet } from "../../resources/crud.ts";
 import { note, print } from "../../output/terminal.ts";
 
 export const DBTYPE = oneOf(
@@ -46,9 +47,7 @@ export const log = action({
     detail: toggle("print the time and the pod name before each line", "d"),
     pod: text("print only the log of this pod"),
     "all-pods": toggle("print the logs of all pods (the default)"),
-    "pod-namespace": text(
-      "look for pods only in this namespace (default: every namespace where the tenant's pods run)",
-    ),
+    "pod-namespace": text("look for pods only in this namespace (default: all of the tenant's)"),
     dbtype: DBTYPE,
     ...LOKI_FILTERS,
   },

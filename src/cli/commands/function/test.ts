@@ -7,7 +7,7 @@ import { tapped } from "../../../base/streams.ts";
 import { DeadlineError } from "../../../base/time.ts";
 import { callFunction } from "../../client/invoke.ts";
 import { action, duration, oneOf, pair, repeated, text, unlisted } from "../../framework/flags.ts";
-import { NAME } from "../../resources/crud.ts";
+import { NAME } from "../../resources/common-flags.ts";
 import { DBTYPE, requirePodLogs } from "./log.ts";
 
 export const test = action({

@@ -12,7 +12,7 @@ import { action, duration, toggle } from "../../framework/flags.ts";
 import { findControlPlane } from "../../client/discovery.ts";
 import { readMaster, type MasterKey } from "./client.ts";
 import { withLedgers } from "../../../api/open-ledger.ts";
-import { NO_WAIT } from "../../resources/crud.ts";
+import { NO_WAIT } from "../../resources/common-flags.ts";
 import { mustBeTenant } from "../../resources/tenants.ts";
 import { print, remark } from "../../output/terminal.ts";
 
@@ -54,9 +54,8 @@ export const rotate = action({
     }
     await requestMasterRotation(install, master);
     if (nowait) return print('The master key is being rotated. See "clad keys status".');
-    print(
-      `The master key is now ${await waitForMasterRotation(install, timeout)}, and the old one is retired`,
-    );
+    const keyId = await waitForMasterRotation(install, timeout);
+    print(`The master key is now ${keyId}, and the old one is retired`);
   },
 });
 

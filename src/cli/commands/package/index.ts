@@ -12,19 +12,16 @@ import { waitAction } from "../../resources/generic-commands.ts";
 import { CODE, codeFrom, packerFor, type Packer } from "../../archive/code.ts";
 import { action, oneOf, required, text, toggle, type Group, type Values } from "../../framework/flags.ts";
 import { requestLoad, requireLoaded } from "../../client/load-check.ts";
+import { DELETION, NAME, NO_WAIT, OPTIONAL_NAME } from "../../resources/common-flags.ts";
 import {
   alreadyExists,
   createObject,
   deleteObject,
-  DELETION,
   specWriterFor,
   editObject,
   listObjects,
   mustGet,
-  NAME,
   namesOf,
-  NO_WAIT,
-  OPTIONAL_NAME,
   requireTenant,
   requireUnused,
   SPEC,
@@ -104,11 +101,8 @@ const create = action({
     await requireTenant(connection);
     const existing = await kube.get(Packages, { namespace, name });
     if (existing) throw alreadyExists(Packages, existing);
-    const created = await createObject(
-      connection,
-      Packages,
-      await newPackage(namespace, packerFor(connection)),
-    );
+    const pkg = await newPackage(namespace, packerFor(connection));
+    const created = await createObject(connection, Packages, pkg);
     if (!flags.nowait) await requireWorking(connection, created);
   },
 });
@@ -215,13 +209,9 @@ const info = action({
     if (!follow) print(`\n${conditionTable(pkg)}`);
     if (!hasContent(spec.source)) return;
     print("\nBuild log:");
-    if (follow) await requireBuilt(connection, pkg, { onLine: print });
-    else
-      print(
-        stripVTControlCharacters(status?.buildlog ?? "")
-          .replace(/\r\n?/g, "\n")
-          .trimEnd(),
-      );
+    if (follow) return requireBuilt(connection, pkg, { onLine: print });
+    const log = stripVTControlCharacters(status?.buildlog ?? "");
+    print(log.replace(/\r\n?/g, "\n").trimEnd());
   },
 });
 
@@ -241,7 +231,7 @@ const list = action({
     orphan: toggle("list only packages that no function uses"),
     status: oneOf(
       ["pending", "running", "succeeded", "failed", "none"],
-      "list only packages with this build status",
+      "list only packages with this build status: pending, running, succeeded, failed or none",
     ),
     ...LISTING,
   },
@@ -250,13 +240,9 @@ const list = action({
     const packages = await (flags.orphan
       ? listOrphans(connection, flags)
       : listObjects(connection, Packages, flags));
-    await printObjects(
-      PACKAGES,
-      packages.filter(
-        (pkg) => !isLastLoaded(pkg) && (!flags.status || pkg.status?.buildstatus === flags.status),
-      ),
-      flags,
-    );
+    const isShown = (pkg: Stored<Package>) =>
+      !isLastLoaded(pkg) && (!flags.status || pkg.status?.buildstatus === flags.status);
+    await printObjects(PACKAGES, packages.filter(isShown), flags);
   },
 });
 

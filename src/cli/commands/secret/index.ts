@@ -29,7 +29,8 @@ import {
 import { acceptCommand, listedBy } from "../../../propagation/link-policy.ts";
 import { isReceiving, SYNCED } from "../../../propagation/link-controller.ts";
 import { action, list, oneOf, required, text, toggle, type Group } from "../../framework/flags.ts";
-import { mustGet, NAME, NO_WAIT, retryOnConflict } from "../../resources/crud.ts";
+import { NAME, NO_WAIT } from "../../resources/common-flags.ts";
+import { mustGet, retryOnConflict } from "../../resources/crud.ts";
 import type { Connection } from "../../framework/context.ts";
 import { Survey } from "./link-inspector.ts";
 import { note, print } from "../../output/terminal.ts";
@@ -125,11 +126,8 @@ async function shareByResource(
   await (existing
     ? kube.update(Propagations, { ...existing, spec })
     : kube.create(Propagations, { metadata, spec }));
-  await removeTargets(
-    connection,
-    all.filter((each) => each !== existing),
-    targets,
-  );
+  const others = all.filter((each) => each !== existing);
+  await removeTargets(connection, others, targets);
 }
 
 const share = action({
@@ -171,8 +169,7 @@ const share = action({
 
 const accept = action({
   names: ["accept"],
-  summary:
-    "receive the data of a Secret that was shared with this one; the receiving Secret is created if needed",
+  summary: "receive a shared Secret's data into this Secret, which is created if needed",
   arguments: ["name"],
   flags: {
     ...NAME,
@@ -242,8 +239,7 @@ const accept = action({
 
 const revoke = action({
   names: ["revoke"],
-  summary:
-    "stop sharing a Secret with the targets in --to; without --to, stop receiving data from its source",
+  summary: "stop sharing a Secret with the targets in --to; without --to, stop receiving from its source",
   arguments: ["name"],
   flags: { ...NAME, to: list(text(`the target Secret, as ${SECRET_REF_FORMAT}`)) },
   async run({ name, to }, session) {

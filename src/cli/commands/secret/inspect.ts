@@ -7,7 +7,7 @@ import { keyOf, type Ref } from "../../../kube/objects.ts";
 import { flawsOf } from "../../../propagation/link-policy.ts";
 import { isReceiving } from "../../../propagation/link-controller.ts";
 import { action } from "../../framework/flags.ts";
-import { NAME } from "../../resources/crud.ts";
+import { NAME } from "../../resources/common-flags.ts";
 import { LISTING, OUTPUT, printData, table } from "../../output/printers.ts";
 import { Survey, type LinkReport } from "./link-inspector.ts";
 import { note, print } from "../../output/terminal.ts";
@@ -38,18 +38,9 @@ export function reports(
 }
 
 function linkTable(links: LinkReport[], wide = false): string {
-  const rows = links.map(({ source, target, consent, state, message }) => [
-    source || "-",
-    target,
-    consent || "-",
-    state,
-    message,
-  ]);
-  return table(
-    [["SOURCE", "TARGET", "CONSENT", "STATE", "MESSAGE"], ...rows].map((row) =>
-      wide ? row : row.slice(0, -1),
-    ),
-  );
+  const columns = ["source", "target", "consent", "state", ...(wide ? (["message"] as const) : [])] as const;
+  const rows = links.map((link) => columns.map((column) => link[column] || "-"));
+  return table([columns.map((column) => column.toUpperCase()), ...rows]);
 }
 
 export const listLinks = action({
@@ -59,10 +50,8 @@ export const listLinks = action({
   async run(flags, session) {
     const { kube, namespace: given } = await session.connect();
     const namespace = flags["all-namespaces"] ? undefined : given;
-    const links = await reports(
-      await mustSurvey(kube, namespace),
-      (end) => end.namespace === (namespace ?? end.namespace),
-    );
+    const inspector = await mustSurvey(kube, namespace);
+    const links = await reports(inspector, (end) => !namespace || end.namespace === namespace);
     if (await printData(links, flags.output)) return;
     if (links.length === 0) return note("No links found.");
     print(linkTable(links, flags.output === "wide"));
@@ -71,26 +60,21 @@ export const listLinks = action({
 
 export const explain = action({
   names: ["explain"],
-  summary:
-    "explain why a Secret's data is or is not copied to each target or from its source, and print the fix",
+  summary: "explain why a Secret is or is not being copied, and print the fix",
   arguments: ["name"],
   flags: { ...NAME, ...OUTPUT },
   async run({ name, output }, session) {
     const { kube, namespace } = await session.connect();
     const inspector = await mustSurvey(kube, namespace);
-    const [links, secret] = [
-      await reports(inspector, (end) => keyOf(end) === keyOf({ namespace, name })),
-      inspector.secret({ namespace, name }),
-    ];
+    const links = await reports(inspector, (end) => keyOf(end) === keyOf({ namespace, name }));
+    const secret = inspector.secret({ namespace, name });
     if (!secret && links.length === 0)
       throw new UserError(`Secret "${name}" does not exist in ${namespace}.`);
     if (await printData(links, output)) return;
 
     const problems = secret ? flawsOf(secret, inspector) : [];
     if (links.length + problems.length === 0)
-      return print(
-        `Secret "${name}" is not shared and follows no source. See "clad secret share" and "clad secret accept".`,
-      );
+      return print(`Secret "${name}" is not shared and follows no source. See "clad secret --help".`);
     for (const { source, target, state, message } of links)
       print(`${source || "?"} -> ${target}: ${state}\n  ${message}`);
     for (const { reason, message } of problems) print(`${namespace}/${name}: ${reason}\n  ${message}`);

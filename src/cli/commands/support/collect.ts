@@ -3,7 +3,7 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { BUILDER_SELECTOR, FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
-import * as ours from "../../../api/kinds.ts";
+import * as fission from "../../../api/kinds.ts";
 import { COMPONENTS, FETCHER_CONTAINER, Label } from "../../../api/names.ts";
 import { messageOf } from "../../../base/errors.ts";
 import { textOf } from "../../../base/http-client.ts";
@@ -26,15 +26,15 @@ export interface Dump {
 const LOG_LINES = 5000;
 
 const TENANT_KINDS: Kind[] = [
-  ours.Environments,
-  ours.Functions,
-  ours.Packages,
-  ours.HttpTriggers,
-  ours.TimeTriggers,
-  ours.WatchTriggers,
-  ours.QueueTriggers,
-  ours.CanaryConfigs,
-  ours.Propagations,
+  fission.Environments,
+  fission.Functions,
+  fission.Packages,
+  fission.HttpTriggers,
+  fission.TimeTriggers,
+  fission.WatchTriggers,
+  fission.QueueTriggers,
+  fission.CanaryConfigs,
+  fission.Propagations,
   core.ResourceQuotas,
   core.RoleBindings,
   core.Events,
@@ -56,10 +56,10 @@ export async function dumpControlPlane(dump: Dump, namespace: string): Promise<v
 export async function dumpTenant(
   dump: Dump,
   namespace: string,
-  claims: Stored<ours.FissionTenant>[],
+  tenants: Stored<fission.FissionTenant>[],
 ): Promise<void> {
   const folder = await Folder.open(dump, namespace, false);
-  await folder.write(ours.FissionTenants, claims);
+  await folder.write(fission.FissionTenants, tenants);
   for (const kind of TENANT_KINDS) await folder.save(kind);
   const workloads = [FUNCTION_SELECTOR, BUILDER_SELECTOR];
   await folder.save(core.Deployments, workloads);

@@ -52,13 +52,10 @@ async function collect(into: Dump, session: Session): Promise<void> {
   const tenants = listed?.items.filter(({ spec }) => !session.givenNamespace || spec.namespace === own) ?? [];
 
   const tenantNamespaces = tenants.length > 0 ? tenants.map(({ spec }) => spec.namespace) : [own];
+  const tenantsOf = (namespace: string) => tenants.filter(({ spec }) => spec.namespace === namespace);
   for (const namespace of new Set(tenantNamespaces))
     for (const each of await podNamespaces({ kube, namespace }))
-      await dumpTenant(
-        into,
-        each,
-        tenants.filter(({ spec }) => spec.namespace === each),
-      );
+      await dumpTenant(into, each, tenantsOf(each));
 }
 
 export const supportCommands: Group = {

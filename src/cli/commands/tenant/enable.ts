@@ -14,7 +14,7 @@ import { clusterRef, refOf, type Stored } from "../../../kube/objects.ts";
 import { parseQuantity } from "../../../kube/quantity.ts";
 import { action, integer, list, text, toggle, type Flag, type Values } from "../../framework/flags.ts";
 import { chosenAmong, IDENTITY, tenantsIn, withIdentities } from "./identities.ts";
-import { assignGiven, NO_WAIT } from "../../resources/crud.ts";
+import { assignGiven, NO_WAIT } from "../../resources/common-flags.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { connectToTenant } from "../../resources/tenants.ts";
 import { waitForTenant, saveTenant } from "./save.ts";
@@ -31,27 +31,17 @@ const size = (help: string): Flag<string> => ({
 });
 
 const FLAGS = {
-  "function-namespace": text(
-    "the namespace to run the tenant's function pods in; \"\" means the tenant's own namespace",
-  ),
-  "builder-namespace": text(
-    "the namespace to run the tenant's builder pods in; \"\" means the tenant's own namespace",
-  ),
-  "function-pods": integer(
-    "budget: the maximum number of pods that run a function (0 means no limit, for every budget)",
-  ),
+  "function-namespace": text('the namespace for the function pods; "" means the tenant\'s own'),
+  "builder-namespace": text('the namespace for the builder pods; "" means the tenant\'s own'),
+  "function-pods": integer("budget: the maximum number of function pods (0 in any budget means no limit)"),
   "concurrent-requests": integer("budget: the maximum number of concurrent requests on each router"),
   "requests-per-second": integer("budget: the maximum number of requests per second on each router"),
   "concurrent-builds": integer("budget: the maximum number of concurrent builds"),
   "archive-bytes": size("budget: the maximum total size of the tenant's archives, such as 10Gi"),
   objects: integer("budget: the maximum number of fission.io objects"),
   "object-bytes": size("budget: the maximum total size of the tenant's fission.io objects, such as 256Mi"),
-  "allow-catch-all-routes": toggle(
-    "allow routes that have no host and do not begin with a literal path segment",
-  ),
-  "allow-metadata-service": toggle(
-    "allow the tenant's pods to connect to the cloud provider's metadata service",
-  ),
+  "allow-catch-all-routes": toggle("allow routes without a host whose first path segment is not literal"),
+  "allow-metadata-service": toggle("allow the tenant's pods to reach the cloud metadata service"),
   "allow-exposed-hosts": list(
     text("hosts that the tenant may expose without owning them; replaces the current list"),
   ),
@@ -138,37 +128,37 @@ async function reclaim(connection: Connection, former: string): Promise<void> {
   await withIdentities(connection, (identities, signal) => identities.change(namespace, join, signal));
 }
 
+/** Returns the fields that are not `undefined`, or `undefined` if there are none. */
+function givenFields<T extends object>(fields: T): T | undefined {
+  const given = assignGiven({} as T, fields);
+  return Object.keys(given).length > 0 ? given : undefined;
+}
+
 function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
   const checkedNamespace = (name: string | undefined) => name && checkedName(name, "namespace");
-  const budget = assignGiven<NonNullable<TenantSpec["budget"]>>(
-    {},
-    {
-      functionPods: flags["function-pods"],
-      concurrentRequests: flags["concurrent-requests"],
-      requestsPerSecond: flags["requests-per-second"],
-      concurrentBuilds: flags["concurrent-builds"],
-      archiveBytes: flags["archive-bytes"],
-      objects: flags.objects,
-      objectBytes: flags["object-bytes"],
-    },
-  );
-  const allow = assignGiven<Allowed>(
-    {},
-    {
-      catchAllRoutes: flags["allow-catch-all-routes"],
-      metadataService: flags["allow-metadata-service"],
-      exposedHosts: flags["allow-exposed-hosts"],
-      kafkaTopics: flags["allow-kafka-topics"],
-      brokers: flags["allow-brokers"],
-    },
-  );
+  const budget = givenFields<NonNullable<TenantSpec["budget"]>>({
+    functionPods: flags["function-pods"],
+    concurrentRequests: flags["concurrent-requests"],
+    requestsPerSecond: flags["requests-per-second"],
+    concurrentBuilds: flags["concurrent-builds"],
+    archiveBytes: flags["archive-bytes"],
+    objects: flags.objects,
+    objectBytes: flags["object-bytes"],
+  });
+  const allow = givenFields<Allowed>({
+    catchAllRoutes: flags["allow-catch-all-routes"],
+    metadataService: flags["allow-metadata-service"],
+    exposedHosts: flags["allow-exposed-hosts"],
+    kafkaTopics: flags["allow-kafka-topics"],
+    brokers: flags["allow-brokers"],
+  });
   return assignGiven<TenantSpec>(
     { namespace },
     {
       functionNamespace: checkedNamespace(flags["function-namespace"]),
       builderNamespace: checkedNamespace(flags["builder-namespace"]),
-      budget: Object.keys(budget).length > 0 ? budget : undefined,
-      allow: Object.keys(allow).length > 0 ? allow : undefined,
+      budget,
+      allow,
       routes: flags.own?.map((claim) => {
         const [, host, pathPrefix] = /^([^/]+)?(\/.*)?$/s.exec(claim) ?? [];
         return { host: host?.toLowerCase(), pathPrefix };

@@ -1,6 +1,6 @@
 /** The `clad tenant` group, and its commands that list, disable, suspend and resume tenants. */
 
-import { FissionTenants, Functions } from "../../../api/kinds.ts";
+import { FissionTenants, Functions, type FissionTenant } from "../../../api/kinds.ts";
 import { Label, TENANT_FINALIZER } from "../../../api/names.ts";
 import { describeClaim, routeClaimsOf } from "../../../api/tenants.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -10,8 +10,9 @@ import { currentCondition, findCondition } from "../../../kube/conditions.ts";
 import { Namespaces } from "../../../kube/kinds.ts";
 import { clusterRef, refOf } from "../../../kube/objects.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
-import { listObjects, NO_WAIT } from "../../resources/crud.ts";
-import { OUTPUT, printObjects } from "../../output/printers.ts";
+import { NO_WAIT } from "../../resources/common-flags.ts";
+import { listObjects } from "../../resources/crud.ts";
+import { OUTPUT, printObjects, type Listing } from "../../output/printers.ts";
 import { allTenants, tenantsNaming, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
 import { note, print } from "../../output/terminal.ts";
 import { requireReady } from "../../resources/wait.ts";
@@ -102,24 +103,22 @@ const resume = action({
   },
 });
 
+const TENANTS: Listing<FissionTenant> = {
+  kind: FissionTenants,
+  columns: { NAMESPACE: ({ spec }) => spec.namespace },
+  wide: {
+    "PODS IN": ({ status }) => status?.functionNamespace,
+    OWNS: ({ spec }) => routeClaimsOf(spec).map(describeClaim).join(","),
+  },
+};
+
 const list = action({
   names: ["list"],
   summary: "list the tenants",
   flags: OUTPUT,
   async run(flags, session) {
     const tenants = await allTenants((await session.connect()).kube);
-    await printObjects(
-      {
-        kind: FissionTenants,
-        columns: { NAMESPACE: ({ spec }) => spec.namespace },
-        wide: {
-          "PODS IN": ({ status }) => status?.functionNamespace,
-          OWNS: ({ spec }) => routeClaimsOf(spec).map(describeClaim).join(","),
-        },
-      },
-      tenants,
-      flags,
-    );
+    await printObjects(TENANTS, tenants, flags);
     // Print the conditions that need an administrator even though the tenant is ready.
     for (const tenant of tenants.filter((each) => findCondition(each, "Ready")?.status === "True")) {
       for (const { status, message } of tenant.status?.conditions ?? [])

@@ -13,7 +13,7 @@ import { OWNER_RECORDS } from "../../../storage/fission/archive-owners.ts";
 import { action, toggle } from "../../framework/flags.ts";
 import { chosenAmong, describeTenant, IDENTITY, tenantsIn, withIdentities } from "./identities.ts";
 import { findControlPlane } from "../../client/discovery.ts";
-import { NO_WAIT } from "../../resources/crud.ts";
+import { NO_WAIT } from "../../resources/common-flags.ts";
 import type { Connection } from "../../framework/context.ts";
 import { allTenants, tenantsNaming, connectToTenant } from "../../resources/tenants.ts";
 import { print } from "../../output/terminal.ts";

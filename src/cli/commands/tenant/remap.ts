@@ -21,8 +21,7 @@ import { mustSurvey } from "../secret/inspect.ts";
 
 export const remap = action({
   names: ["remap"],
-  summary:
-    "prepare to restore a tenant into another namespace, and print the resource modifiers that Velero needs",
+  summary: "prepare to restore a tenant into another namespace, and print Velero's resource modifiers",
   arguments: ["old", "new"],
   flags: {
     old: required(text("the namespace in the backup")),
@@ -33,9 +32,7 @@ export const remap = action({
   async run(flags, session) {
     const [from, to] = [checkedName(flags.old, "namespace"), checkedName(flags.new, "namespace")];
     if (from === to)
-      throw new UserError(
-        "The two names are the same. A restore into the same namespace does not need this command.",
-      );
+      throw new UserError("The two names are the same. A restore in place does not need this command.");
     const connection = { ...(await session.connect()), namespace: to };
     const tenants = await allTenants(connection.kube);
     if (tenants.some((tenant) => findCondition(tenant, "Listed")))
@@ -57,18 +54,10 @@ export const remap = action({
     // creates.
     const kept = (await connection.kube.get(Namespaces, clusterRef(to))) && existing?.archivesOf;
     const { budget, resourceQuota, limitRange } = (existing ? undefined : old) ?? {};
-    const archivesOf = [
-      ...new Set([
-        ...(kept ?? []),
-        ...(old?.archivesOf ?? []),
-        saved === ofOld.first ? from : `${from}/${saved}`,
-      ]),
-    ];
-    const tenant = await saveTenant(
-      connection,
-      { namespace: to, budget, resourceQuota, limitRange, archivesOf },
-      note,
-    );
+    const grant = saved === ofOld.first ? from : `${from}/${saved}`;
+    const archivesOf = [...new Set([...(kept ?? []), ...(old?.archivesOf ?? []), grant])];
+    const spec = { namespace: to, budget, resourceQuota, limitRange, archivesOf };
+    const tenant = await saveTenant(connection, spec, note);
     await waitForTenant(connection, tenant);
     await printData(resourceModifiers(from, to), flags.output ?? "yaml");
 
@@ -101,13 +90,11 @@ function consentsToRenew(inspector: Survey, from: string, to: string): string[] 
     const [newSource, newTarget] = [moved(source), moved(target)];
     // Skip a target that the source never shared with, so that the output does not suggest a new grant.
     if (!inspector.allows(source, target) && !inspector.allows(newSource, target)) return [];
+    const needsShare = newTarget !== target && !inspector.allows(newSource, newTarget);
+    const needsAccept = newSource !== source && !inspector.asks(keyOf(newTarget), keyOf(newSource));
     return [
-      ...(newTarget !== target && !inspector.allows(newSource, newTarget)
-        ? [shareCommand(newSource, newTarget)]
-        : []),
-      ...(newSource !== source && !inspector.asks(keyOf(newTarget), keyOf(newSource))
-        ? [acceptCommand(newSource, newTarget)]
-        : []),
+      ...(needsShare ? [shareCommand(newSource, newTarget)] : []),
+      ...(needsAccept ? [acceptCommand(newSource, newTarget)] : []),
     ];
   });
   return [...new Set(commands)];

@@ -51,12 +51,8 @@ export async function saveTenant(
     // This annotation also asks the controller to restore the settings that the tenant had when it was
     // disabled.
     const requested = { [Annotation.checkRequested]: new Date().toISOString() };
-    if (!existing)
-      return kube.create(
-        FissionTenants,
-        { metadata: { name: namespace, annotations: requested }, spec },
-        { dryRun },
-      );
+    const metadata = { name: namespace, annotations: requested };
+    if (!existing) return kube.create(FissionTenants, { metadata, spec }, { dryRun });
     const isFromMigration = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
     const annotations = { ...requested, ...(isFromMigration && { [Annotation.madeBy]: null }) };
     return kube.patch(FissionTenants, refOf(existing), { metadata: { annotations }, spec }, { dryRun });

@@ -34,10 +34,9 @@ export const status = action({
     const counts = await Promise.all([Environments, Functions, HttpTriggers].map(count));
     print(`Tenant ${namespace} (${counts.join(", ")})\n`);
     print(conditionTable(tenant));
-    if (live)
-      print(
-        `\n${table([["BUDGET", "USED", "LIMIT", "COUNTED"], ...BUDGETS.map((name) => budgetRow(name, live))])}`,
-      );
+    if (!live) return;
+    const rows = BUDGETS.map((name) => budgetRow(name, live));
+    print(`\n${table([["BUDGET", "USED", "LIMIT", "COUNTED"], ...rows])}`);
   },
 });
 

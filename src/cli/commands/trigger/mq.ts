@@ -14,7 +14,8 @@ import {
   type Group,
   type Values,
 } from "../../framework/flags.ts";
-import { assignGiven, NAME, NO_WAIT, updateAndWait } from "../../resources/crud.ts";
+import { assignGiven, NAME, NO_WAIT } from "../../resources/common-flags.ts";
+import { updateAndWait } from "../../resources/crud.ts";
 import type { Listing } from "../../output/printers.ts";
 import { createTrigger, CREATION, NAMESPACE_ALIASES, referenceTo } from "./shared.ts";
 import { standardActions } from "../../resources/generic-commands.ts";
@@ -24,7 +25,7 @@ const SETTINGS = {
   topic: text("the topic or subject to consume"),
   mqtkind: oneOf(
     ["keda", "fission"],
-    "keda uses a KEDA connector, and fission uses the built-in consumer (default keda)",
+    "the consumer: keda (default) for a KEDA connector, or fission for the built-in one",
   ),
   resptopic: text("the topic to publish the function's responses to"),
   errortopic: text("the topic to publish failures to"),

@@ -4,7 +4,8 @@ import { randomBytes } from "node:crypto";
 import type { Kind } from "../../../kube/objects.ts";
 import type { SpecObject } from "../../spec/model.ts";
 import { type Values } from "../../framework/flags.ts";
-import { createAndWait, NO_WAIT, OPTIONAL_NAME, SPEC } from "../../resources/crud.ts";
+import { NO_WAIT, OPTIONAL_NAME } from "../../resources/common-flags.ts";
+import { createAndWait, SPEC } from "../../resources/crud.ts";
 import type { Session } from "../../framework/context.ts";
 
 export const CREATION = { ...OPTIONAL_NAME, ...SPEC, ...NO_WAIT };
