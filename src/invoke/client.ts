@@ -57,16 +57,9 @@ export class Invoker {
     return this.#limiter.run(request.target.namespace, send, stopSignal).catch(() => STOPPED_WHILE_QUEUED);
   }
 
-  async #send(
-    {
-      target: { namespace, name },
-      method = "POST",
-      subpath = "",
-      maxResponseBytes = 0,
-      ...message
-    }: InvokeRequest,
-    signal: AbortSignal,
-  ): Promise<InvokeOutcome> {
+  async #send(request: InvokeRequest, signal: AbortSignal): Promise<InvokeOutcome> {
+    const { target: fn, method = "POST", subpath = "", maxResponseBytes = 0, ...message } = request;
+    const { namespace, name } = fn;
     const signer = { key: this.#keys?.("storagesvc", namespace)[0], namespace };
     const target = `/fission-function/${namespace}/${name}${subpath}`;
     const response = await this.#router(signed(signer, { ...message, method, target, signal }));

@@ -64,27 +64,19 @@ export function decideRetry(policy: RetryPolicy, state: RetryState, outcome: Inv
   if (outcome.result === "notDelivered") {
     if (!policy.retryUntilDelivered) return { action: "stop" };
     const notDelivered = state.notDelivered + 1;
-    return {
-      action: "retry",
-      delayMs: delayAfter(notDelivered, NOT_DELIVERED_BACKOFF),
-      state: { ...state, notDelivered },
-    };
+    const delayMs = delayAfter(notDelivered, NOT_DELIVERED_BACKOFF);
+    return { action: "retry", delayMs, state: { ...state, notDelivered } };
   }
 
   const { retries } = policy;
   if (!retries || (outcome.result === "completed" && (isSuccess(outcome) || !retries.onErrorStatus)))
     return { action: "stop" };
   const attempts = state.attempts + 1;
-  const infraRetries = Math.min(
-    state.infraRetries + (isInfraFailure(outcome) ? 1 : 0),
-    retries.maxInfra ?? 0,
-  );
+  const usesInfraRetry = isInfraFailure(outcome) && state.infraRetries < (retries.maxInfra ?? 0);
+  const infraRetries = state.infraRetries + (usesInfraRetry ? 1 : 0);
   if (attempts - infraRetries > retries.max) return { action: "stop" };
-  return {
-    action: "retry",
-    delayMs: delayAfter(attempts, retries.backoff),
-    state: { attempts, infraRetries, notDelivered: 0 },
-  };
+  const delayMs = delayAfter(attempts, retries.backoff);
+  return { action: "retry", delayMs, state: { attempts, infraRetries, notDelivered: 0 } };
 }
 
 /** Calls `attempt` until the policy or `stopSignal` ends the invocation. */
@@ -110,8 +102,6 @@ function delayAfter(failures: number, { initialMs, maxMs }: Backoff): number {
 
 /** Returns whether the connection failed, either to the router or between the router and the function's pod. */
 function isInfraFailure(outcome: InvokeOutcome): boolean {
-  return (
-    outcome.result !== "completed" ||
-    (outcome.status === 500 && outcome.headers[COMPONENT_HEADER] === "function")
-  );
+  if (outcome.result !== "completed") return true;
+  return outcome.status === 500 && outcome.headers[COMPONENT_HEADER] === "function";
 }

@@ -181,10 +181,7 @@ function deliveredCondition(outcome: InvokeOutcome): ConditionState {
     return progressing("Refused", `The function cannot be called. ${outcome.cause}`);
   if (outcome.result === "unknown")
     return stalled("NoAnswer", `The last call got no complete response: ${outcome.cause}.`);
-  return isSuccess(outcome)
-    ? ready("Answered", "The last call succeeded.")
-    : stalled(
-        "FunctionFailed",
-        `The function responded to the last call with status ${outcome.status}. See "clad fn log".`,
-      );
+  if (isSuccess(outcome)) return ready("Answered", "The last call succeeded.");
+  const message = `The function responded to the last call with status ${outcome.status}. See "clad fn log".`;
+  return stalled("FunctionFailed", message);
 }

@@ -3,7 +3,7 @@
  * messages. It also offers functions as MCP tools, and runs canary rollouts.
  */
 
-import { Functions } from "../api/kinds.ts";
+import { Functions, QueueTriggers } from "../api/kinds.ts";
 import { httpClient } from "../base/http-client.ts";
 import { SECOND, sleepOrAbort } from "../base/time.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
@@ -12,8 +12,8 @@ import { CanaryController } from "./canary/controller.ts";
 import { Invoker } from "../invoke/client.ts";
 import { KedaController, type KedaSettings } from "./keda/controller.ts";
 import { startMcp, type McpSettings } from "./mcp/mcp.ts";
-import { BuiltInConsumers, type QueueSettings } from "./mq/consumers.ts";
-import { queueSource } from "./mq/source.ts";
+import { builtInConsumers, type QueueSettings } from "./mq/consumers.ts";
+import { ignoredByConnector } from "./mq/ignored-fields.ts";
 import { trackFissionTimer, replaceFissionTriggers } from "./fission/handover.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./timer/checkpoint.ts";
@@ -43,16 +43,16 @@ export async function startTriggers(
   const functions = tenants.informerFor(Functions, transformFunction);
   const timers = new TimerScheduler({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
-  const builtIn = new BuiltInConsumers(context, invoker, settings.queues);
-  const queues = new Supervisor(
-    context,
-    functions,
-    queueSource(builtIn, (run): Promise<void> => keda.run(run)),
-  );
-  const keda = new KedaController(context, queues.triggers, {
-    ...settings.keda,
-    routerPort: settings.routerPort,
+  const builtIn = builtInConsumers(context, invoker, settings.queues);
+  // `mqtkind` decides whether KEDA or this process consumes a queue.
+  const queues = new Supervisor(context, functions, {
+    kind: QueueTriggers,
+    condition: { type: "BindingReady", failureReason: "SubscribeFailed" },
+    ignoredFields: (trigger) =>
+      trigger.spec.mqtkind === "keda" ? ignoredByConnector(trigger) : builtIn.ignoredFields(trigger),
+    run: (run): Promise<void> => (run.trigger.spec.mqtkind === "keda" ? keda.run(run) : builtIn.run(run)),
   });
+  const keda = new KedaController(context, queues.triggers, settings.keda, settings.routerPort);
   const supervisors = [new Supervisor(context, functions, timers), watches, queues];
   const canaries = new CanaryController(context);
   const fissionTimerSeenAt = trackFissionTimer(context);

@@ -64,7 +64,7 @@ export class CanaryController {
       name: "canaryconfig",
       for: this.#canaries,
       dependsOn: [this.#routes],
-      namespaceWatches: [tenants, this.#results],
+      namespaceWatches: [tenants, this.#results.ledger],
       watches: [
         watch(this.#routes, ({ object }) => canariesOn(refOf(object))),
         // When a canary ends or is deleted, the next one on the same route can start.
@@ -77,7 +77,7 @@ export class CanaryController {
   }
 
   whenSynced(): Promise<void> {
-    return whenSynced(this.#canaries, this.#routes, this.#results.informer);
+    return whenSynced(this.#canaries, this.#routes, this.#results.ledger.informer);
   }
 
   onStartedLeading(leaderSignal: AbortSignal): void {

@@ -13,12 +13,12 @@ import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { CanaryResult } from "./status.ts";
 
 export class CanaryResults {
-  readonly #ledger: Ledger<Record<string, CanaryEntry>>;
+  readonly ledger: Ledger<Record<string, CanaryEntry>>;
   /** The deleted canaries whose results must be removed before a new canary of the same name is reconciled. */
   readonly #deleted = new Map<string, Ref>();
 
   constructor(context: Context, canaries: Informer<CanaryConfig>, isLeading: () => boolean) {
-    this.#ledger = new Ledger(context, CANARY_RECORDS);
+    this.ledger = new Ledger(context, CANARY_RECORDS);
     canaries.onChange(({ object, deleted }) => {
       const ref = refOf(object);
       // A canary that disappears with its namespace keeps its result, because a restore may bring it back.
@@ -27,19 +27,11 @@ export class CanaryResults {
       // The leader may be saving the result at this moment, so it tracks the deletion even if there is no entry yet.
       if (isLeading() || this.#entryOf(ref)) this.#deleted.set(keyOf(ref), ref);
     });
-    this.onChange(() => {
+    this.ledger.onChange(() => {
       // Another replica tracks a deletion only until the leader has removed the entry.
       for (const [key, ref] of this.#deleted)
         if (!isLeading() && !this.#entryOf(ref)) this.#deleted.delete(key);
     });
-  }
-
-  get informer() {
-    return this.#ledger.informer;
-  }
-
-  onChange(listener: (tenant: string) => void): void {
-    this.#ledger.onChange(listener);
   }
 
   deletedCanaries(): Ref[] {
@@ -52,17 +44,11 @@ export class CanaryResults {
     return entry?.spec === hashObject(canary.spec) ? entry : undefined;
   }
 
-  async save(
-    canary: Stored<CanaryConfig>,
-    { status, message }: CanaryResult,
-    signal: AbortSignal,
-  ): Promise<void> {
-    if (this.get(canary)) return;
-    await this.#write(
-      refOf(canary),
-      { at: Date.now(), spec: hashObject(canary.spec), status, message },
-      signal,
-    );
+  /** Stores the result, unless the canary's current spec already has one. */
+  async save(canary: Stored<CanaryConfig>, result: CanaryResult, signal: AbortSignal): Promise<void> {
+    const { status, message } = result;
+    const entry = { at: Date.now(), spec: hashObject(canary.spec), status, message };
+    if (!this.get(canary)) await this.#write(refOf(canary), entry, signal);
   }
 
   /** Removes the stored result if a canary of this name has been deleted since the last call. */
@@ -72,13 +58,13 @@ export class CanaryResults {
   }
 
   #entryOf({ namespace, name }: Ref): CanaryEntry | undefined {
-    const entries = this.#ledger.read(namespace) ?? {};
+    const entries = this.ledger.read(namespace) ?? {};
     return Object.hasOwn(entries, name) ? entries[name] : undefined;
   }
 
   async #write({ namespace, name }: Ref, entry: CanaryEntry | undefined, signal: AbortSignal): Promise<void> {
-    const { [name]: _, ...others } = this.#ledger.read(namespace) ?? {};
+    const { [name]: _, ...others } = this.ledger.read(namespace) ?? {};
     const entries = entry ? { ...others, [name]: entry } : others;
-    await this.#ledger.write(namespace, Object.keys(entries).length > 0 ? entries : undefined, signal);
+    await this.ledger.write(namespace, Object.keys(entries).length > 0 ? entries : undefined, signal);
   }
 }

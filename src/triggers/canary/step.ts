@@ -93,11 +93,8 @@ export function nextStep(
     }
     if (missingRouter)
       return { action: "wait", message: `Waiting for request counts from ${missingRouter}.` };
-    if (calls === 0)
-      return {
-        action: "wait",
-        message: `Waiting for traffic: ${newfunction} has had no calls at ${newWeight}%.`,
-      };
+    const message = `Waiting for traffic: ${newfunction} has had no calls at ${newWeight}%.`;
+    if (calls === 0) return { action: "wait", message };
   }
   const increment = newWeight <= 0 && weightincrement >= 100 ? FIRST_OF_TWO_STEPS : weightincrement;
   const share = Math.min(Math.max(newWeight, 0) + increment, 100);

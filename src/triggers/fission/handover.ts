@@ -11,18 +11,17 @@ import { periodic } from "../../base/periodic.ts";
 import { linkedAbortController, SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { Deployments } from "../../kube/kinds.ts";
-import { refOf } from "../../kube/objects.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { watchTargetOf, loadCheckpoint } from "../kubewatch/checkpoint.ts";
+
+type Watches = Cache<WatchTrigger>;
 
 /**
  * Deletes Fission's trigger Deployments, and resolves when their pods are gone. Call it when this replica is
  * ready to lead. No replica leads before then.
  */
-export async function replaceFissionTriggers(
-  context: KeyedContext,
-  watches: Cache<WatchTrigger>,
-): Promise<void> {
+export async function replaceFissionTriggers(context: KeyedContext, watches: Watches): Promise<void> {
   const { log, signal, fission } = context;
   let lastLogged = "";
   const done = linkedAbortController(signal);
@@ -41,10 +40,7 @@ export async function replaceFissionTriggers(
  * trigger pods runs. Returns the names of the pods that block this because they belong to no retained
  * Deployment.
  */
-async function deleteFissionDeployments(
-  context: KeyedContext,
-  watches: Cache<WatchTrigger>,
-): Promise<string[]> {
+async function deleteFissionDeployments(context: KeyedContext, watches: Watches): Promise<string[]> {
   const { kube, log, signal, fission, controlPlane: namespace } = context;
   const found = await Promise.all(
     RETAINED_TRIGGER_DEPLOYMENTS.map((name) => kube.get(Deployments, { namespace, name }, { signal })),
@@ -53,17 +49,13 @@ async function deleteFissionDeployments(
   const kept = found.flatMap((each) =>
     each?.metadata.labels?.[Label.kept] && isFissionComponent(each.spec?.template ?? {}) ? each : [],
   );
-  const blockingPods = fission
-    .running("triggers")
-    .filter(
-      (pod) => !kept.some(({ spec }) => containsFields(pod.metadata.labels, spec?.selector.matchLabels)),
-    );
+  const isKept = ({ metadata }: Stored) =>
+    kept.some(({ spec }) => containsFields(metadata.labels, spec?.selector.matchLabels));
+  const blockingPods = fission.running("triggers").filter((pod) => !isKept(pod));
   if (blockingPods.length > 0) return blockingPods.map(({ metadata }) => metadata.name);
 
   if (kept.length > 0) await saveWatchCheckpoints(context, watches);
-  for (const {
-    metadata: { name, uid },
-  } of kept) {
+  for (const { name, uid } of kept.map(({ metadata }) => metadata)) {
     await kube.delete(Deployments, { namespace, name }, { uid, signal });
     log.info(`took over from Fission's ${name}`);
   }
@@ -74,10 +66,7 @@ async function deleteFissionDeployments(
  * Saves each watch's checkpoint while Fission still delivers events, so that no event is lost during the
  * handover.
  */
-async function saveWatchCheckpoints(
-  { kube, log, signal }: KeyedContext,
-  watches: Cache<WatchTrigger>,
-): Promise<void> {
+async function saveWatchCheckpoints({ kube, log, signal }: KeyedContext, watches: Watches): Promise<void> {
   for (const trigger of watches.all()) {
     const target = watchTargetOf(trigger);
     const warn = (error: unknown) =>

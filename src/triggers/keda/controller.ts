@@ -7,7 +7,6 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
-import { isBrokerType } from "../../api/queues.ts";
 import { withCladdingAnnotations } from "../../api/transforms.ts";
 import { INVALID_NAME } from "../../api/conditions.ts";
 import { containsFields, getOrCreate, sha256 } from "../../base/data.ts";
@@ -45,7 +44,7 @@ import {
   shortAutoscalerName,
   type Connector,
 } from "./desired.ts";
-import { connectorCondition } from "./status.ts";
+import * as conditions from "./status.ts";
 import { KEDA_API, ScaledObjects, TriggerAuthentications } from "./kinds.ts";
 import {
   deleteToken,
@@ -54,6 +53,8 @@ import {
   hasRolledOut,
   type ConnectorGrant,
 } from "./tokens.ts";
+
+type Trigger = Stored<QueueTrigger>;
 
 export interface KedaSettings {
   /** The connector image for each `messageQueueType`. It is empty when KEDA triggers are turned off. */
@@ -66,14 +67,7 @@ export interface KedaSettings {
  */
 const RECHECK_MS = { working: MINUTE, stalled: 10 * SECOND };
 
-const NO_KEDA = stalled(
-  "KedaMissing",
-  "KEDA is not installed. An administrator can install it from keda.sh.",
-);
-
-/**
- * Connectors keep running when this process stops, so the end of a trigger's run does not delete anything.
- */
+/** Connectors keep running when this process stops, so the end of a trigger's run does not delete anything. */
 export class KedaController {
   readonly #context: Context;
   readonly #triggers: Informer<QueueTrigger>;
@@ -88,18 +82,19 @@ export class KedaController {
   constructor(
     context: Context,
     triggers: Informer<QueueTrigger>,
-    { routerPort, ...settings }: KedaSettings & { routerPort: number },
+    settings: KedaSettings,
+    routerPort: number,
   ) {
     this.#context = context;
     this.#triggers = triggers;
     this.#settings = settings;
+    const { kube, log, signal } = context;
     const service = { namespace: context.controlPlane, name: "router-internal" };
     this.#router = {
       named: clusterResolver.service(service, routerPort),
       dialled: context.addresses.service(service, routerPort),
     };
     const informerFor = (kind: Kind, scope: Scope) => {
-      const { kube, log, signal } = context;
       const metadataOnly = { scope: { ...scope, metadataOnly: true }, transform: withCladdingAnnotations };
       return new Informer({ kube, log, signal, kind, ...metadataOnly });
     };
@@ -173,71 +168,48 @@ export class KedaController {
     return { requeueAfterMs: condition.status === "False" ? RECHECK_MS.stalled : RECHECK_MS.working };
   }
 
-  async #applyConnector(writes: WriteContext, trigger: Stored<QueueTrigger>): Promise<ConditionState> {
+  async #applyConnector(writes: WriteContext, trigger: Trigger): Promise<ConditionState> {
+    const { kube } = writes;
     const { images, pullPolicy } = this.#settings;
     const { messageQueueType: type = "", secret: secretName, functionref } = trigger.spec;
     const ref = refOf(trigger);
     const image = images[type];
     if (!isDnsLabel(ref.name)) return INVALID_NAME;
-    if (typeof image !== "string")
-      return withBuiltInHint(
-        stalled("NoConnector", `This install has no KEDA connector for "${type}". See the chart's mqt_keda.`),
-        trigger,
-      );
-    if (secretName && RESERVED_SECRETS.includes(secretName))
-      return stalled(
-        "SecretReserved",
-        `Secret ${secretName} holds Cladding's keys. Name another Secret in spec.secret.`,
-      );
+    if (typeof image !== "string") return conditions.noConnector(trigger);
+    if (secretName && RESERVED_SECRETS.includes(secretName)) return conditions.secretReserved(secretName);
     const children = await fetchChildren(writes, trigger);
-    const conflict = nameConflict(children, trigger);
+    const conflict = conditions.nameConflict(children, trigger);
     if (conflict) return conflict;
     if (!children.scaledObject.current && !(await isKedaInstalled(writes)))
-      return withBuiltInHint(NO_KEDA, trigger);
+      return conditions.kedaMissing(trigger);
 
     const { current } = children.deployment;
-    const secret = secretName
-      ? await writes.kube.get(Secrets, { ...ref, name: secretName }, writes)
-      : undefined;
+    const secret = secretName ? await kube.get(Secrets, { ...ref, name: secretName }, writes) : undefined;
     const secretKeys = Object.keys(secret?.data ?? {}).sort();
     const tokenSha256 = sha256(await ensureToken(writes, ref));
-    const connector = {
-      trigger,
-      secretKeys,
-      image,
-      pullPolicy,
-      router: this.#router,
-      tokenSha256,
-      restricted: needsRestriction(current),
-    };
+    const [router, restricted] = [this.#router, needsRestriction(current)];
+    const connector = { trigger, secretKeys, image, pullPolicy, router, tokenSha256, restricted };
     const deployment = desiredDeployment(connector);
 
     // The grants are written first, so that no pod starts before the routers can accept its token.
     const hasOldPods =
       current !== undefined && !(matchesDesired(current, deployment) && hasRolledOut(current));
     const grant = { function: functionref?.name ?? "", tokenSha256 };
-    await this.#setGrants(
-      writes,
-      trigger,
-      grantsDuringRollout(grant, trigger.status?.connectorGrants ?? [], hasOldPods),
-    );
-    if (secretName && !secret)
-      return stalled(
-        "SecretNotFound",
-        `Create Secret ${ref.namespace}/${secretName}, or change spec.secret.`,
-      );
+    const grants = grantsDuringRollout(grant, trigger.status?.connectorGrants ?? [], hasOldPods);
+    await this.#setGrants(writes, trigger, grants);
+    if (secretName && !secret) return conditions.secretNotFound({ ...ref, name: secretName });
 
     await syncChild(writes, children.authentication, desiredAuthentication(connector));
     await syncChild(writes, children.deployment, deployment);
     await syncScaledObject(writes, children, connector);
-    return connectorCondition(children, type);
+    return conditions.connectorCondition(children, type);
   }
 
   /**
    * Deletes the trigger's objects. A connector that kept running would take messages off the queue and fail
    * them.
    */
-  async #deleteConnector(writes: WriteContext, trigger: Stored<QueueTrigger>): Promise<void> {
+  async #deleteConnector(writes: WriteContext, trigger: Trigger): Promise<void> {
     const { scaledObject, authentication, deployment } = await fetchChildren(writes, trigger);
     await syncChild(writes, scaledObject, undefined);
     await syncChild(writes, authentication, undefined);
@@ -248,11 +220,8 @@ export class KedaController {
     await this.#setGrants(writes, trigger, []);
   }
 
-  async #setGrants(
-    { kube, signal }: WriteContext,
-    trigger: Stored<QueueTrigger>,
-    grants: ConnectorGrant[],
-  ): Promise<void> {
+  async #setGrants(writes: WriteContext, trigger: Trigger, grants: ConnectorGrant[]): Promise<void> {
+    const { kube, signal } = writes;
     if (containsFields(trigger.status?.connectorGrants, grants)) return;
     const patch = {
       metadata: { resourceVersion: trigger.metadata.resourceVersion },
@@ -268,31 +237,12 @@ function mayHaveConnector({ spec, status }: QueueTrigger): boolean {
   return spec.mqtkind === "keda" || status?.connectorGrants !== undefined;
 }
 
-function nameConflict(
-  { deployment, scaledObject, authentication }: ConnectorChildren,
-  { spec }: QueueTrigger,
-): ConditionState | undefined {
-  const taken = [deployment, scaledObject, ...(spec.secret ? [authentication] : [])].find(
-    (each) => each.takenBy,
-  );
-  return (
-    taken &&
-    stalled(
-      "NameTaken",
-      `${taken.kind.kind} ${taken.takenBy} already exists and does not belong to this trigger. Delete it, or give the trigger another name.`,
-    )
-  );
-}
-
 /**
  * Applies the ScaledObject. An existing autoscaler with a long name keeps it, until KEDA rejects a change
  * because of it.
  */
-async function syncScaledObject(
-  writes: WriteContext,
-  { scaledObject }: ConnectorChildren,
-  connector: Connector,
-): Promise<void> {
+async function syncScaledObject(writes: WriteContext, children: ConnectorChildren, connector: Connector) {
+  const { scaledObject } = children;
   const short = shortAutoscalerName(connector.trigger.metadata.name);
   const sync = (name?: string) => syncChild(writes, scaledObject, desiredScaledObject(connector, name));
   const { current } = scaledObject;
@@ -301,16 +251,6 @@ async function syncScaledObject(
     if (isRejectedByApiServer(error) && error.message.includes("HPA name")) return sync(short);
     throw error;
   });
-}
-
-function withBuiltInHint(condition: ConditionState, trigger: Stored<QueueTrigger>): ConditionState {
-  if (!isBrokerType(trigger.spec.messageQueueType)) return condition;
-  const { namespace, name } = refOf(trigger);
-  const command = `clad mqtrigger update -n ${namespace} --name ${name} --mqtkind fission`;
-  return {
-    ...condition,
-    message: `${condition.message} The built-in consumer needs no KEDA: run "${command}".`,
-  };
 }
 
 async function isKedaInstalled({ kube, signal }: WriteContext): Promise<boolean> {

@@ -39,6 +39,7 @@ export function desiredDeployment(connector: Connector): Deployment {
   const { trigger, image, pullPolicy, tokenSha256, restricted } = connector;
   const { name } = trigger.metadata;
   const { nodeSelector, tolerations, affinity, runtimeClassName, containers } = trigger.spec.podspec ?? {};
+  const scheduling = { nodeSelector, tolerations, affinity, runtimeClassName };
   const labels = { app: name, [Label.connector]: name };
   const container = {
     name,
@@ -51,23 +52,11 @@ export function desiredDeployment(connector: Connector): Deployment {
   const template = {
     // A process reads its environment only at the start, so a new token must roll the pods.
     metadata: { labels, annotations: { [Annotation.connectorToken]: tokenSha256.slice(0, 16) } },
-    spec: {
-      automountServiceAccountToken: false,
-      containers: [container],
-      nodeSelector,
-      tolerations,
-      affinity,
-      runtimeClassName,
-    },
+    spec: { automountServiceAccountToken: false, containers: [container], ...scheduling },
   };
   const spec = { selector: { matchLabels: { app: name } }, template };
-  return workloadDeployment({
-    ref: refOf(trigger),
-    labels,
-    spec,
-    restricted,
-    owner: [QueueTriggers, trigger],
-  });
+  const ref = refOf(trigger);
+  return workloadDeployment({ ref, labels, spec, restricted, owner: [QueueTriggers, trigger] });
 }
 
 /**

@@ -51,10 +51,8 @@ export async function startMcp(
   };
 }
 
-function accessOf(
-  { keys, log }: KeyedContext,
-  { signingKey, allowInsecure }: McpSettings,
-): TokenKeys | "open" {
+function accessOf({ keys, log }: KeyedContext, settings: McpSettings): TokenKeys | "open" {
+  const { signingKey, allowInsecure } = settings;
   if (allowInsecure && !signingKey) {
     log.warn("MCP has no authentication: anyone who reaches it can call every tenant's tools");
     return "open";

@@ -57,10 +57,8 @@ export class ToolRegistry {
    */
   find(scope: ToolScope, requestedName: string): Tool[] {
     const dot = requestedName.indexOf(".");
-    const [requestedTenant, name] = [
-      dot < 0 ? undefined : requestedName.slice(0, dot),
-      requestedName.slice(dot + 1),
-    ];
+    const requestedTenant = dot < 0 ? undefined : requestedName.slice(0, dot);
+    const name = requestedName.slice(dot + 1);
     const isVisible = (tenant: string) =>
       (scope === "all" || scope.includes(tenant)) &&
       (requestedTenant === undefined || requestedTenant === tenant) &&

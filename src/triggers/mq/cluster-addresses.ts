@@ -84,19 +84,14 @@ export class ClusterAddresses {
       });
     if (await poll(() => pendingLists().length === 0, { timeoutMs: LIST_TIMEOUT_MS, signal: runSignal }))
       return;
-    const cause = messageOf(
-      pendingLists().find(Boolean) ?? "The pods and Services have not been listed yet.",
-    );
+    const cause = messageOf(pendingLists().find(Boolean) ?? "The pods and Services are not listed yet.");
     throw new Error(`Cladding cannot check which tenant owns the broker's address. ${cause}`);
   }
 
   /** Returns the pods and Services that a connection to this destination would reach. */
   at({ address, port }: Destination): { pods: Stored<Pod>[]; services: Stored<Service>[] } {
-    const keys = [
-      address,
-      `${address} ${port}`,
-      ...(this.#podsAt.has(`node ${address}`) ? [`node ${port}`] : []),
-    ];
+    const isNode = this.#podsAt.has(`node ${address}`);
+    const keys = [address, `${address} ${port}`, ...(isNode ? [`node ${port}`] : [])];
     return { pods: this.#podsAt(address), services: keys.flatMap((key) => this.#servicesAt(key)) };
   }
 
@@ -108,11 +103,8 @@ export class ClusterAddresses {
     const dialled = ports.find((each) => each.port === port) ?? ports.find((each) => each.nodePort === port);
     return this.#slicesOf(keyOf(refOf(service))).flatMap(({ ports = [], endpoints }) => {
       const target = dialled && ports.find(({ name = "" }) => name === (dialled.name ?? ""))?.port;
-      if (!target) return [];
-      return canonical(endpoints.flatMap(({ addresses }) => addresses)).map((address) => ({
-        address,
-        port: target,
-      }));
+      const addresses = canonical(endpoints.flatMap((endpoint) => endpoint.addresses));
+      return target ? addresses.map((address) => ({ address, port: target })) : [];
     });
   }
 
@@ -122,11 +114,8 @@ export class ClusterAddresses {
     for (const namespace of namespaces) {
       const tenant = tenants.tenantOf(namespace);
       const hasRoleBindings = tenants.namespacesOf(tenant).includes(namespace);
-      for (const informer of [this.#pods, this.#services])
-        informer.setOpen(
-          namespace,
-          activeTenants.size > 0 && (hasRoleBindings || namespace === controlPlane),
-        );
+      const isNeeded = activeTenants.size > 0 && (hasRoleBindings || namespace === controlPlane);
+      for (const informer of [this.#pods, this.#services]) informer.setOpen(namespace, isNeeded);
       this.#slices.setOpen(namespace, hasRoleBindings && activeTenants.has(tenant));
     }
   }
@@ -168,14 +157,12 @@ function transformPod(pod: Stored<Pod>): Stored<Pod> {
 function transformService(service: Stored<Service>): Stored<Service> {
   const { clusterIPs, externalIPs, ports = [] } = service.spec ?? {};
   const ingress = service.status?.loadBalancer?.ingress?.filter(({ ipMode }) => ipMode !== "Proxy");
-  const tcp = ports.filter(({ protocol }) => protocol === "TCP");
+  const tcpPorts = ports
+    .filter(({ protocol }) => protocol === "TCP")
+    .map(({ name, port, nodePort }) => ({ name, port, nodePort }));
   return {
     metadata: bareMetadata(service),
-    spec: {
-      clusterIPs,
-      externalIPs,
-      ports: tcp.map(({ name, port, nodePort }) => ({ name, port, nodePort })),
-    },
+    spec: { clusterIPs, externalIPs, ports: tcpPorts },
     status: { loadBalancer: { ingress: ingress?.map(({ ip }) => ({ ip })) } },
   };
 }
@@ -184,11 +171,9 @@ function transformSlice(slice: Stored<EndpointSlice>): Stored<EndpointSlice> {
   // The API server sends null for both when they are empty.
   const { endpoints, ports } = slice as Partial<Record<"endpoints" | "ports", null>> | EndpointSlice;
   const ready = (endpoints ?? []).filter(({ conditions }) => conditions?.ready !== false);
+  const labels = { [SERVICE_LABEL]: slice.metadata.labels?.[SERVICE_LABEL] ?? "" };
   return {
-    metadata: {
-      ...bareMetadata(slice),
-      labels: { [SERVICE_LABEL]: slice.metadata.labels?.[SERVICE_LABEL] ?? "" },
-    },
+    metadata: { ...bareMetadata(slice), labels },
     addressType: slice.addressType,
     ports: ports ?? [],
     endpoints: ready.map(({ addresses }) => ({ addresses: addresses.slice(0, 1) })),

@@ -98,11 +98,7 @@ function hasOwnLogin({ sasl, tls }: KafkaSubscription): boolean {
   return Boolean(sasl ?? tls?.cert);
 }
 
-function onSharedBrokers(
-  own: KafkaSubscription,
-  inputs: SubscriptionInputs,
-  namedGroup?: string,
-): KafkaSubscription {
+function onSharedBrokers(own: KafkaSubscription, inputs: SubscriptionInputs, namedGroup?: string) {
   const { shared } = inputs;
   if (!shared)
     throw new UserError(
@@ -122,10 +118,8 @@ function onSharedBrokers(
  * Returns why the tenant may not use this group or these topics on the shared brokers, if it may not. The
  * brokers see all tenants under one identity, so Cladding must keep the tenants apart.
  */
-function sharedBrokerViolation(
-  { trigger, shared, grantedTopics = [] }: SubscriptionInputs,
-  namedGroup?: string,
-): string | undefined {
+function sharedBrokerViolation(inputs: SubscriptionInputs, namedGroup?: string): string | undefined {
+  const { trigger, shared, grantedTopics = [] } = inputs;
   const tenant = namespaceOf(trigger);
   if (namedGroup && !namedGroup.startsWith(groupPrefix(tenant)))
     return `On the install's brokers, consumerGroup must begin with ${groupPrefix(tenant)}.`;
@@ -145,9 +139,8 @@ function nats(inputs: SubscriptionInputs, settings: Settings): NatsSubscription 
   const concurrency = Number(settings.text("concurrency") ?? 1);
   if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > MAX_CONCURRENCY)
     throw new UserError(`Set concurrency to a number from 1 to ${MAX_CONCURRENCY}.`);
-  const [user, pass, token, creds] = (["username", "password", "token", "creds"] as const).map((name) =>
-    settings.text(name),
-  );
+  const [user, pass, token, creds] = settings.texts("username", "password", "token", "creds");
+  const hasTlsUrl = servers.some((server) => server.startsWith("tls:"));
   return {
     type: "nats-jetstream",
     servers,
@@ -157,10 +150,7 @@ function nats(inputs: SubscriptionInputs, settings: Settings): NatsSubscription 
     isNamed: named !== undefined,
     since: sinceOf(inputs, settings),
     concurrency,
-    tls: tlsOf(
-      settings,
-      servers.some((server) => server.startsWith("tls:")),
-    ),
+    tls: tlsOf(settings, hasTlsUrl),
     login: { user, pass, token, creds },
   };
 }
@@ -190,25 +180,18 @@ function sinceOf({ trigger: { metadata }, seenAt }: SubscriptionInputs, settings
 }
 
 function tlsOf(settings: Settings, isImplied = false): TlsOptions | undefined {
-  const [ca, cert, key, passphrase] = (["ca", "cert", "key", "keyPassword"] as const).map((name) =>
-    settings.text(name),
-  );
+  const [ca, cert, key, passphrase] = settings.texts("ca", "cert", "key", "keyPassword");
   const wanted = settings.choice("tls", ["", "enable", "disable"]);
   if (wanted === "disable" || !(wanted || isImplied || ca || cert || key)) return undefined;
   if (!cert !== !key) throw new UserError("A client certificate takes both cert and key in the Secret.");
   const invalid = Object.entries({ ca, cert, key }).find(([, pem]) => pem && !pem.includes("-----BEGIN "));
   if (invalid) throw new UserError(`${invalid[0]} must hold the text of a PEM file.`);
-  return {
-    ca,
-    cert,
-    key,
-    passphrase,
-    rejectUnauthorized: settings.choice("unsafeSsl", ["false", "true"]) === "false",
-  };
+  const rejectUnauthorized = settings.choice("unsafeSsl", ["false", "true"]) === "false";
+  return { ca, cert, key, passphrase, rejectUnauthorized };
 }
 
 function saslOf(settings: Settings): KafkaSubscription["sasl"] {
-  const [username, password] = [settings.text("username"), settings.text("password")];
+  const [username, password] = settings.texts("username", "password");
   const sasl = settings.choice("sasl", ["", "none", "plaintext", "scram_sha256", "scram_sha512"]);
   if (!sasl && (username ?? password))
     throw new UserError(
@@ -222,10 +205,8 @@ function saslOf(settings: Settings): KafkaSubscription["sasl"] {
 /** Returns the values to redact from errors, in case a broker or a library quotes them. */
 export function secretsIn(subscription: Subscription): string[] {
   const { tls } = subscription;
-  const { pass, token, creds } =
-    subscription.type === "kafka"
-      ? { pass: subscription.sasl?.password, token: "", creds: "" }
-      : subscription.login;
+  const { pass, token, creds }: NatsSubscription["login"] =
+    subscription.type === "kafka" ? { pass: subscription.sasl?.password } : subscription.login;
   return [pass, token, creds, tls?.key, tls?.passphrase].flatMap((each) => each || []);
 }
 
@@ -239,6 +220,10 @@ class Settings {
   text(name: Setting): string | undefined {
     const { trigger, secret, fissionGroup } = this.#inputs;
     return queueSetting(trigger, { secret, inherited: fissionGroup }, name);
+  }
+
+  texts(...names: Setting[]): (string | undefined)[] {
+    return names.map((name) => this.text(name));
   }
 
   list(name: Setting): string[] {

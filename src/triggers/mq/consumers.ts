@@ -5,19 +5,20 @@ import { join } from "node:path";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
 import { isUnchangedSinceTakeover } from "../../api/queues.ts";
-import { hashObject } from "../../base/data.ts";
+import { getOrCreate, hashObject } from "../../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
 import { periodic } from "../../base/periodic.ts";
-import { linkedAbortController, jitter, onAbort, sleepOrAbort } from "../../base/time.ts";
-import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
+import { linkedAbortController, jitter, sleepOrAbort } from "../../base/time.ts";
+import { ready, stalled } from "../../kube/conditions.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { Secrets } from "../../kube/kinds.ts";
-import { refOf, type Stored } from "../../kube/objects.ts";
+import { refOf } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import type { TriggerRun } from "../source.ts";
 import type { Destination, Dial, Subscription } from "./worker/protocol.ts";
 import { BrokerNotAllowed, Destinations, type DialContext } from "./destinations.ts";
-import { QueueMetrics, type ConsumerMetrics } from "./metrics.ts";
+import { queueMetrics, type ConsumerMetrics } from "./metrics.ts";
 import { FissionConsumerGroups } from "../fission/consumer-groups.ts";
 import { unsendableField } from "./headers.ts";
 import { ignoredByBuiltIn } from "./ignored-fields.ts";
@@ -48,81 +49,48 @@ interface RunState {
   unacknowledged: Unacknowledged;
 }
 
-export class BuiltInConsumers {
-  readonly #context: Context;
-  readonly #invoker: Invoker;
-  readonly #settings: QueueSettings;
-  readonly #groups: FissionConsumerGroups;
-  readonly #workers: WorkerPool;
-  readonly #metrics: QueueMetrics;
-  readonly #destinations: Destinations;
+type Run = TriggerRun<QueueTrigger>;
+
+/** Returns the part of a `TriggerSource` that serves these triggers. Each tenant's broker clients run in a worker thread. */
+export function builtInConsumers(context: Context, invoker: Invoker, settings: QueueSettings) {
+  const groups = new FissionConsumerGroups(context);
+  const workers = new WorkerPool(settings.program);
+  const destinations = new Destinations(context, settings.blockedRanges);
+  const addMetrics = queueMetrics(context.metrics);
   /** The state that survives the restarts of a run, by the run's signal. */
-  readonly #runStates = new WeakMap<AbortSignal, RunState>();
+  const runStates = new WeakMap<AbortSignal, RunState>();
+  const intervalMs = () => jitter(settings.recheckMs);
 
-  constructor(context: Context, invoker: Invoker, settings: QueueSettings) {
-    this.#context = context;
-    this.#invoker = invoker;
-    this.#settings = settings;
-    this.#groups = new FissionConsumerGroups(context);
-    this.#workers = new WorkerPool(settings.program);
-    this.#destinations = new Destinations(context, settings.blockedRanges);
-    this.#metrics = new QueueMetrics(context.metrics);
-  }
-
-  async run(run: TriggerRun<QueueTrigger>): Promise<void> {
-    while (!run.signal.aborted) {
-      const desired = await this.#resolve(run);
-      const problem = desired instanceof UserError ? desired : await this.#consume(run, desired);
-      if (!problem) continue;
-      const reason = problem instanceof BrokerNotAllowed ? "BrokerNotAllowed" : "SettingsInvalid";
-      run.report(stalled(reason, problem.message));
-      await sleepOrAbort(jitter(this.#settings.recheckMs), run.signal);
-    }
-  }
-
-  ignoredFields(trigger: Stored<QueueTrigger>): string[] {
-    return ignoredByBuiltIn(
-      trigger,
-      isUnchangedSinceTakeover(trigger, this.#groups.recorded(refOf(trigger))),
-    );
-  }
-
-  #stateOf({ trigger, signal }: TriggerRun<QueueTrigger>): RunState {
-    let state = this.#runStates.get(signal);
-    if (!state) {
-      const consumerMetrics = this.#metrics.open(refOf(trigger), trigger.spec.topic);
-      state = { seenAt: Date.now(), consumerMetrics, unacknowledged: new Unacknowledged() };
-      this.#runStates.set(signal, state);
-      onAbort(signal, () => consumerMetrics.close());
-    }
-    return state;
-  }
+  const stateOf = ({ trigger, signal }: Run) =>
+    getOrCreate(runStates, signal, () => ({
+      seenAt: Date.now(),
+      consumerMetrics: addMetrics(refOf(trigger), trigger.spec.topic, signal),
+      unacknowledged: new Unacknowledged(),
+    }));
 
   /** Consumes until the run ends, the subscription is outdated, or a broker's address is not allowed. */
-  async #consume(
-    run: TriggerRun<QueueTrigger>,
-    subscription: Subscription,
-  ): Promise<BrokerNotAllowed | undefined> {
+  async function consume(run: Run, subscription: Subscription): Promise<BrokerNotAllowed | undefined> {
     const current = linkedAbortController(run.signal);
-    const { consumerMetrics, unacknowledged } = this.#stateOf(run);
-    const { handleMessage, responseTooLarge } = messageHandlers(this.#invoker, run);
+    const { consumerMetrics, unacknowledged } = stateOf(run);
+    const { handleMessage, responseTooLarge } = messageHandlers(invoker, run);
     const redact = (text: string) =>
       secretsIn(subscription).reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text);
+    const { type, topic, group } = subscription;
+    const message = `The trigger consumes ${topic} as ${type === "kafka" ? "group" : "consumer"} ${group}.`;
     const dialContext = { tenant: run.target.namespace, subscription, signal: run.signal };
     const dialled = new Map<string, Dial>();
     const permit = async (dial: Dial): Promise<Destination[]> => {
-      const destinations = await this.#destinations.permit(dialContext, dial);
+      const permitted = await destinations.permit(dialContext, dial);
       dialled.set(`${dial.host} ${dial.port}`, dial);
       for (const key of dialled.keys()) if (dialled.size > MAX_RECHECKED_DIALS) dialled.delete(key);
-      return destinations;
+      return permitted;
     };
-    const intervalMs = () => jitter(this.#settings.recheckMs);
     const recheck = { name: "recheck-subscription", intervalMs, initialDelayMs: intervalMs(), log: run.log };
     void periodic({ ...recheck, signal: current.signal }, async () => {
-      if (await this.#isOutdated(run, dialContext, dialled)) current.abort();
+      if (await isOutdated(run, dialContext, [...dialled.values()])) current.abort();
     });
     try {
-      await this.#workers.consume(run.target.namespace, subscription, {
+      await workers.consume(run.target.namespace, subscription, {
         signal: current.signal,
         permit,
         handleMessage: unacknowledged.wrap(consumerMetrics.wrap(handleMessage)),
@@ -131,7 +99,7 @@ export class BuiltInConsumers {
         lag: consumerMetrics.setLag,
         report(problem) {
           consumerMetrics.isSubscribed = true;
-          run.report(problem ? stalled("PublishFailed", redact(problem)) : subscribed(subscription));
+          run.report(problem ? stalled("PublishFailed", redact(problem)) : ready("Subscribed", message));
         },
       });
       return undefined;
@@ -146,84 +114,73 @@ export class BuiltInConsumers {
   }
 
   /** Returns whether the subscription's settings have changed, or one of its connections is no longer allowed. */
-  async #isOutdated(
-    run: TriggerRun<QueueTrigger>,
-    dialContext: DialContext,
-    dialled: Map<string, Dial>,
-  ): Promise<boolean> {
+  async function isOutdated(run: Run, dialContext: DialContext, dialled: Dial[]): Promise<boolean> {
     const { subscription } = dialContext;
     // Messages keep flowing while the API server is unavailable.
-    const desired = await this.#resolve(run).catch(() => subscription);
+    const desired = await resolve(run).catch(() => subscription);
     if (desired instanceof UserError || hashObject(desired) !== hashObject(subscription)) return true;
     // A grant may have been removed, or an address may now belong to another tenant.
-    for (const dial of [...dialled.values()]) {
-      const outcome: unknown = await this.#destinations
-        .permit(dialContext, dial)
-        .catch((error: unknown) => error);
+    for (const dial of dialled) {
+      const outcome: unknown = await destinations.permit(dialContext, dial).catch((error: unknown) => error);
       if (outcome instanceof BrokerNotAllowed) return true;
     }
     return false;
   }
 
-  async #resolve(run: TriggerRun<QueueTrigger>): Promise<Subscription | UserError> {
+  /** Returns the subscription for the current Secret and grants, or the error that the user must fix. */
+  async function resolve(run: Run): Promise<Subscription | UserError> {
     const { trigger, signal } = run;
-    const { seenAt } = this.#stateOf(run);
-    const fissionGroup = await this.#groups.of(trigger, signal);
+    const { seenAt } = stateOf(run);
+    const fissionGroup = await groups.of(trigger, signal);
     try {
       const field = unsendableField(trigger.spec);
       if (field) throw new UserError(`spec.${field} has a character that an HTTP header cannot carry.`);
-      const secret = isUnchangedSinceTakeover(trigger, fissionGroup) ? {} : await this.#secretOf(run);
-      const grantedTopics = this.#context.tenants.get(run.target.namespace)?.allow.kafkaTopics;
-      return subscriptionOf({
-        trigger,
-        secret,
-        fissionGroup,
-        seenAt,
-        grantedTopics,
-        shared: await this.#shared(),
-      });
+      const secret = isUnchangedSinceTakeover(trigger, fissionGroup) ? {} : await secretOf(context.kube, run);
+      const grantedTopics = context.tenants.get(run.target.namespace)?.allow.kafkaTopics;
+      const shared = await readSharedKafka(settings);
+      return subscriptionOf({ trigger, secret, fissionGroup, seenAt, grantedTopics, shared });
     } catch (error) {
       if (error instanceof UserError) return error;
       throw error;
     }
   }
 
-  async #secretOf({
-    trigger,
-    target: { namespace },
-    signal,
-  }: TriggerRun<QueueTrigger>): Promise<Record<string, string>> {
-    const name = trigger.spec.secret;
-    if (!name) return {};
-    if (RESERVED_SECRETS.includes(name))
-      throw new UserError(`Secret ${name} holds Cladding's keys. Name another Secret in spec.secret.`);
-    const secret = /^[a-z0-9][a-z0-9.-]*$/.test(name)
-      ? await this.#context.kube.get(Secrets, { namespace, name }, { signal })
-      : undefined;
-    if (!secret)
-      throw new UserError(`There is no Secret ${name} in ${namespace}. Create it, or change spec.secret.`);
-    return Object.fromEntries(
-      Object.entries(secret.data ?? {}).map(([entry, data]) => [
-        entry,
-        Buffer.from(data, "base64").toString(),
-      ]),
-    );
-  }
-
-  async #shared(): Promise<SharedKafka | undefined> {
-    const { kafka } = this.#settings;
-    if (!kafka?.tls) return kafka && { ...kafka, tls: undefined };
-    const { dir, rejectUnauthorized } = kafka.tls;
-    const [ca, cert, key] = await Promise.all(
-      ["caCert", "userCert", "userKey"].map((name) => readFile(join(dir, name), "utf8").catch(ignoreMissing)),
-    );
-    return { ...kafka, tls: { ca, cert, key, rejectUnauthorized } };
-  }
+  return {
+    async run(run: Run): Promise<void> {
+      while (!run.signal.aborted) {
+        const desired = await resolve(run);
+        const problem = desired instanceof UserError ? desired : await consume(run, desired);
+        if (!problem) continue;
+        const reason = problem instanceof BrokerNotAllowed ? "BrokerNotAllowed" : "SettingsInvalid";
+        run.report(stalled(reason, problem.message));
+        await sleepOrAbort(intervalMs(), run.signal);
+      }
+    },
+    ignoredFields: (trigger: Run["trigger"]) =>
+      ignoredByBuiltIn(trigger, isUnchangedSinceTakeover(trigger, groups.recorded(refOf(trigger)))),
+  };
 }
 
-function subscribed({ type, topic, group }: Subscription): ConditionState {
-  return ready(
-    "Subscribed",
-    `The trigger consumes ${topic} as ${type === "kafka" ? "group" : "consumer"} ${group}.`,
+/** Returns the decoded entries of the trigger's Secret. */
+async function secretOf(kube: KubeClient, { trigger, target, signal }: Run): Promise<Record<string, string>> {
+  const [namespace, name] = [target.namespace, trigger.spec.secret];
+  if (!name) return {};
+  if (RESERVED_SECRETS.includes(name))
+    throw new UserError(`Secret ${name} holds Cladding's keys. Name another Secret in spec.secret.`);
+  const isValidName = /^[a-z0-9][a-z0-9.-]*$/.test(name);
+  const secret = isValidName ? await kube.get(Secrets, { namespace, name }, { signal }) : undefined;
+  if (!secret)
+    throw new UserError(`There is no Secret ${name} in ${namespace}. Create it, or change spec.secret.`);
+  const entries = Object.entries(secret.data ?? {});
+  return Object.fromEntries(entries.map(([key, data]) => [key, Buffer.from(data, "base64").toString()]));
+}
+
+/** Returns the installation's Kafka brokers. Their certificates are read each time, because they can be renewed. */
+async function readSharedKafka({ kafka }: QueueSettings): Promise<SharedKafka | undefined> {
+  if (!kafka?.tls) return kafka && { ...kafka, tls: undefined };
+  const { dir, rejectUnauthorized } = kafka.tls;
+  const [ca, cert, key] = await Promise.all(
+    ["caCert", "userCert", "userKey"].map((name) => readFile(join(dir, name), "utf8").catch(ignoreMissing)),
   );
+  return { ...kafka, tls: { ca, cert, key, rejectUnauthorized } };
 }

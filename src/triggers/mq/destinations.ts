@@ -19,10 +19,7 @@ export interface DialContext {
   signal: AbortSignal;
 }
 
-/**
- * The destinations to connect to, or the reason for a rejection. The reason ends a sentence that begins with
- * the address.
- */
+/** The destinations to connect to, or the reason for a rejection. The reason ends a sentence about the address. */
 type AddressDecision = Destination[] | string;
 
 const MAX_ENDPOINTS = 32;
@@ -55,23 +52,18 @@ export class Destinations {
     const isTrusted =
       subscription.isOnSharedBrokers || named.every(isGranted) || isGranted(hostAndPort(host, port));
 
+    if (isTrusted && asked.length > 0) return asked;
     const inGrantedRange = inRanges(granted);
-    const decisions: AddressDecision[] = [];
-    for (const each of asked)
-      decisions.push(isTrusted ? [each] : await this.#checkAddress(dialContext, each, inGrantedRange));
-    const permitted = decisions.flatMap((decision) => (typeof decision === "string" ? [] : decision));
-    if (permitted.length > 0) return permitted;
-
-    const [dialled, rejection] = [
-      hostAndPort(host, port),
-      decisions.find((decision) => typeof decision === "string"),
-    ];
-    if (!rejection)
+    const decision = await checkAll(asked, (each) => this.#checkAddress(dialContext, each, inGrantedRange));
+    const dialled = hostAndPort(host, port);
+    if (typeof decision !== "string") {
+      if (decision.length > 0) return decision;
       throw new Error(`${dialled} has no ready endpoint. Check the broker's pods, and the Service's port.`);
+    }
     const subject = named.includes(dialled) ? dialled : `${dialled}, which ${named.join(" or ")} leads to,`;
     const entries = [...new Set([...granted, ...named])].join(",");
     throw new BrokerNotAllowed(
-      `${subject} ${rejection}. An administrator can allow it with "clad tenant enable -n ${tenant} --allow-brokers ${entries}".`,
+      `${subject} ${decision}. An administrator can allow it with "clad tenant enable -n ${tenant} --allow-brokers ${entries}".`,
     );
   }
 
@@ -99,11 +91,18 @@ export class Destinations {
 
     // A tenant can change its Service's endpoints at any time, so the client connects directly to the checked
     // endpoints.
-    const decisions: AddressDecision[] = [];
-    for (const endpoint of this.#cluster.endpointsOf(service, port).slice(0, MAX_ENDPOINTS))
-      decisions.push(await this.#checkAddress(dialContext, endpoint, inGrantedRange, true));
-    const permitted = decisions.flatMap((decision) => (typeof decision === "string" ? [] : decision));
-    const rejection = decisions.find((decision) => typeof decision === "string");
-    return permitted.length === 0 && rejection ? `is a Service whose endpoint ${rejection}` : permitted;
+    const endpoints = this.#cluster.endpointsOf(service, port).slice(0, MAX_ENDPOINTS);
+    const check = (endpoint: Destination) => this.#checkAddress(dialContext, endpoint, inGrantedRange, true);
+    const decision = await checkAll(endpoints, check);
+    return typeof decision === "string" ? `is a Service whose endpoint ${decision}` : decision;
   }
+}
+
+/** Returns all destinations that `check` permits. If there are none, it returns the first reason for a rejection. */
+async function checkAll(destinations: Destination[], check: (each: Destination) => Promise<AddressDecision>) {
+  const decisions: AddressDecision[] = [];
+  for (const each of destinations) decisions.push(await check(each));
+  const permitted = decisions.flatMap((decision) => (typeof decision === "string" ? [] : decision));
+  const rejection = decisions.find((decision) => typeof decision === "string");
+  return permitted.length === 0 && rejection ? rejection : permitted;
 }

@@ -22,10 +22,10 @@ const HEADER_LIMITS = { bytes: 8 * KIB, names: 64 };
  * Returns the request headers for a message. A header that is invalid in HTTP is dropped, or the message
  * could never be delivered.
  */
-export function requestHeaders(given: Header[], spec: QueueTrigger["spec"]): Record<string, string> {
+export function requestHeaders(original: Header[], spec: QueueTrigger["spec"]): Record<string, string> {
   const headers = new Map<string, string>();
   let bytesLeft = HEADER_LIMITS.bytes;
-  for (const [anyCase, value] of given) {
+  for (const [anyCase, value] of original) {
     const [name, size] = [anyCase.toLowerCase(), anyCase.length + value.length + ": \r\n".length];
     if (!NAME.test(anyCase) || !VALUE.test(value) || HOP_BY_HOP.has(name) || RESERVED_NAME.test(name))
       continue;

@@ -1,90 +1,72 @@
 /** The Prometheus metrics of the built-in consumers, with the names that Fission uses. */
 
 import type { Metrics } from "../../base/metrics.ts";
+import { onAbort } from "../../base/time.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { MessageHandler } from "./deliver.ts";
 
 export interface ConsumerMetrics {
+  labels: { trigger_namespace: string; trigger_name: string };
+  topic: string;
   isSubscribed: boolean;
+  processed: number;
+  /** The unacknowledged messages, by partition. */
+  lag: Map<number, number>;
   /** Returns a handler that counts the messages that it passes to `handleMessage`. */
   wrap(handleMessage: MessageHandler): MessageHandler;
   setLag: (partition: number, messages: number) => void;
-  /** Removes the trigger's time series. */
-  close(): void;
-}
-
-interface ConsumerCounts {
-  trigger: Ref;
-  count: number;
-  topic: string;
-  /** The unacknowledged messages, by partition. */
-  lag: Map<number, number>;
 }
 
 /** Limits the number of time series, because the tenant's broker decides how many partitions there are. */
 const MAX_PARTITIONS_REPORTED = 256;
 
-const labelsOf = ({ namespace, name }: Ref) => ({ trigger_namespace: namespace, trigger_name: name });
+const LABELS = ["trigger_namespace", "trigger_name"];
 
-export class QueueMetrics {
-  readonly #counts = new Map<ConsumerMetrics, ConsumerCounts>();
-  #inProcess = 0;
+/** Registers the metrics, and returns the function that adds a trigger's time series until `signal` aborts. */
+export function queueMetrics(metrics: Metrics) {
+  const consumers = new Set<ConsumerMetrics>();
+  let inProcess = 0;
 
-  constructor(metrics: Metrics) {
-    const labels = ["trigger_namespace", "trigger_name"];
-    const byTrigger = (measure: (consumerMetrics: ConsumerMetrics, count: number) => number) => () =>
-      [...this.#counts].map(
-        ([consumerMetrics, { trigger, count }]) =>
-          [labelsOf(trigger), measure(consumerMetrics, count)] as const,
-      );
-    metrics.gauge(
-      "fission_mqt_subscriptions",
-      "Triggers that are subscribed.",
-      () => [...this.#counts.keys()].filter(({ isSubscribed }) => isSubscribed).length,
-    );
-    metrics.gauge("fission_mqt_inprocess", "Messages that are being delivered.", () => this.#inProcess);
-    metrics.gauge(
-      "fission_mqt_status",
-      "1 while a trigger is subscribed.",
-      byTrigger(({ isSubscribed }) => Number(isSubscribed)),
-      labels,
-    );
-    metrics.counter(
-      "fission_mqt_messages_processed_total",
-      "Messages that have been delivered or given up.",
-      byTrigger((_, count) => count),
-      labels,
-    );
-    metrics.gauge(
-      "fission_mqt_message_lag",
-      "Messages of a partition that are not acknowledged yet.",
-      () =>
-        [...this.#counts.values()].flatMap(({ trigger, topic, lag }) =>
-          [...lag].map(([partition, left]) => [
-            { ...labelsOf(trigger), topic, partition: `${partition}` },
-            left,
-          ]),
-        ),
-      [...labels, "topic", "partition"],
-    );
-  }
+  const subscriptions = () => [...consumers].filter(({ isSubscribed }) => isSubscribed).length;
+  metrics.gauge("fission_mqt_subscriptions", "Triggers that are subscribed.", subscriptions);
+  metrics.gauge("fission_mqt_inprocess", "Messages that are being delivered.", () => inProcess);
+  const statuses = () => [...consumers].map((each) => [each.labels, Number(each.isSubscribed)] as const);
+  metrics.gauge("fission_mqt_status", "1 while a trigger is subscribed.", statuses, LABELS);
+  metrics.counter(
+    "fission_mqt_messages_processed_total",
+    "Messages that have been delivered or given up.",
+    () => [...consumers].map(({ labels, processed }) => [labels, processed]),
+    LABELS,
+  );
+  metrics.gauge(
+    "fission_mqt_message_lag",
+    "Messages of a partition that are not acknowledged yet.",
+    () =>
+      [...consumers].flatMap(({ labels, topic, lag }) =>
+        [...lag].map(([partition, messages]) => [{ ...labels, topic, partition: `${partition}` }, messages]),
+      ),
+    [...LABELS, "topic", "partition"],
+  );
 
-  open(trigger: Ref, topic: string): ConsumerMetrics {
-    const counts: ConsumerCounts = { trigger, count: 0, topic, lag: new Map() };
-    const consumerMetrics: ConsumerMetrics = {
+  return ({ namespace, name }: Ref, topic: string, signal: AbortSignal): ConsumerMetrics => {
+    const consumer: ConsumerMetrics = {
+      labels: { trigger_namespace: namespace, trigger_name: name },
+      topic,
       isSubscribed: false,
+      processed: 0,
+      lag: new Map(),
       wrap: (handleMessage) => async (message, signals) => {
-        this.#inProcess++;
-        const decision = await handleMessage(message, signals).finally(() => this.#inProcess--);
-        if (decision.ack) counts.count++;
+        inProcess++;
+        const decision = await handleMessage(message, signals).finally(() => inProcess--);
+        if (decision.ack) consumer.processed++;
         return decision;
       },
       setLag(partition, messages) {
-        if (partition >= 0 && partition < MAX_PARTITIONS_REPORTED) counts.lag.set(partition, messages);
+        if (partition >= 0 && partition < MAX_PARTITIONS_REPORTED) consumer.lag.set(partition, messages);
       },
-      close: () => void this.#counts.delete(consumerMetrics),
     };
-    this.#counts.set(consumerMetrics, counts);
-    return consumerMetrics;
-  }
+    consumers.add(consumer);
+    onAbort(signal, () => consumers.delete(consumer));
+    return consumer;
+  };
 }

@@ -99,19 +99,14 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
       const tick = timer.next;
       timer.next = schedule(tick);
       const deadline = tick + Math.min(Math.max(timer.next - tick, TICK_TIMEOUT_MS.min), TICK_TIMEOUT_MS.max);
-      const invocation = this.#mutex.run(keyOf(refOf(run.trigger)), () =>
-        this.#fire(run, { tick, deadline }, leaderSignal),
-      );
+      const fire = () => this.#fire(run, tick, deadline, leaderSignal);
+      const invocation = this.#mutex.run(keyOf(refOf(run.trigger)), fire);
       this.#inFlight.add(invocation);
       void invocation.then(() => this.#inFlight.delete(invocation));
     }
   }
 
-  async #fire(
-    run: TriggerRun<TimeTrigger>,
-    { tick, deadline }: { tick: number; deadline: number },
-    leaderSignal: AbortSignal,
-  ) {
+  async #fire(run: TriggerRun<TimeTrigger>, tick: number, deadline: number, leaderSignal: AbortSignal) {
     const scheduled = timestamp(new Date(tick));
     const stop = linkedAbortController();
     const expiry = setTimeout(() => stop.abort(), Math.max(deadline - Date.now(), 0));

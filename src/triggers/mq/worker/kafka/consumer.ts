@@ -1,6 +1,11 @@
 /** Consumes a Kafka topic as a member of a consumer group. */
 
-import { FetchIsolationLevels, IS_CONTROL, type RecordsBatch } from "@platformatic/kafka";
+import {
+  FetchIsolationLevels,
+  IS_CONTROL,
+  ListOffsetTimestamps,
+  type RecordsBatch,
+} from "@platformatic/kafka";
 import { groupBy } from "../../../../base/data.ts";
 import { silentLogger } from "../../../../base/log.ts";
 import { periodic } from "../../../../base/periodic.ts";
@@ -14,7 +19,7 @@ import {
   type Reply,
 } from "../protocol.ts";
 import { hasErrorCode, KafkaClients } from "./clients.ts";
-import { commit, endOffsets, startingOffsets } from "./offsets.ts";
+import { commit, offsetsAt, startingOffsets } from "./offsets.ts";
 import { publisherWithRetry, type Publish } from "../replies.ts";
 
 const FETCH = { bytes: MIB, bytesPerPartition: 128 * KIB };
@@ -80,19 +85,15 @@ class GroupMember {
       publish: (reply: Reply) => this.#clients.publish(reply),
       isTooLarge: (error: unknown) => hasErrorCode(error, "MESSAGE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"),
     };
-    this.#publish = publisherWithRetry(broker, {
-      ...context,
-      signal: this.#stopping.signal,
-    });
+    this.#publish = publisherWithRetry(broker, { ...context, signal: this.#stopping.signal });
   }
 
   async run(): Promise<void> {
     this.#fetchLoop().catch((error: unknown) => this.#stopping.signal.aborted || this.#fail(error));
     const { signal } = this.#stopping;
-    void periodic({ name: "lag", intervalMs: LAG_INTERVAL_MS, log: silentLogger, signal }, () =>
-      this.#pollLag(),
-    );
-    await whenAborted(this.#stopping.signal);
+    const lagOptions = { name: "lag", intervalMs: LAG_INTERVAL_MS, log: silentLogger, signal };
+    void periodic(lagOptions, () => this.#pollLag());
+    await whenAborted(signal);
     const delivered = Promise.all([...this.#busy.values()].map(({ done }) => done));
     await Promise.race([delivered, whenAborted(this.#failed.signal), whenAborted(this.#context.forceStop)]);
     await this.#clients.close();
@@ -128,7 +129,7 @@ class GroupMember {
    */
   async #pollLag(): Promise<void> {
     if (this.#busy.size === 0) return;
-    const ends = await endOffsets(this.#clients.reader, this.#subscription.topic);
+    const ends = await offsetsAt(this.#clients.reader, this.#subscription.topic, ListOffsetTimestamps.LATEST);
     ends.forEach((end, partition) => this.#reportLag(partition, end));
   }
 
@@ -166,12 +167,10 @@ class GroupMember {
     // All fetches must end first, or the next round could request a partition twice.
     for (const result of await Promise.allSettled(fetches))
       if (result.status === "rejected") throw result.reason;
-    if (free.length === 0)
-      await sleepOrAbort(
-        WAIT_MS.idle,
-        (this.#partitionFreed = linkedAbortController(this.#stopping.signal)).signal,
-      );
-    this.#partitionFreed?.abort();
+    if (free.length > 0) return;
+    this.#partitionFreed = linkedAbortController(this.#stopping.signal);
+    await sleepOrAbort(WAIT_MS.idle, this.#partitionFreed.signal);
+    this.#partitionFreed.abort();
   }
 
   #freePartitions(): number[] {
@@ -197,8 +196,8 @@ class GroupMember {
       maxWaitTime,
       isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED,
     });
-    for (const { partitionIndex: partition, records: batches, highWatermark } of responses[0]?.partitions ??
-      []) {
+    const fetched = responses[0]?.partitions ?? [];
+    for (const { partitionIndex: partition, records: batches, highWatermark } of fetched) {
       if (!batches?.length || this.#busy.has(partition) || !partitions.includes(partition)) continue;
       const bytes = batches.flatMap(({ records }) => records).reduce((sum, { length }) => sum + length, 0);
       const done = this.#deliver(partition, batches, offsets)

@@ -16,9 +16,12 @@ function isRebalance(error: unknown): boolean {
   return hasErrorCode(error, "REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID");
 }
 
-/** Returns the offset that the next message of each partition will get, indexed by partition. */
-export async function endOffsets(client: Consumer, topic: string): Promise<bigint[]> {
-  const query = { topics: [topic], timestamp: ListOffsetTimestamps.LATEST };
+/**
+ * Returns the first offset at or after `timestamp`, indexed by partition. With `LATEST`, that is the offset that the
+ * next message will get.
+ */
+export async function offsetsAt(client: Consumer, topic: string, timestamp: bigint, partitions?: number[]) {
+  const query = { topics: [topic], timestamp, ...(partitions && { partitions: { [topic]: partitions } }) };
   const found = await client.listOffsets({ ...query, isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED });
   return found.get(topic) ?? [];
 }
@@ -32,12 +35,7 @@ export async function startingOffsets(
   { topic, since }: KafkaSubscription,
   partitions: number[],
 ): Promise<[partition: number, offset: bigint][]> {
-  const at = async (timestamp: bigint) => {
-    const query = { topics: [topic], partitions: { [topic]: partitions }, timestamp };
-    return (
-      await member.listOffsets({ ...query, isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED })
-    ).get(topic);
-  };
+  const at = (timestamp: bigint) => offsetsAt(member, topic, timestamp, partitions);
   const committed = (await member.listCommittedOffsets({ topics: [{ topic, partitions }] })).get(topic);
   // The end offset is read before the search by time, so that a message that arrives between the two is not
   // skipped.

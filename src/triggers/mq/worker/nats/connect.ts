@@ -4,16 +4,13 @@ import { connect, credsAuthenticator, type NatsConnection } from "@nats-io/trans
 import { SECOND } from "../../../../base/time.ts";
 import type { NatsSubscription } from "../protocol.ts";
 
-export async function dial({
-  servers,
-  tls,
-  login: { creds, ...login },
-}: NatsSubscription): Promise<NatsConnection> {
+export async function dial({ servers, tls, login }: NatsSubscription): Promise<NatsConnection> {
+  const { creds, ...passwordOrToken } = login;
   try {
     return await connect({
       servers,
       tls,
-      ...login,
+      ...passwordOrToken,
       ...(creds && { authenticator: credsAuthenticator(Buffer.from(creds)) }),
       name: "cladding",
       timeout: 5 * SECOND,

@@ -92,19 +92,13 @@ async function pullMessages(
   }
 
   async function handleMessage(message: JsMsg): Promise<void> {
-    const ackExtender = setInterval(
-      () => connection.isClosed() || message.working(),
-      Math.max(ackWaitMs / 3, 100),
-    );
+    const extendAckWait = () => connection.isClosed() || message.working();
+    const ackExtender = setInterval(extendAckWait, Math.max(ackWaitMs / 3, 100));
     try {
       const position = `${info.stream_name}/${message.seq}`;
       const id = `${position} ${message.info.timestampNanos}`;
-      const decision = await context.handle({
-        id,
-        position,
-        headers: headersOf(message),
-        body: message.data,
-      });
+      const body = message.data;
+      const decision = await context.handle({ id, position, headers: headersOf(message), body });
       if (!decision.ack || (decision.reply && !(await publish(decision.reply, position))))
         return message.nak();
       await message.ackAck();
@@ -127,10 +121,8 @@ async function pullMessages(
     }
   }
   const lagOptions = { name: "lag", intervalMs: LAG_INTERVAL_MS, log: silentLogger, signal: context.signal };
-  await Promise.all([
-    periodic(lagOptions, pollLag),
-    ...Array.from({ length: subscription.concurrency }, pull),
-  ]);
+  const polling = periodic(lagOptions, pollLag);
+  await Promise.all([polling, ...Array.from({ length: subscription.concurrency }, pull)]);
 }
 
 async function ensureConsumer(
@@ -141,10 +133,8 @@ async function ensureConsumer(
   const stream =
     subscription.stream ??
     (await manager.streams.find(topic).catch((cause: unknown) => {
-      throw new Error(
-        `Cannot find a stream that holds ${topic}. Create one, or name it in metadata.stream.`,
-        { cause },
-      );
+      const fix = "Create one, or name it in metadata.stream.";
+      throw new Error(`Cannot find a stream that holds ${topic}. ${fix}`, { cause });
     }));
   const found = await manager.consumers.info(stream, group).catch((cause: unknown) => {
     if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.ConsumerNotFound)
