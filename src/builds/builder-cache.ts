@@ -107,9 +107,8 @@ export class BuilderCache {
   }
 
   isGone(pod: Stored<Pod>): boolean {
-    return (
-      this.pods.isSynced(namespaceOf(pod)) && this.pods.get(refOf(pod))?.metadata.uid !== pod.metadata.uid
-    );
+    const cached = this.pods.get(refOf(pod));
+    return this.pods.isSynced(namespaceOf(pod)) && cached?.metadata.uid !== pod.metadata.uid;
   }
 
   /** Marks a pod for replacement. Only a new pod is sure to stop a stock builder's command and remove its files. */

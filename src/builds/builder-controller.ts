@@ -36,9 +36,8 @@ export function builderController(context: KeyedContext, settings: PodSettings, 
       cache: builders.deployments,
       beforeCreate: requireOwnName,
     });
-    return result.outcome === "rejected"
-      ? `Kubernetes refuses its Deployment: ${result.error.message}`
-      : undefined;
+    if (result.outcome !== "rejected") return undefined;
+    return `Kubernetes refuses its Deployment: ${result.error.message}`;
   }
 
   return new Controller<Environment>(context, {
@@ -57,7 +56,7 @@ export function builderController(context: KeyedContext, settings: PodSettings, 
       }
       if (!tenant || !builders.environments.isSynced(ref.namespace)) return undefined;
 
-      // A builder holds no data, so it is safe to delete even if a restore has yet to bring its Environment.
+      // A builder holds no data, so it is safe to delete even if a restore may still bring its Environment.
       const wanted = needsBuilder && tenant.phase === "active" ? builders.stateOf(object) : undefined;
       const unneeded = builders
         .deploymentsOf(ref)
@@ -75,7 +74,7 @@ export function builderController(context: KeyedContext, settings: PodSettings, 
 
       const { deployment } = state;
       if (deployment && !isDeleting(deployment) && withService.get(keyOf(ref)) !== deployment.metadata.uid) {
-        await ensureBuilderService(kube, deployment, signal);
+        await ensureBuilderService(write, deployment);
         withService.set(keyOf(ref), deployment.metadata.uid);
       }
       if (builders.stateOf(state.env).busyPods.length > 0) return WHILE_BUILDING;

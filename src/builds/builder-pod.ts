@@ -1,6 +1,4 @@
-/**
- * Returns the builder Deployment of an Environment. Any change to the pod template restarts every builder.
- */
+/** Builds the builder Deployment of an Environment. Any change to the pod template restarts every builder. */
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
@@ -103,18 +101,13 @@ function podSpec(
   const [forBuilder, forFetcher] = [container?.name || BUILDER_CONTAINER, FETCHER_CONTAINER].map((name) =>
     userContainers.find((each) => each.name === name),
   );
-  const keyVariable = {
-    name: "FISSION_BUILDER_KEY",
-    valueFrom: {
-      secretKeyRef: { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder },
-    },
-  };
+  const secretKeyRef = { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder };
   const builder: Container = {
     name: BUILDER_CONTAINER,
     image,
     imagePullPolicy: settings.runtimePullPolicy,
     command: ["/builder", Path.packages],
-    env: settings.authEnabled ? [keyVariable] : [],
+    env: settings.authEnabled ? [{ name: "FISSION_BUILDER_KEY", valueFrom: { secretKeyRef } }] : [],
     ports: [{ name: "http-builder", containerPort: Port.builder }],
     volumeMounts: MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,

@@ -60,12 +60,9 @@ export function selectPod({ namespace, name }: Ref, state: BuilderState | undefi
     pods.length === 0
       ? (state.rejection ?? replicaFailureOf(state.deployment))
       : failures.find(({ status }) => status === "False")?.message;
-  return cause
-    ? unusable(
-        "BuilderNotReady",
-        `The builder of Environment "${name}" cannot run in ${state.namespace}. ${cause}`,
-      )
-    : waitingForBuilder(name, failures[0]?.message);
+  if (!cause) return waitingForBuilder(name, failures[0]?.message);
+  const message = `The builder of Environment "${name}" cannot run in ${state.namespace}. ${cause}`;
+  return unusable("BuilderNotReady", message);
 }
 
 export function waitingForBuilder(environment: string, detail = ""): PodSelection {
@@ -105,9 +102,7 @@ function currentPods(state: BuilderState): Stored<Pod>[] {
   );
 }
 
-function isUsableFissionBuilder(
-  builder: Stored,
-  { env, hasMigrationWindow, retired }: BuilderState,
-): boolean {
+function isUsableFissionBuilder(builder: Stored, state: BuilderState): boolean {
+  const { env, hasMigrationWindow, retired } = state;
   return hasMigrationWindow && isCurrentFissionBuilder(builder, env) && !retired.has(builder.metadata.uid);
 }

@@ -2,7 +2,8 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Port } from "../api/names.ts";
-import { ignoreStatus, type KubeClient } from "../kube/client.ts";
+import type { WriteContext } from "../kube/children.ts";
+import { ignoreStatus } from "../kube/client.ts";
 import { Deployments, Services } from "../kube/kinds.ts";
 import { controlledBy, namespaceOf, type Stored } from "../kube/objects.ts";
 import { ENVIRONMENT_LABEL } from "./builder-pod.ts";
@@ -12,11 +13,7 @@ import { ENVIRONMENT_LABEL } from "./builder-pod.ts";
  * of a Service whose name begins with the Environment's name. Cladding never connects to it, so a rejection
  * (by a quota, for example) is ignored. The Deployment owns it, so they are deleted together.
  */
-export async function ensureBuilderService(
-  kube: KubeClient,
-  builder: Stored<Deployment>,
-  signal: AbortSignal,
-): Promise<void> {
+export async function ensureBuilderService({ kube, signal }: WriteContext, builder: Stored<Deployment>) {
   const { labels = {}, uid } = builder.metadata;
   const environment = labels[ENVIRONMENT_LABEL] ?? "";
   // The UID in the name avoids a clash with the tenant's own Services, and with the Service of an earlier

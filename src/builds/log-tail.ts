@@ -33,11 +33,8 @@ export async function tailBuildLog(
   onTail: (tail: string) => void,
   signal: AbortSignal,
 ): Promise<void> {
-  const target = withQuery(pathOf(Pods, pod, "log"), {
-    container: BUILDER_CONTAINER,
-    follow: true,
-    limitBytes: MAX_READ_BYTES,
-  });
+  const query = { container: BUILDER_CONTAINER, follow: true, limitBytes: MAX_READ_BYTES };
+  const target = withQuery(pathOf(Pods, pod, "log"), query);
   let [output, reported] = ["", ""];
   const report = () => {
     const tail = output.slice(-MAX_TAIL_LENGTH).toWellFormed();

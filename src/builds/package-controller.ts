@@ -66,17 +66,13 @@ export function packageController(deps: BuildDeps, packages: Informer<Package>):
 }
 
 /** Writes the archive of a successful build to `spec.deployment`, and returns the Package as it is afterwards. */
-async function writeDeployment(
-  { context: { kube }, builds }: BuildDeps,
-  pkg: Stored<Package>,
-  signal: AbortSignal,
-): Promise<Stored<Package>> {
+async function writeDeployment({ context, builds }: BuildDeps, pkg: Stored<Package>, signal: AbortSignal) {
   const build = builds.get(refOf(pkg));
   const archive = build && archiveOf(build);
   if (!archive || pkg.spec.deployment?.url === archive.url) return pkg;
   const deployment = { type: "url", ...archive, literal: null, oci: null };
   const patch = { metadata: { resourceVersion: pkg.metadata.resourceVersion }, spec: { deployment } };
-  return transformPackage(await kube.patch(Packages, refOf(pkg), patch, { signal }));
+  return transformPackage(await context.kube.patch(Packages, refOf(pkg), patch, { signal }));
 }
 
 function archiveOf({ state, hashes }: Build) {

@@ -32,6 +32,8 @@ export const STORAGE_UNAVAILABLE = progressing(
   "storagesvc is not responding. The build starts when it responds again. If this continues, tell the cluster's operator.",
 );
 
+const EMPTY = stalled("BuildFailed", "The Package is empty. Give it spec.deployment or spec.source.");
+const NO_BUILD_REQUIRED = ready("NoBuildRequired", "The deployment archive is used as it is.");
 const ARCHIVE_MISSING = "ArchiveMissing";
 
 /**
@@ -85,16 +87,9 @@ export function missingForMs(pkg: Package): number {
 
 /** Returns the state of a Package that needs no build. */
 export function stateWithoutBuild(pkg: Package): BuildState {
-  if (!hasContent(pkg.spec.deployment))
-    return {
-      buildstatus: "failed",
-      condition: stalled("BuildFailed", "The Package is empty. Give it spec.deployment or spec.source."),
-    };
+  if (!hasContent(pkg.spec.deployment)) return { buildstatus: "failed", condition: EMPTY };
   if (builtFrom(pkg) ?? pkg.status?.buildstatus === "succeeded") return BUILT;
-  return {
-    buildstatus: "none",
-    condition: ready("NoBuildRequired", "The deployment archive is used as it is."),
-  };
+  return { buildstatus: "none", condition: NO_BUILD_REQUIRED };
 }
 
 export function archiveMissing(description: string): ConditionState {
@@ -118,7 +113,6 @@ export function readinessOf(
       currentCondition(pkg, "Ready") ??
       progressing("StorageUnavailable", "Waiting for storagesvc to confirm that it has the archive.")
     );
-  return condition.status === "True"
-    ? condition
-    : ready("LastBuildServes", "The last good build is used. See the condition BuildSucceeded.");
+  if (condition.status === "True") return condition;
+  return ready("LastBuildServes", "The last good build is used. See the condition BuildSucceeded.");
 }

@@ -129,6 +129,7 @@ export async function runBuild(
   }
 }
 
+/** Returns the result of a failed attempt. */
 export function failure(reason: string, message: string): BuildResult {
   return { phase: "failed", condition: stalled(reason, message) };
 }

@@ -77,9 +77,8 @@ export class RunningBuilds {
   }
 
   runningIn(tenant: string): Build[] {
-    return [...this.#builds.values()].filter(
-      ({ pkg, state }) => pkg.namespace === tenant && state.phase === "running",
-    );
+    const running = [...this.#builds.values()].filter(({ state }) => state.phase === "running");
+    return running.filter(({ pkg }) => pkg.namespace === tenant);
   }
 
   runningFor({ namespace, name }: Ref): Build[] {

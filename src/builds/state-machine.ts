@@ -38,6 +38,12 @@ export type BuildStep = BuildState & { fields?: Package["status"]; requeueAfterM
 /** The limit for a tenant whose `concurrentBuilds` budget is unset or higher. */
 const MAX_BUILDS_PER_TENANT = 8;
 
+const SOURCE_MISSING: BuildStep = {
+  buildstatus: "failed",
+  condition: archiveMissing("source"),
+  fields: { failedInputs: "" },
+};
+
 export function environmentOf(pkg: Stored<Package>): Ref {
   return { namespace: namespaceOf(pkg), name: pkg.spec.environment.name ?? "" };
 }
@@ -56,10 +62,9 @@ export async function advanceBuild(
     availability === "missing" && hasContent(pkg.spec.source) && missingForMs(pkg) > deps.rebuildAfterMs;
   if (!isLost) return { ...stateWithoutBuild(pkg), fields: { basis: specHashOf(pkg) } };
   const step = await tryToStart(deps, pkg, signal);
+  if (step.buildstatus !== "pending") return step;
   // The status `pending` would keep requesting a build even after a restore has brought the archive back.
-  return step.buildstatus === "pending"
-    ? { ...step, buildstatus: "failed", fields: { failedInputs: "" } }
-    : step;
+  return { ...step, buildstatus: "failed", fields: { failedInputs: "" } };
 }
 
 function stepOf({ state, hashes, lastError, log, savedLog }: Build, pkg: Package): BuildStep {
@@ -96,13 +101,7 @@ async function tryToStart(
   if (tenant?.phase !== "active") return pending(suspended(namespaceOf(pkg)));
 
   const source = await checkArchive(pkg, "source", context, signal);
-  if (source === "missing")
-    return {
-      buildstatus: "failed",
-      condition: archiveMissing("source"),
-      fields: { failedInputs: "" },
-      requeueAfterMs: recheckAfterMs(source, before),
-    };
+  if (source === "missing") return { ...SOURCE_MISSING, requeueAfterMs: recheckAfterMs(source, before) };
   // The build waits while storage is down, so that an outage does not use up its attempts.
   if (!(source ? source === "present" : await isStorageUp(context, signal)))
     return { ...pending(STORAGE_UNAVAILABLE), requeueAfterMs: recheckAfterMs("unknown", before) };

@@ -5,6 +5,7 @@
  */
 
 import { isDnsLabel } from "../api/names.ts";
+import { getOrCreate } from "../base/data.ts";
 import { keyOf, type KubeObject, type Ref } from "../kube/objects.ts";
 
 /**
@@ -20,6 +21,7 @@ const DOMAINS = ["propagation.crossplane.io", "propagate.crossplane.io"] as cons
 const ONE_TO_ONE = { to: "crossplane.io/propagate-to-", from: "crossplane.io/propagate-from-" };
 
 const FROM_PREFIXES = [...DOMAINS.map((domain) => `from.${domain}/`), ONE_TO_ONE.from];
+
 /**
  * The annotations that record when consent was given. If a namespace's name has been reused, the time shows
  * which tenant was meant.
@@ -32,6 +34,9 @@ export const Dated = {
 } as const;
 
 const SECRET_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
+
+const CONFLICTING_SOURCES =
+  "This Secret's from.propagation and from.propagate annotations name different sources. Remove one.";
 
 export type Annotations = Record<string, string>;
 
@@ -61,9 +66,8 @@ export function isConsentAnnotation(key: string): boolean {
 /** Parses `namespace/name`. It returns `undefined` for any other text. */
 export function parseRef(text: string): Ref | undefined {
   const [namespace = "", name = "", ...more] = text.trim().split("/");
-  return isDnsLabel(namespace) && SECRET_NAME.test(name) && more.length === 0
-    ? { namespace, name }
-    : undefined;
+  const isValid = isDnsLabel(namespace) && SECRET_NAME.test(name) && more.length === 0;
+  return isValid ? { namespace, name } : undefined;
 }
 
 /** Returns the source that a Secret asks for, or `undefined` if it asks for none. */
@@ -76,11 +80,7 @@ export function sourceOf(secret: KubeObject): SourceClaim | undefined {
   const [[namespace, otherNamespace], [name, otherName]] = [valuesOf("namespace"), valuesOf("name")];
 
   if (!namespace && !name) return undefined;
-  if (otherNamespace || otherName)
-    return {
-      problem:
-        "This Secret's from.propagation and from.propagate annotations name different sources. Remove one.",
-    };
+  if (otherNamespace || otherName) return { problem: CONFLICTING_SOURCES };
   if (!namespace || !name)
     return { problem: `Add the annotation ${FROM_PREFIXES[0]}${name ? "namespace" : "name"}.` };
   const source = parseRef(`${namespace}/${name}`);
@@ -102,9 +102,7 @@ const grantsCache = new WeakMap<Annotations, Grants>();
  */
 export function grantsOf(source: KubeObject): Grants {
   const annotations = source.metadata?.annotations ?? {};
-  const grants = grantsCache.get(annotations) ?? parseGrants(annotations);
-  grantsCache.set(annotations, grants);
-  return grants;
+  return getOrCreate(grantsCache, annotations, () => parseGrants(annotations));
 }
 
 function parseGrants(annotations: Annotations): Grants {

@@ -58,17 +58,13 @@ export function judge(target: Stored, lookup: World): LinkDecision | undefined {
   const source = lookup.secret(claim.source);
   const grant = source && consentOf(source, refOf(target), lookup);
   if (grant === "ambiguous") return ambiguousStatus(claim.source, refOf(target));
-  if (!source || !grant)
-    return access === "pending"
-      ? { outcome: "pending" }
-      : withoutConsent(claim.source, source, target, lookup);
+  if (!grant && access === "pending") return { outcome: "pending" };
+  if (!source || !grant) return withoutConsent(claim.source, source, target, lookup);
   const unconfirmed = missingConfirmation(source, target, lookup);
   if (unconfirmed) return unconfirmed;
   if (!isInCycle(target, lookup)) return { outcome: "allowed", source, grant };
-  return blocked(
-    "Cycle",
-    "This Secret is its own source, directly or through other Secrets. Remove one link.",
-  );
+  const message = "This Secret is its own source, directly or through other Secrets. Remove one link.";
+  return blocked("Cycle", message);
 }
 
 function blocked(reason: string, message: string): BlockedLink {
@@ -134,7 +130,7 @@ export function consentOf(
  * Returns the targets that a plain key means: the candidate that has already received data, or else every
  * candidate in an enrolled namespace.
  */
-export function resolveTargets(source: Ref, candidates: Ref[], lookup: World): Ref[] {
+function resolveTargets(source: Ref, candidates: Ref[], lookup: World): Ref[] {
   const pinned = candidates.filter((candidate) => lookup.history(source, candidate)?.pinned);
   return pinned.length > 0 ? pinned : candidates.filter(({ namespace }) => lookup.isEnrolled(namespace));
 }
@@ -241,7 +237,7 @@ function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lo
   return blocked("NoConsent", `${cause} Its owner can run: ${fix}`);
 }
 
-/** It checks both annotations, because the time of clearing stays on a target that is filled again. */
+/** Returns whether the target is empty after a clear. It checks both annotations, because the time of clearing stays on a target that is filled again. */
 function wasCleared({ metadata: { annotations = {} } }: Stored): boolean {
   return Annotation.clearedAt in annotations && !(Annotation.filledAs in annotations);
 }

@@ -18,7 +18,10 @@ import { SecretCopier } from "./secret-copier.ts";
 import { SecretIndex } from "./secret-index.ts";
 import { statusController } from "./status-controller.ts";
 
-/** It works in tenants' namespaces and in `namespaces`. `isAlone` means that the rest of Cladding is not installed. */
+/**
+ * Starts propagation in the tenants' namespaces and in `namespaces`. `isAlone` means that the rest of Cladding is not
+ * installed.
+ */
 export async function startPropagator(
   context: Context,
   { namespaces, isAlone }: { namespaces: string[]; isAlone: boolean },

@@ -34,7 +34,7 @@ interface SecretRead {
   confirmations: Map<string, Promise<void>>;
 }
 
-/** It acts only on the exact versions whose consent was checked. Otherwise it throws a `StaleCacheError`. */
+/** Reads and writes only the exact versions whose consent was checked. For any other, it throws a `StaleCacheError`. */
 export class SecretCopier {
   readonly #kube: KubeClient;
   readonly #index: SecretIndex;
@@ -59,12 +59,7 @@ export class SecretCopier {
   /**
    * Replaces the target's data with the source's. It returns the reason if the API server rejects the write.
    */
-  async copy(
-    source: Stored,
-    grant: SourceGrant,
-    target: Stored,
-    signal: AbortSignal,
-  ): Promise<Blocked | undefined> {
+  async copy(source: Stored, grant: SourceGrant, target: Stored, signal: AbortSignal) {
     const read = this.#sharedRead(source);
     const data = await read.data;
     // ConnectionSecretPropagations have a separate watch, which may not have reported a revocation that
@@ -146,13 +141,10 @@ export class SecretCopier {
  */
 function rejectionOf({ status, message }: ApiError, type: string): Blocked {
   const rejectedBy = REJECTED_BY.exec(message)?.[0];
-  if (status === 422 && !rejectedBy)
-    return {
-      reason: "Rejected",
-      message: `The source's data is not valid for a Secret of type ${type}. Create this Secret again with the source's type.`,
-    };
-  return {
-    reason: "WriteRefused",
-    message: `The API server answers ${status} to a write of this Secret${rejectedBy ? ` (${rejectedBy})` : ""}. Fix the cause. Cladding keeps retrying.`,
-  };
+  if (status === 422 && !rejectedBy) {
+    const cause = `The source's data is not valid for a Secret of type ${type}.`;
+    return { reason: "Rejected", message: `${cause} Create this Secret again with the source's type.` };
+  }
+  const cause = `The API server answers ${status} to a write of this Secret${rejectedBy ? ` (${rejectedBy})` : ""}.`;
+  return { reason: "WriteRefused", message: `${cause} Fix the cause. Cladding keeps retrying.` };
 }

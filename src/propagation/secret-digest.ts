@@ -20,6 +20,8 @@ export interface Content {
   otherManager: string | undefined;
 }
 
+type TypedRef = Ref & { type: string };
+
 /** Secrets of these types have a meaning in their own namespace, so they are never copied or overwritten. */
 const PROTECTED_TYPES = ["kubernetes.io/service-account-token", "helm.sh/release.v1"];
 
@@ -60,10 +62,7 @@ export function typeForKeys(keys: string[]): string | undefined {
  * Returns a warning if the target has the wrong type. The data is still copied, because a pod can mount a
  * Secret of any type.
  */
-export function typeMismatch(
-  source: Ref & { type: string },
-  target: Ref & { type: string },
-): Blocked | undefined {
+export function typeMismatch(source: TypedRef, target: TypedRef): Blocked | undefined {
   if (!neededType(source.type) || source.type === target.type) return undefined;
   const cause = `This Secret has the source's data, but its type is ${target.type} and not ${source.type}, so ${TYPE_NEEDED_BY[source.type]}.`;
   const fix = `A type cannot change. Correct it in the Secret's manifest, or replace the Secret: ${acceptCommand(source, target, source.type)} --force`;
@@ -101,8 +100,6 @@ export function compare(source: Content, target: Content): Blocked | "in step" |
   }
   if (source.digest === target.digest) return "in step";
   if (!target.immutable) return "differs";
-  return {
-    reason: "Immutable",
-    message: "This Secret is immutable and differs from its source. Create it again without immutable.",
-  };
+  const message = "This Secret is immutable and differs from its source. Create it again without immutable.";
+  return { reason: "Immutable", message };
 }

@@ -38,21 +38,14 @@ export function statusController(deps: ControllerDeps, index: SecretIndex, links
     reconcile({ object: propagation }) {
       if (!propagation) return undefined;
       const source = sourceIn(propagation);
-      const targets = listedBy(propagation).map((target) => ({
-        ...target,
-        state: stateOf(source, target) ?? "",
-      }));
+      const withState = (target: Ref) => ({ ...target, state: stateOf(source, target) ?? "" });
+      const targets = listedBy(propagation).map(withState);
       // Wait until every target has been reconciled, so that a new leader does not rewrite a correct status.
       if (targets.some(({ state }) => !state)) return { requeueAfterMs: SECOND };
 
-      const behind = targets.filter(({ state }) => state !== SYNCED);
-      const Ready = index.secret(source)
-        ? readyConditionFor(source, behind)
-        : stalled(
-            "SourceMissing",
-            `Secret "${source.name}" does not exist in ${source.namespace}. Create it.`,
-          );
-      const synced = `${targets.length - behind.length}/${targets.length}`;
+      const unsynced = targets.filter(({ state }) => state !== SYNCED);
+      const Ready = index.secret(source) ? readyConditionFor(source, unsynced) : sourceMissing(source);
+      const synced = `${targets.length - unsynced.length}/${targets.length}`;
       return { conditions: { Ready }, fields: { targets, synced } };
     },
   });
@@ -61,6 +54,10 @@ export function statusController(deps: ControllerDeps, index: SecretIndex, links
   index.sources.onChange(enqueueSoon);
   links.onStateChange(enqueueSoon);
   return controller;
+}
+
+function sourceMissing({ namespace, name }: Ref): ConditionState {
+  return stalled("SourceMissing", `Secret "${name}" does not exist in ${namespace}. Create it.`);
 }
 
 function readyConditionFor(source: Ref, [first, ...others]: (Ref & { state: string })[]): ConditionState {

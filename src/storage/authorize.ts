@@ -87,9 +87,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
     caller(bodySha256) {
       const { tenant } = match(bodySha256);
       // A derived key stays valid after its tenant is offboarded, so the tenant must be checked too.
-      if (tenant && !policy.isTenant(tenant)) {
-        throw new HttpError(403, notServed(tenant).message);
-      }
+      if (tenant && !policy.isTenant(tenant)) throw new HttpError(403, notServed(tenant).message);
       return { tenant };
     },
   };
@@ -122,7 +120,7 @@ export async function mayAccess(
   { tenant }: StorageCaller,
   { owner, name }: ArchiveKey,
   method: string | undefined,
-  { identityOf, inherits: inherits, isGranted: isGranted }: AccessPolicy,
+  { identityOf, inherits, isGranted }: AccessPolicy,
 ): Promise<boolean> {
   if (tenant === undefined) return true;
   if (tenant === owner && (identityOf?.(owner) ?? UNRECORDED).hasArchive(name)) return true;

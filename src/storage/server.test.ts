@@ -149,14 +149,14 @@ function storeSuite(newBackend: () => Backend): void {
     onTestFinished(() => void body.destroy());
     const response = request(origin, "/v1/archive", { method: "POST", headers, body });
     response.catch(() => undefined);
-    return { body, answer: response };
+    return { body, response };
   }
   const forged = { ...a, namespace: "b" };
 
   test("before the body is read, a wrong signature is rejected if a digest is declared, and a large upload if none is", async () => {
     const { origin, post, backend } = await storage();
-    expect((await begin(origin, forged, 2000 * MIB, { statesDigest: true }).answer).status).toBe(401);
-    expect((await begin(origin, forged, 257 * MIB).answer).status).toBe(413);
+    expect((await begin(origin, forged, 2000 * MIB, { statesDigest: true }).response).status).toBe(401);
+    expect((await begin(origin, forged, 257 * MIB).response).status).toBe(413);
     expect(await backend.contents()).toEqual([]);
 
     const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
@@ -165,13 +165,13 @@ function storeSuite(newBackend: () => Backend): void {
 
   test("a body that is not the one whose digest was signed is not kept", async () => {
     const { origin, backend } = await storage();
-    const { body, answer: response } = begin(origin, a, 100, { statesDigest: true });
+    const { body, response } = begin(origin, a, 100, { statesDigest: true });
     body.end(form("x".repeat(100)).subarray(-10));
     expect((await response).status).toBe(401);
     expect(await backend.contents()).toEqual([]);
   });
 
-  test("a tenant's unfinished uploads count against its own budget, and unverified ones against nobody's", async () => {
+  test("a tenant's unfinished uploads count against its own budget, and unverified ones against no budget", async () => {
     const { origin, post, backend } = await storage({ budget: 1000 });
     const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
     const { body } = begin(origin, a, 999, { statesDigest: true });

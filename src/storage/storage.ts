@@ -14,7 +14,7 @@ import { ArchiveBudgets } from "./budgets.ts";
 import { purgeController } from "./purge-controller.ts";
 import { ArchiveOwners } from "./fission/archive-owners.ts";
 import { ArchiveRecords } from "./pruning/records.ts";
-import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
+import { archivePruner, type PruningSettings } from "./pruning/pruner.ts";
 import { listReferences } from "./references.ts";
 import type { S3Settings } from "./s3/settings.ts";
 import { storageRoutes, type StorageApi } from "./server.ts";
@@ -56,7 +56,7 @@ export async function startStorage(
   const owners = new ArchiveOwners(context);
   await owners.ledger.informer.whenSynced();
   const records = new ArchiveRecords(context);
-  const pruner = new Pruner(context, store, records, pruning);
+  const prune = archivePruner(context, store, records, pruning);
 
   const policy: AccessPolicy = {
     keys,
@@ -91,7 +91,7 @@ export async function startStorage(
       const schedule = { name: "abort-uploads", intervalMs: ABANDONED_UPLOAD_MS, log, signal: leaderSignal };
       void periodic(schedule, () => store.abortUploadsBefore?.(Date.now() - ABANDONED_UPLOAD_MS));
       purge.start(leaderSignal);
-      if (pruning.enabled) void pruner.run(leaderSignal);
+      if (pruning.enabled) void prune(leaderSignal);
     },
     budgetUsageOf: async (tenant) =>
       tenants.get(tenant) ? { archiveBytes: await budgets.usageOf(tenant) } : {},

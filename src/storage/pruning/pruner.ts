@@ -24,47 +24,37 @@ export interface PruningSettings {
   seesAllPackages: boolean;
 }
 
-export class Pruner {
-  readonly #context: Context;
-  readonly #store: ArchiveStore;
-  readonly #records: ArchiveRecords;
-  readonly #settings: PruningSettings;
-  readonly #metrics: PrunerMetrics;
+/** Returns the function that prunes at intervals until its signal aborts. That function never rejects. */
+export function archivePruner(
+  context: Context,
+  store: ArchiveStore,
+  records: ArchiveRecords,
+  settings: PruningSettings,
+) {
+  const { kube, log, tenants } = context;
+  const metrics = new PrunerMetrics(context.metrics);
 
-  constructor(context: Context, store: ArchiveStore, records: ArchiveRecords, settings: PruningSettings) {
-    this.#context = context;
-    this.#store = store;
-    this.#records = records;
-    this.#settings = settings;
-    this.#metrics = new PrunerMetrics(context.metrics);
-  }
-
-  /** Prunes at intervals until `signal` aborts. It never rejects. */
-  async run(signal: AbortSignal): Promise<void> {
-    await poll(() => signal.aborted || this.#records.ledger.isSynced, { timeoutMs: Infinity });
-    const [{ intervalMs }, { log }] = [this.#settings, this.#context];
-    await periodic({ name: "prune-archives", intervalMs, log, signal }, async () => {
+  async function run(signal: AbortSignal): Promise<void> {
+    await poll(() => signal.aborted || records.ledger.isSynced, { timeoutMs: Infinity });
+    await periodic({ name: "prune-archives", intervalMs: settings.intervalMs, log, signal }, async () => {
       try {
-        this.#metrics.rounds[await this.#runRound(signal)]++;
+        metrics.rounds[await runRound(signal)]++;
       } catch (error) {
-        if (!signal.aborted) this.#metrics.rounds.failed++;
+        if (!signal.aborted) metrics.rounds.failed++;
         throw error;
       }
     });
-    this.#metrics.archives.clear();
+    metrics.archives.clear();
   }
 
-  async #runRound(signal: AbortSignal): Promise<"complete" | "partial"> {
-    const archives = await this.#store.list();
-    const current = archives.filter((each) => !this.#belongsToFormerTenant(each));
+  async function runRound(signal: AbortSignal): Promise<"complete" | "partial"> {
+    const archives = await store.list();
+    const current = archives.filter((each) => !belongsToFormerTenant(each));
     const byOwner = groupBy(current, ({ owner }) => owner);
-    const owners = new Set([
-      ...current.flatMap(({ owner }) => owner ?? []),
-      ...this.#records.ledger.tenants(),
-    ]);
-    const prunable = new Set([...owners].filter((owner) => this.#mayPrune(owner)));
-    const needsAll = this.#settings.seesAllPackages && prunable.size > 0;
-    const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, signal) : new Set<string>();
+    const owners = new Set([...current.flatMap(({ owner }) => owner ?? []), ...records.ledger.tenants()]);
+    const prunable = new Set([...owners].filter((owner) => mayPrune(owner)));
+    const needsAll = settings.seesAllPackages && prunable.size > 0;
+    const usedElsewhere = needsAll ? await namesUsedIn(undefined, signal) : new Set<string>();
 
     const states = new Map<Archive, ArchiveState>(archives.map((each) => [each, "former"]));
     for (const archive of current) states.set(archive, archive.owner ? "kept" : "unscoped");
@@ -73,22 +63,22 @@ export class Pruner {
       signal.throwIfAborted();
       const stored = byOwner.get(tenant) ?? [];
       try {
-        if (!prunable.has(tenant) || !(await this.#updateRecord(tenant, stored, usedElsewhere, signal))) {
+        if (!prunable.has(tenant) || !(await updateRecord(tenant, stored, usedElsewhere, signal))) {
           // The quarantines restart when the tenant can be pruned again.
-          await this.#records.update(tenant, (record) => endQuarantine(record, Date.now()), signal);
+          await records.update(tenant, (record) => endQuarantine(record, Date.now()), signal);
           continue;
         }
         for (const archive of stored) {
-          if (await this.#deleteIfDue(tenant, archive, signal)) states.delete(archive);
-          else states.set(archive, this.#records.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
+          if (await deleteIfDue(tenant, archive, signal)) states.delete(archive);
+          else states.set(archive, records.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
         }
       } catch (error) {
         signal.throwIfAborted();
         result = "partial";
-        this.#context.log.warn("a tenant's archives could not be pruned", { namespace: tenant, error });
+        log.warn("a tenant's archives could not be pruned", { namespace: tenant, error });
       }
     }
-    this.#metrics.archives = groupBy(states.keys(), (archive) => states.get(archive) ?? "kept");
+    metrics.archives = groupBy(states.keys(), (archive) => states.get(archive) ?? "kept");
     return result;
   }
 
@@ -96,8 +86,7 @@ export class Pruner {
    * Returns whether the tenant is active and no other tenant lists it in `spec.archivesOf`. A restore may
    * later add Packages to that other tenant that use these archives.
    */
-  #mayPrune(tenant: string): boolean {
-    const { tenants } = this.#context;
+  function mayPrune(tenant: string): boolean {
     const identity = tenants.identities.of(tenant);
     const isGrantee = (other: string) =>
       grantsArchives(tenants.get(other)?.archivesOf, tenant, identity)(identity.present);
@@ -105,37 +94,44 @@ export class Pruner {
   }
 
   /** The archives of an earlier tenant of the same name are kept until they are reclaimed or purged. */
-  #belongsToFormerTenant({ owner, name }: Archive): boolean {
-    return owner !== undefined && !this.#context.tenants.identities.of(owner).hasArchive(name);
+  function belongsToFormerTenant({ owner, name }: Archive): boolean {
+    return owner !== undefined && !tenants.identities.of(owner).hasArchive(name);
   }
 
   /** Updates the tenant's record. It returns false if the tenant's Namespace is deleted or terminating. */
-  async #updateRecord(tenant: string, archives: Archive[], usedElsewhere: Set<string>, signal: AbortSignal) {
+  async function updateRecord(
+    tenant: string,
+    archives: Archive[],
+    usedElsewhere: Set<string>,
+    signal: AbortSignal,
+  ) {
     // The UID is read first, so that Packages of an earlier Namespace are never recorded under the UID of a
     // later one.
-    const uid = await this.#records.namespaceUidOf(tenant, signal);
+    const uid = await records.namespaceUidOf(tenant, signal);
     if (!uid) return false;
-    const used = await this.#namesUsedIn(tenant, signal);
+    const used = await namesUsedIn(tenant, signal);
     const observed = { uid, used, usedElsewhere, stored: archives.map(({ name }) => name) };
     const next = (record: ArchiveRecord) => nextArchiveRecord(record, { ...observed, now: Date.now() });
-    await this.#records.update(tenant, next, signal);
+    await records.update(tenant, next, signal);
     return true;
   }
 
-  async #deleteIfDue(tenant: string, archive: Archive, signal: AbortSignal): Promise<boolean> {
-    const since = this.#records.quarantinedAt(tenant, archive.name);
-    if (since === undefined || Date.now() - since < this.#settings.quarantineMs) return false;
-    if (signal.aborted || !this.#mayPrune(tenant) || this.#belongsToFormerTenant(archive)) return false;
+  async function deleteIfDue(tenant: string, archive: Archive, signal: AbortSignal): Promise<boolean> {
+    const since = records.quarantinedAt(tenant, archive.name);
+    if (since === undefined || Date.now() - since < settings.quarantineMs) return false;
+    if (signal.aborted || !mayPrune(tenant) || belongsToFormerTenant(archive)) return false;
 
-    await this.#store.remove(archive);
-    this.#metrics.pruned.archives++;
-    this.#metrics.pruned.bytes += archive.size;
+    await store.remove(archive);
+    metrics.pruned.archives++;
+    metrics.pruned.bytes += archive.size;
     const [{ name, size }, unusedSince] = [archive, new Date(since).toISOString()];
-    this.#context.log.info("archive pruned", { namespace: tenant, name, size, unusedSince });
+    log.info("archive pruned", { namespace: tenant, name, size, unusedSince });
     return true;
   }
 
-  async #namesUsedIn(namespace: string | undefined, signal: AbortSignal): Promise<Set<string>> {
-    return new Set((await listReferences(this.#context.kube, namespace, signal)).map(({ name }) => name));
+  async function namesUsedIn(namespace: string | undefined, signal: AbortSignal): Promise<Set<string>> {
+    return new Set((await listReferences(kube, namespace, signal)).map(({ name }) => name));
   }
+
+  return run;
 }
