@@ -1,6 +1,6 @@
 /** Configures ESLint: the rules for all code, and the direction in which the folders of src/ import each other. */
 
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, URL } from "node:url";
 import js from "@eslint/js";
 import { createNodeResolver, importX } from "eslint-plugin-import-x";
 import { defineConfig } from "eslint/config";

@@ -22,7 +22,7 @@ export interface Change<T> {
 
 export interface Index<T> {
   (key: string): T[];
-  has(key: string): boolean;
+  has: (key: string) => boolean;
 }
 
 /**

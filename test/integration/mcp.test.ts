@@ -12,7 +12,7 @@ import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { asMember } from "../support/member.ts";
 
-const url = new URL(summary.mcp!);
+const url = new URL(summary.mcp);
 const [A, B] = ["tools-a", "tools-b"];
 const SIGNING_KEY = "a key of the router's, for these tests";
 const SCHEMA = { type: "object", properties: { size: { type: "integer" } } };

@@ -40,7 +40,7 @@ async function toolsAnswer(token: string): Promise<number> {
     "content-type": "application/json",
   };
   const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/list" });
-  return (await fetch(summary.mcp!, { method: "POST", headers, body })).status;
+  return (await fetch(summary.mcp, { method: "POST", headers, body })).status;
 }
 
 /** Creates a tenant with an archive, and with a Secret that another tenant has shared with it. */

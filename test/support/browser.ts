@@ -21,7 +21,7 @@ export async function openPage(url: string): Promise<Page> {
   const pageErrors: string[] = [];
   page.on("pageerror", ({ message }) => pageErrors.push(message));
   page.on("console", (line) => line.text().includes("Content Security") && pageErrors.push(line.text()));
-  page.setDefaultTimeout(Number(process.env.TEST_PATIENCE_MS ?? 2 * MINUTE));
+  page.setDefaultTimeout(Number(process.env.TEST_TIMEOUT_MS ?? 2 * MINUTE));
   onTestFinished(async () => {
     await browser.close();
     expect(pageErrors).toEqual([]);

@@ -8,7 +8,7 @@ import { sleepOrAbort } from "../../src/base/time.ts";
  */
 export async function eventually<T>(
   check: () => T | Promise<T>,
-  limitMs = Number(process.env.TEST_PATIENCE_MS ?? 170_000),
+  limitMs = Number(process.env.TEST_TIMEOUT_MS ?? 170_000),
 ): Promise<T> {
   const startedAt = performance.now();
   for (;;) {

@@ -161,7 +161,7 @@ export function decide<Request extends ScaleRequest>(
 
   const newStarts = choosePods(active, observation, now);
   const afterStarts = withStarts(observation, newStarts);
-  const answers = observation.requests.map((request) => answer(request, active, afterStarts, now));
+  const answers = observation.requests.map((request) => responseTo(request, active, afterStarts, now));
   const requests = observation.requests.filter((_, i) => !answers[i]);
   const remaining = { ...afterStarts, requests };
   actions.push(
@@ -271,7 +271,7 @@ function withStarts<T extends ScaleObservation>(observation: T, actions: StartAc
 }
 
 /** Returns the response to a request, or `undefined` if the request should keep waiting. */
-function answer<Request extends ScaleRequest>(
+function responseTo<Request extends ScaleRequest>(
   request: Request,
   { observed, failures, blockedSince, rejection }: Revision,
   observation: ScaleObservation,
@@ -279,8 +279,7 @@ function answer<Request extends ScaleRequest>(
 ): ScaleAction<Request> | undefined {
   const { resolved, serving, previousExecutorPods, blockingCondition } = observed;
   const pods = [...serving, ...previousExecutorPods];
-  if (pods.length >= request.pods || (resolved && serving.length > 0 && strategyOf(resolved).isAutoscaled))
-    return { type: "respond", request, pods };
+  if (pods.length >= request.pods || isLeftToAutoscaler(observed)) return { type: "respond", request, pods };
 
   const reject = (status: number, message: string) => ({ type: "reject", request, status, message }) as const;
   const rejectFor = ({ reason, message }: ConditionState) =>
@@ -291,12 +290,8 @@ function answer<Request extends ScaleRequest>(
   if (resolved && failure) return rejectFor(failure);
   if (startsOf(observed, observation.starts).length > 0) return undefined;
 
-  if (blockingCondition && blockedSince !== undefined) {
-    // Each request waits for its own retry of a ResourceQuota, because the quota may have room by now.
-    const since =
-      blockingCondition.reason === QUOTA_EXCEEDED ? Math.max(blockedSince, request.since) : blockedSince;
-    if (now - since >= CACHE_LAG_MS) return rejectFor(blockingCondition);
-  }
+  if (blockingCondition && hasBeenBlocked(request, blockingCondition, blockedSince, now))
+    return rejectFor(blockingCondition);
   if (now - request.since >= startTimeoutMs)
     return reject(
       424,
@@ -304,6 +299,24 @@ function answer<Request extends ScaleRequest>(
     );
   const isOverBudget = resolved && podsAllowed(observed, observation) <= 0;
   return isOverBudget ? reject(OVER_POD_BUDGET, observation.overBudgetMessage()) : undefined;
+}
+
+/** Returns whether the function has its first pod, after which only its autoscaler adds more. */
+function isLeftToAutoscaler({ resolved, serving }: FunctionState): boolean {
+  return resolved !== undefined && serving.length > 0 && strategyOf(resolved).isAutoscaled;
+}
+
+/** Returns whether a request has been blocked for so long that a stale cache cannot be the cause. */
+function hasBeenBlocked(
+  request: ScaleRequest,
+  { reason }: ConditionState,
+  blockedSince: number | undefined,
+  now: number,
+): boolean {
+  if (blockedSince === undefined) return false;
+  // Each request waits for its own retry of a ResourceQuota, because the quota may have room by now.
+  const since = reason === QUOTA_EXCEEDED ? Math.max(blockedSince, request.since) : blockedSince;
+  return now - since >= CACHE_LAG_MS;
 }
 
 /** Returns the actions that may get a pod for the requests that still wait. */

@@ -26,7 +26,7 @@ export const FISSION = {
   isReal,
   dir,
   /** Such as `v1.27.0`. */
-  version: isReal ? versionOfChart(dir) : `v${choice("E2E_STAND_IN_VERSION", ["1.27", "1.26"])}.0`,
+  version: isReal ? versionOfChart(dir) : `v${choice("E2E_FAKE_FISSION_VERSION", ["1.27", "1.26"])}.0`,
   mode: choice("E2E_FISSION_MODE", ["static", "dynamic"]),
   /** The Helm program that installs, upgrades and rolls back the release. */
   helm: env.E2E_HELM_PROGRAM || "helm",
