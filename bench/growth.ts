@@ -6,7 +6,13 @@ import { COMPONENTS } from "../src/api/names.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../src/base/time.ts";
 import { Secrets } from "../src/kube/kinds.ts";
 import { clusterRef } from "../src/kube/objects.ts";
-import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
+import {
+  functionReturning,
+  NODE_IMAGE,
+  startLocal,
+  stopLocal,
+  TestCluster,
+} from "../test/support/cluster.ts";
 import { eventually } from "../test/support/eventually.ts";
 import { inParallel, range } from "../test/support/load.ts";
 import { auditLog, heapOf, metricsOf, namespacedWatches, writesIn } from "../test/support/observe.ts";
@@ -27,7 +33,9 @@ async function activate(cluster: TestCluster, namespace: string): Promise<void> 
   await cluster.environment(namespace, "node", {
     runtime: { image: NODE_IMAGE, podspec: { nodeSelector: { no: "node" } } },
   });
-  await cluster.deploy(namespace, "hello", answering("hello"), { spec: { secrets: [{ name: "db" }] } });
+  await cluster.deploy(namespace, "hello", functionReturning("hello"), {
+    spec: { secrets: [{ name: "db" }] },
+  });
 }
 
 async function remove(cluster: TestCluster, name: string): Promise<void> {

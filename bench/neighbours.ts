@@ -131,7 +131,7 @@ function neighboursIn(cluster: TestCluster): Neighbour[] {
       namespace: "holding",
       prepare: () => prepareSleeper("holding"),
       async reachLimit() {
-        await cluster.answers("/holding?ms=0", 200);
+        await cluster.waitForResponse("/holding?ms=0", 200);
         const { hostname, port } = new URL(cluster.access.router ?? "");
         const sockets: Socket[] = [];
         let answered = 0;

@@ -68,7 +68,7 @@ export class Onboarding {
 
     const [rights, ...others] = provisioningSteps(
       baseline,
-      { functionNamespace: name, builderNamespace: name, away: [] },
+      { functionNamespace: name, builderNamespace: name, workloadNamespaces: [] },
       {
         controlPlane: "cladding",
         networkPolicy: true,

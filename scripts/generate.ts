@@ -2,7 +2,7 @@
 // With --check, it writes nothing, and fails if a file is out of date.
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, dirname } from "node:path";
-import { enrolment } from "../src/api/rbac-rules.ts";
+import { propagationBinding } from "../src/api/rbac-rules.ts";
 import { customResourceDefinitions } from "../src/api/crds.ts";
 import { Propagations } from "../src/api/kinds.ts";
 import { accountName } from "../src/api/names.ts";
@@ -77,7 +77,7 @@ function chartTemplates(): Record<string, string> {
       within(`if and ${IS_DYNAMIC} (not ${IS_TAKEOVER})`, dynamicAccess(RELEASE)),
       within(`if and ${IS_DYNAMIC} ${IS_TAKEOVER}`, dynamicAccessBesideFission(RELEASE)),
       within("if .Values.tenancy.aggregateRoles", memberAccess()),
-      within("range uniq .Values.propagation.namespaces", [enrolment("{{ . }}", RELEASE)]),
+      within("range uniq .Values.propagation.namespaces", [propagationBinding("{{ . }}", RELEASE)]),
     ),
     "policies.yaml": template(
       documents([

@@ -9,11 +9,11 @@ import { deriveKey } from "../../src/auth/derive.ts";
 import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
-import { originOf, servicesAnswer } from "../../test/e2e/node/services.ts";
+import { originOf, waitForServices } from "../../test/e2e/node/services.ts";
 import * as objects from "../../test/e2e/takeover/objects.ts";
 import { FISSION, FISSION_VALUES, fissionCrdFlags } from "../../test/e2e/takeover/fission-install.ts";
 import { upload } from "../../test/e2e/takeover/upload.ts";
-import { answering, TestCluster } from "../../test/support/cluster.ts";
+import { functionReturning, TestCluster } from "../../test/support/cluster.ts";
 import { succeed, words } from "../../test/support/commands.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, request } from "../../test/support/load.ts";
@@ -22,7 +22,7 @@ import type { PlatformConfig, Sample } from "./types.ts";
 
 export const TENANT = "default";
 export const RESPONSE_BODY = "hello world";
-export const CODE = answering(RESPONSE_BODY);
+export const CODE = functionReturning(RESPONSE_BODY);
 
 const CHARTS = {
   cladding: {
@@ -67,7 +67,7 @@ export class Platform {
     const release = [product, path, "--namespace", product, "--values", `${kubeconfig}.values`];
     if (values?.additionalFissionNamespaces) await platform.#applySequentially(release);
     else await succeed(words("helm install --wait --timeout 20m", release));
-    await servicesAnswer(cluster.kube, product);
+    await waitForServices(cluster.kube, product);
     platform.router = await platform.#originOf("router");
     return platform;
   }

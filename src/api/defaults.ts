@@ -64,7 +64,7 @@ export function limitsOf(fn: Fn): FunctionLimits {
 /** The duration that is assumed for a stream with no limit, where a wait for it needs a deadline. */
 const UNLIMITED_STREAM_MS = 24 * 60 * MINUTE;
 
-export function longestRequestMs({ streaming, requestTimeoutMs }: FunctionLimits): number {
+export function maxRequestMs({ streaming, requestTimeoutMs }: FunctionLimits): number {
   return streaming ? streaming.maxMs || UNLIMITED_STREAM_MS : requestTimeoutMs;
 }
 

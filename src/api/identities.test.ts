@@ -7,7 +7,7 @@ const LEGACY_ARCHIVE = "0b7e3f4c-5f0e-4d3b-9a55-3f6f2f1c8e10";
 
 /** Serves a Namespace that holds this id, as the tenant controller does. */
 function serve(identity: Identity, uid: string, id: string): Identity {
-  const served = identity.servedIn(uid, identity.provenBy(uid, [id]));
+  const served = identity.withNamespace(uid, identity.tenantsMatching(uid, [id]));
   return served.with(({ ids }, key) => key === served.latest && { ids: [...ids, id] });
 }
 
@@ -35,7 +35,7 @@ test("whichever teams have a name in turn, each has its own keys, archives and c
       expect(identity.keyScope("shop") === "shop").toBe(team === all[0]!.team);
       for (const { team: owner, archive, date } of stored) {
         expect(archive).toMatch(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/);
-        expect([identity.hasArchive(archive), identity.wasPresentAt(date)]).toEqual([
+        expect([identity.hasArchive(archive), identity.wasCurrentAt(date)]).toEqual([
           owner === team,
           owner === team,
         ]);
@@ -64,7 +64,7 @@ test("the keys of a purged tenant never come back, not even in its own Namespace
 test("archivesOf names one tenant of a name", () => {
   const identity = serve(serve(new Identity(), "a", "a"), "b", "b");
   const granted = (item: string) => identity.tenants.map(grantsArchives([item], "shop", identity));
-  expect(["shop", `shop/${identity.present}`, "shop/000000000000", "other"].map(granted)).toEqual([
+  expect(["shop", `shop/${identity.current}`, "shop/000000000000", "other"].map(granted)).toEqual([
     [true, false],
     [false, true],
     [false, false],

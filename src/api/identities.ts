@@ -76,7 +76,7 @@ export class Identity {
    */
   readonly first: string | undefined;
   /** The current tenant. */
-  readonly present: string | undefined;
+  readonly current: string | undefined;
   /** The other tenants that have not been purged, oldest first. */
   readonly former: string[];
   /** The grants that were given to other tenants, and so do not apply to the current one. */
@@ -91,10 +91,10 @@ export class Identity {
     this.keys = entries.map(([key]) => key);
     this.#keysOf = groupBy(this.keys, (key) => this.#tenantOf.get(key));
     this.first = this.keys[0];
-    this.present = this.tenantOf(this.latest);
-    this.former = this.tenants.filter((tenant) => tenant !== this.present);
+    this.current = this.tenantOf(this.latest);
+    this.former = this.tenants.filter((tenant) => tenant !== this.current);
     this.withheld = [
-      ...new Set(entries.flatMap(([key, { grants = [] }]) => (this.isPresent(key) ? [] : grants))),
+      ...new Set(entries.flatMap(([key, { grants = [] }]) => (this.isCurrent(key) ? [] : grants))),
     ];
   }
 
@@ -128,17 +128,17 @@ export class Identity {
   /**
    * Returns whether data that was stored with this entry key, or with none, belongs to the current tenant.
    */
-  isPresent(key: string | undefined): boolean {
-    return this.tenantOf(key) === this.present;
+  isCurrent(key: string | undefined): boolean {
+    return this.tenantOf(key) === this.current;
   }
 
   /**
    * Returns whether consent given on this date was given to the current tenant. Undated consent is for the
    * first tenant.
    */
-  wasPresentAt(date: string | undefined): boolean {
+  wasCurrentAt(date: string | undefined): boolean {
     const time = Date.parse(date ?? "");
-    return this.isPresent(this.keys.findLast((key) => (this.record[key]?.since ?? Infinity) <= time));
+    return this.isCurrent(this.keys.findLast((key) => (this.record[key]?.since ?? Infinity) <= time));
   }
 
   /**
@@ -146,7 +146,7 @@ export class Identity {
    * Fission's CLI expects.
    */
   keyScope(name: string): string {
-    return this.present === this.first ? name : `${name}/${this.present}`;
+    return this.current === this.first ? name : `${name}/${this.current}`;
   }
 
   /** Returns a name for a new archive: a UUID that ends in the key of the latest entry. */
@@ -160,11 +160,11 @@ export class Identity {
   }
 
   hasArchive(name: string): boolean {
-    return this.tenantOfArchive(name) === this.present;
+    return this.tenantOfArchive(name) === this.current;
   }
 
   /** Returns the tenants that a Namespace matches, by its UID or by the digests of its ids or storage key. */
-  provenBy(uid: string | undefined, digests: string[]): string[] {
+  tenantsMatching(uid: string | undefined, digests: string[]): string[] {
     const proves = (entry: IdentityEntry | undefined) =>
       entry &&
       (entry.uid === uid || [...entry.ids, entry.key].some((each) => each && digests.includes(each)));
@@ -185,14 +185,14 @@ export class Identity {
    * Returns a copy in which the Namespace is the latest entry and is merged with `tenants`. With no
    * `tenants`, it is a new tenant.
    */
-  servedIn(uid: string, tenants: string[]): Identity {
+  withNamespace(uid: string, tenants: string[]): Identity {
     const last = this.record[this.latest ?? ""];
     const since = Math.max(Date.now(), (last?.since ?? 0) + 1);
     const served =
       last?.uid === uid && !last.purge
         ? this
         : new Identity({ ...this.record, [newEntryKey()]: { at: since, since, uid, ids: [] } });
-    const joined = [...tenants, served.present];
+    const joined = [...tenants, served.current];
     const [first, ...later] = served.keys.filter((key) => joined.includes(served.tenantOf(key)));
     return served.with((_, key) => later.includes(key) && { sameAs: first });
   }

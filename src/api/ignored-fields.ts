@@ -96,7 +96,7 @@ export function ignoredInEnvironment(env: Environment): string {
 }
 
 /** Appends the sentence to a condition that is `True`. Any other condition should show only its problem. */
-export function withIgnored(condition: ConditionState, ignored: string | undefined): ConditionState {
+export function withIgnoredIfTrue(condition: ConditionState, ignored: string | undefined): ConditionState {
   return ignored && condition.status === "True"
     ? { ...condition, message: `${condition.message} ${ignored}` }
     : condition;

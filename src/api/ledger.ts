@@ -41,7 +41,7 @@ export interface LedgerOptions {
 
 /** The part of `Identities` that the ledger needs. */
 interface IdentityLookup {
-  of(name: string): { latest: string | undefined; isPresent(key: string | undefined): boolean };
+  of(name: string): { latest: string | undefined; isCurrent(key: string | undefined): boolean };
   onChange(listener: (name: string) => void): void;
 }
 
@@ -162,7 +162,7 @@ export class Ledger<R> {
     const identity = this.#identities?.of(tenant);
     return this.#entriesNamed(tenant).filter(
       ({ metadata }) =>
-        !this.#deleted.has(metadata.uid) && (identity?.isPresent(metadata.labels?.[IDENTITY_LABEL]) ?? true),
+        !this.#deleted.has(metadata.uid) && (identity?.isCurrent(metadata.labels?.[IDENTITY_LABEL]) ?? true),
     );
   }
 

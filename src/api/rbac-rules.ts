@@ -180,15 +180,15 @@ export function tenantBinding(
   });
 }
 
-export const ENROLMENT = "cladding-propagation";
+export const PROPAGATION_BINDING = "cladding-propagation";
 
 /**
  * Returns the RoleBinding that lets the propagator into a namespace that need not be a tenant. It has its own
  * name, so that offboarding does not delete it.
  */
-export function enrolment(namespace: string, controlPlane: string): Manifest<RoleBinding> {
+export function propagationBinding(namespace: string, controlPlane: string): Manifest<RoleBinding> {
   return {
     ...tenantBinding("propagator", namespace, controlPlane),
-    metadata: { name: ENROLMENT, namespace },
+    metadata: { name: PROPAGATION_BINDING, namespace },
   };
 }

@@ -52,7 +52,7 @@ export function addTo<T extends UsageCounts>(sum: T, part: UsageCounts): T {
   return sum;
 }
 
-export function countCall(usage: UsageCounts, status: number, seconds: number): void {
+export function countRequest(usage: UsageCounts, status: number, seconds: number): void {
   if (usage.latency.length === 0) usage.latency = Array<number>(LATENCY_BOUNDS.length).fill(0);
   let bucket = 0;
   while (bucket < LATENCY_BOUNDS.length - 1 && seconds > (LATENCY_BOUNDS[bucket] ?? 0)) bucket++;

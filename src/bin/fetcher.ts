@@ -23,9 +23,9 @@ import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { resolverFromEnvironment } from "../kube/address-resolver.ts";
 import { buildRoutes } from "../fetcher/builder-routes.ts";
-import { drainOf } from "../fetcher/drain.ts";
+import { createDrainWaiter } from "../fetcher/drain.ts";
 import { fetcherRoutes } from "../fetcher/server.ts";
-import { loaderOf, terminationMessage } from "../fetcher/startup-loader.ts";
+import { createStartupLoader, terminationMessage } from "../fetcher/startup-loader.ts";
 import { warmUp } from "../fetcher/warm-up.ts";
 
 optimizeForMemory();
@@ -63,9 +63,11 @@ async function run(): Promise<void> {
     addresses,
   };
   const inBuilder = BUILDER_VARIABLE in process.env;
-  const drained = inBuilder ? () => Promise.resolve() : drainOf(addresses.bind(Port.runtime).port);
+  const drained = inBuilder ? () => Promise.resolve() : createDrainWaiter(addresses.bind(Port.runtime).port);
   const startupRequest = process.env[STARTUP_VARIABLE];
-  const loader = startupRequest ? loaderOf(fetcher, JSON.parse(startupRequest) as StartupRequest) : undefined;
+  const loader = startupRequest
+    ? createStartupLoader(fetcher, JSON.parse(startupRequest) as StartupRequest)
+    : undefined;
   const loaded = loader && (() => loader().catch(exitWithError));
   void loaded?.();
   const handler = inBuilder

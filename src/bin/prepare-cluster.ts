@@ -9,26 +9,26 @@ import { httpClient } from "../base/http-client.ts";
 import { stdoutLogger as log } from "../base/log.ts";
 import { sleepOrAbort, terminationSignal } from "../base/time.ts";
 import { ensureLogin, ensureMasterKey, ensureMetricsToken, installCrds } from "../install/bootstrap.ts";
-import { flip, runningSettings } from "../install/tenancy-migration.ts";
+import { migrateFromStaticMode, deployedEnvOf } from "../install/tenancy-migration.ts";
 import { grantExisting, labelExisting, predatesGrants } from "../install/grant-existing.ts";
-import { markNamespace, seedTenants, type Installer } from "../install/seed-tenants.ts";
+import { ensureNamespaceMetadata, seedTenants, type Installer } from "../install/seed-tenants.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { Deployments } from "../kube/kinds.ts";
 import { resolverFromEnvironment } from "../kube/address-resolver.ts";
 import {
   choiceSetting,
-  configuredListing,
+  configuredNamespaces,
   flagSetting,
   namespacesSetting,
   objectSetting,
   tenancyMode,
   tenantDefaults,
   textSetting,
-  wasStatic,
+  isStaticMode,
 } from "../component/env.ts";
 import { openLedger } from "../api/open-ledger.ts";
-import { askUse } from "../cli/client/usage.ts";
+import { fetchBudgetUsage } from "../cli/client/usage.ts";
 import { runHook } from "../takeover/steps/hooks.ts";
 import { runsFission, variablesOf } from "../takeover/discover.ts";
 import { WATCH_EXPIRY_MS } from "../takeover/steps/patch-fission.ts";
@@ -61,7 +61,7 @@ export async function prepareCluster(): Promise<void> {
     log.info("the CRDs are established");
     // Wait for the watches of Fission's executor to end. Until then, it would see the installer's writes to
     // FissionTenants.
-    if (executor && runsFission(executor) && !wasStatic(variablesOf(executor)))
+    if (executor && runsFission(executor) && !isStaticMode(variablesOf(executor)))
       await sleepOrAbort(WATCH_EXPIRY_MS, signal);
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
@@ -71,7 +71,7 @@ export async function prepareCluster(): Promise<void> {
   const username = textSetting("CLADDING_GENERATE_LOGIN_FOR", "");
   if (username) await ensureLogin(kube, { namespace: cluster.namespace, username }, signal);
   for (const name of namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"))
-    await markNamespace(installer, name);
+    await ensureNamespaceMetadata(installer, name);
 
   await prepareTenants(installer, cluster.namespace).catch((error: unknown) => {
     if (!hasStatus(error, 404)) throw error;
@@ -87,14 +87,14 @@ async function prepareTenants(installer: Installer, controlPlane: string): Promi
 
   const mode = tenancyMode();
   const seeds = mode === "static" || (mode === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true));
-  const listing = seeds ? configuredListing() : { namespaces: [], placement: {} };
+  const listing = seeds ? configuredNamespaces() : { namespaces: [], placement: {} };
   const seeded = await seedTenants(installer, listing, { always: mode === "static", records });
   log.info("the tenants are seeded", { seeded });
 
-  const running = await runningSettings(installer, controlPlane);
+  const running = await deployedEnvOf(installer, controlPlane);
   if (!running) return;
-  if (mode !== "static" && wasStatic(running)) await migrateTenancyMode(installer, controlPlane, running);
-  const controller = await runningSettings(installer, controlPlane, "tenantcontroller");
+  if (mode !== "static" && isStaticMode(running)) await migrateTenancyMode(installer, controlPlane, running);
+  const controller = await deployedEnvOf(installer, controlPlane, "tenantcontroller");
   if (
     flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false) &&
     controller?.CLADDING_REQUIRE_NAMESPACE_LABEL === "false"
@@ -113,18 +113,18 @@ async function grantCurrentUsage(
 ): Promise<void> {
   const service = { namespace: controlPlane, name: CONTROLLER_SERVICE };
   const controller = httpClient(resolverFromEnvironment().service(service, Port.service));
-  const listed = configuredListing(running).namespaces;
+  const listed = configuredNamespaces(running).namespaces;
   let isControllerReachable = !flagSetting("CLADDING_TAKEOVER", false);
   const warnings = await grantExisting(installer, {
     controlPlane,
-    from: { isStatic: wasStatic(running), defaults: tenantDefaults(running) },
+    from: { isStatic: isStaticMode(running), defaults: tenantDefaults(running) },
     to: { isStatic: tenancyMode() === "static", defaults: tenantDefaults() },
-    wasServed: (tenant) => !wasStatic(running) || listed.includes(tenant),
+    wasServed: (tenant) => !isStaticMode(running) || listed.includes(tenant),
     async useOf(tenant) {
       // After one failure, stop asking the tenant controller. A timeout for each of many tenants would exceed
       // the Job's deadline.
       if (!isControllerReachable) return {};
-      const usage = await askUse(controller, tenant).catch(() => undefined);
+      const usage = await fetchBudgetUsage(controller, tenant).catch(() => undefined);
       isControllerReachable &&= usage !== undefined;
       return usage?.use ?? {};
     },
@@ -141,7 +141,7 @@ async function migrateTenancyMode(
 ): Promise<void> {
   const mode = tenancyMode();
   const migrations = await openLedger({ ...installer, log, controlPlane }, TENANCY_MIGRATION_RECORDS);
-  const record = await flip(installer, configuredListing(running), mode);
+  const record = await migrateFromStaticMode(installer, configuredNamespaces(running), mode);
   await migrations.write(GLOBAL_SHARD, record, installer.signal);
   log.info("FissionTenants now decide which namespaces are served", { from: record.from, to: mode });
   for (const difference of record.differences) log.warn(difference);

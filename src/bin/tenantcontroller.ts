@@ -14,7 +14,7 @@ export const running = serve({
       requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
       networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
       egress: egressSettings(),
-      enrolAll: tenancyMode() === "cluster",
+      onboardsAllNamespaces: tenancyMode() === "cluster",
       source: tenancySource(),
       defaults: tenantDefaults(),
     });

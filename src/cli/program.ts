@@ -24,7 +24,7 @@ import { upgradeCommands } from "./commands/upgrade/index.ts";
 import { version } from "./commands/version.ts";
 import { watchTriggerCommands } from "./commands/trigger/watch.ts";
 import { exitAfter } from "../component/exit.ts";
-import { explain } from "./framework/format-error.ts";
+import { formatError } from "./framework/format-error.ts";
 import { addAction, addGroup, attachValues } from "./framework/register.ts";
 
 /** The commands that only Cladding's own pods run. They are implemented in `bin/`, which passes them in. */
@@ -40,7 +40,7 @@ export function runCommand(args: string[], podCommands: PodCommands): Promise<vo
     args.join() === "--version" ? ["version", "--client-only"] : attachValues(program, args);
   return exitAfter(
     () => program.parseAsync(parsed(), { from: "user" }),
-    explain,
+    formatError,
     () => Number(program.opts().verbosity) >= 2,
   );
 }

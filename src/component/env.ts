@@ -89,12 +89,12 @@ export function tenancyMode() {
  * Returns whether another process's variables select static tenancy. Like Fission, it treats an unknown mode
  * as static.
  */
-export function wasStatic(env: NodeJS.ProcessEnv): boolean {
+export function isStaticMode(env: NodeJS.ProcessEnv): boolean {
   return !/^(dynamic|cluster)$/i.test(env.FISSION_TENANCY_MODE?.trim() ?? "");
 }
 
 /** Returns the tenant namespaces that the variables list, and the namespaces in which their pods run. */
-export function configuredListing(env = process.env): { namespaces: string[]; placement: Placement } {
+export function configuredNamespaces(env = process.env): { namespaces: string[]; placement: Placement } {
   const named = ["FISSION_DEFAULT_NAMESPACE", "FISSION_RESOURCE_NAMESPACES"].flatMap((name) =>
     namespacesSetting(name, env),
   );
@@ -114,7 +114,7 @@ export function configuredListing(env = process.env): { namespaces: string[]; pl
 export function tenancySource(): TenancySource {
   if (flagSetting("CLADDING_NO_TENANTS", false)) return { mode: "static", namespaces: [], placement: {} };
   const granted = objectSetting("CLADDING_UPGRADE_GRANTS") as Record<string, TenantDefaults>;
-  if (tenancyMode() === "static") return { mode: "static", ...configuredListing(), granted };
+  if (tenancyMode() === "static") return { mode: "static", ...configuredNamespaces(), granted };
   return { mode: "dynamic", readAs: textSetting("CLADDING_READ_AS", "") || undefined };
 }
 

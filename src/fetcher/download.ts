@@ -10,7 +10,7 @@ import { isSuccess, isUnreachable, withRetry } from "../base/http-client.ts";
 import { limited } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
 import type { AddressResolver } from "../kube/address-resolver.ts";
-import { LARGEST_DOWNLOAD } from "./limits.ts";
+import { MAX_DOWNLOAD_BYTES } from "./limits.ts";
 
 export interface Downloader {
   addresses: AddressResolver;
@@ -29,7 +29,7 @@ export async function download(
   const isInStorage = isStorageServiceUrl(url, downloader.controlPlane);
   const attempt = async () => {
     const content = await (isInStorage ? fromStorage(downloader, url, signal) : fromExternalUrl(url, signal));
-    return saveAndHash(limited(content, LARGEST_DOWNLOAD), path, signal);
+    return saveAndHash(limited(content, MAX_DOWNLOAD_BYTES), path, signal);
   };
   // The storage service has one replica when it uses a volume, so retry for as long as a restart takes.
   const isRetryable = (error: unknown) =>

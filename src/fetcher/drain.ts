@@ -16,7 +16,7 @@ const QUIET_MS = SECOND;
  * Fission's runtimes drop their requests on SIGTERM. A `sleep` hook would prevent that too, but the kubelet
  * always waits for its full duration.
  */
-export function drainOf(runtimePort: number): () => Promise<void> {
+export function createDrainWaiter(runtimePort: number): () => Promise<void> {
   let waiting: Promise<void> | undefined;
   const untilQuiet = async () => {
     let quietSince = performance.now();

@@ -7,8 +7,8 @@ export interface UnpackLimits {
   entries: number;
 }
 
-export const LARGEST_DOWNLOAD = 2 * GIB;
-export const UNPACKED: UnpackLimits = { bytes: 4 * GIB, entries: 500_000 };
+export const MAX_DOWNLOAD_BYTES = 2 * GIB;
+export const UNPACK_LIMITS: UnpackLimits = { bytes: 4 * GIB, entries: 500_000 };
 
 /** The file type bits in the mode of a zip entry. */
 export const FILE_TYPE_MASK = 0o170000;

@@ -18,7 +18,10 @@ import { socketsOn } from "./proc-net.ts";
  * A marker file records the inodes of the runtime's listening sockets. A restarted runtime has new sockets,
  * so the code is loaded again. A restarted fetcher finds the marker, so the code is not loaded twice.
  */
-export function loaderOf(fetcher: Fetcher, { timeoutMs, ...request }: StartupRequest): () => Promise<void> {
+export function createStartupLoader(
+  fetcher: Fetcher,
+  { timeoutMs, ...request }: StartupRequest,
+): () => Promise<void> {
   const runtime = fetcher.addresses.sibling(Port.runtime);
   const markerFile = join(fetcher.dirs.code, ".loaded-into");
 

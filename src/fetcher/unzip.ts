@@ -15,7 +15,7 @@ import {
   MAX_PATH_LENGTH,
   readableMode,
   SYMBOLIC_LINK,
-  UNPACKED,
+  UNPACK_LIMITS,
   type UnpackLimits,
 } from "./limits.ts";
 import { makeLinks, type Links } from "./zip-links.ts";
@@ -40,7 +40,11 @@ interface OpenZip {
  * Unpacks a zip into the new folder `into`, and returns the relative paths that its symlinks point to. It
  * throws if an entry or a symlink points outside that folder.
  */
-export async function unzip(path: string, into: string, limits: UnpackLimits = UNPACKED): Promise<string[]> {
+export async function unzip(
+  path: string,
+  into: string,
+  limits: UnpackLimits = UNPACK_LIMITS,
+): Promise<string[]> {
   const fd = openSync(path, "r");
   // Once the zip is open, `zip.close()` closes the descriptor.
   const zip = await yauzl.fromFdPromise(fd, { decodeStrings: false }).catch((error: unknown) => {

@@ -3,7 +3,7 @@
 import { FissionTenants, TENANT_KINDS } from "../api/kinds.ts";
 import { GROUP, Label } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
-import { cel, enforced, writesTo } from "./cel.ts";
+import { cel, policyWithBinding, writesTo } from "./cel.ts";
 
 /**
  * Returns the policy that rejects new objects from a tenant that has used up either budget, and also updates
@@ -20,7 +20,7 @@ export function objectBudgetPolicy(controlPlane: string): Manifest[] {
   const isRestored =
     "object.metadata.?labels[?'velero.io/restore-name'].hasValue() && " +
     `authorizer.group(${cel(GROUP)}).resource(${cel(FissionTenants.plural)}).check('patch').allowed()`;
-  return enforced(
+  return policyWithBinding(
     "cladding-object-budget",
     {
       // The API server takes up to 30 s to discover a new CRD, and until then the policy fails to evaluate.

@@ -17,7 +17,11 @@ export function writesTo(group: string, resources: string[], version = "v1"): Ma
 }
 
 /** Returns a policy and the binding that enforces it in every namespace. */
-export function enforced(name: string, spec: ValidatingAdmissionPolicySpec, paramRef?: ParamRef): Manifest[] {
+export function policyWithBinding(
+  name: string,
+  spec: ValidatingAdmissionPolicySpec,
+  paramRef?: ParamRef,
+): Manifest[] {
   return [
     manifest(AdmissionPolicies, { metadata: { name }, spec: { failurePolicy: "Fail", ...spec } }),
     manifest(AdmissionPolicyBindings, {

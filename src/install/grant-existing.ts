@@ -22,7 +22,7 @@ import { ConfigMaps, manifest } from "../kube/kinds.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
 import { describeRequiredGrants, requiredGrantsFor, type RequiredGrants } from "./required-grants.ts";
-import { listActiveTenants, markNamespace, type Installer } from "./seed-tenants.ts";
+import { listActiveTenants, ensureNamespaceMetadata, type Installer } from "./seed-tenants.ts";
 
 export interface InstallSettings {
   isStatic: boolean;
@@ -106,7 +106,7 @@ export async function grantExisting(installer: Installer, upgrade: UpgradeDeps):
 export async function labelExisting(installer: Installer): Promise<void> {
   for (const { spec, status } of await servedTenants(installer)) {
     if (status?.functionNamespace)
-      await markNamespace({ ...installer, createNamespaces: false }, spec.namespace, {
+      await ensureNamespaceMetadata({ ...installer, createNamespaces: false }, spec.namespace, {
         labels: { [Label.enabled]: "true" },
       });
   }

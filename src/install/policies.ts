@@ -8,7 +8,7 @@ import { GRANTEES, isWorkload, tenantRoleName } from "../api/rbac-rules.ts";
 import { Propagations } from "../api/kinds.ts";
 import { accountName, Label, PROPAGATION_GROUP, SYSTEM_NAMESPACES } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
-import { cel, enforced, writesTo } from "./cel.ts";
+import { cel, policyWithBinding, writesTo } from "./cel.ts";
 
 /**
  * Returns the policy that limits to which ServiceAccounts, and in which namespaces, the tenant controller may
@@ -20,7 +20,7 @@ export function provisionerPolicy(controlPlane: string): Manifest[] {
   );
   const workloadRoles = GRANTEES.filter(isWorkload).map(tenantRoleName);
   const inTenant = `s.namespace == request.namespace || ${cel(Label.runsIn)} + s.namespace in variables.labels || s in variables.before`;
-  return enforced("cladding-provisioner", {
+  return policyWithBinding("cladding-provisioner", {
     ...bindingsByProvisioner(controlPlane),
     variables: [
       { name: "accounts", expression: cel(accounts) },
@@ -54,7 +54,7 @@ export function provisionerPolicy(controlPlane: string): Manifest[] {
  * labelled namespaces.
  */
 export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
-  return enforced("cladding-namespace-label", {
+  return policyWithBinding("cladding-namespace-label", {
     ...bindingsByProvisioner(controlPlane),
     validations: [
       {
@@ -77,7 +77,7 @@ export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
 export function propagationPolicy(name = "cladding-propagation"): Manifest[] {
   const mayRead =
     "authorizer.group('').resource('secrets').namespace(request.namespace).name(object.spec.secretRef.name).check('get').allowed()";
-  return enforced(name, {
+  return policyWithBinding(name, {
     matchConstraints: writesTo(PROPAGATION_GROUP, [Propagations.plural], "v1alpha1"),
     validations: [
       {

@@ -5,7 +5,7 @@
 
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import {
-  ENROLMENT,
+  PROPAGATION_BINDING,
   EVENT_KINDS,
   GRANTEES,
   MANAGE,
@@ -191,7 +191,7 @@ export function memberAccess(
  * listed namespaces.
  */
 export function standaloneAccess(home: string, listed: string) {
-  const metadata = { name: ENROLMENT, namespace: listed };
+  const metadata = { name: PROPAGATION_BINDING, namespace: listed };
   return {
     home: controlPlaneAccess("propagator", home),
     listed: namespaced(metadata, [subject("propagator", home)], TENANT_RULES.propagator),

@@ -20,14 +20,14 @@ export interface Installer {
 /**
  * The tenants in the chart's values. Static mode serves exactly these, and the other modes start with them.
  */
-export interface Listing {
+export interface ListedTenants {
   namespaces: string[];
   /** The workload namespaces of the tenant `default`. No other listed tenant can have any. */
   placement: Placement;
 }
 
 /** Sets labels and annotations on a namespace. It writes nothing if they are already set. */
-export async function markNamespace(
+export async function ensureNamespaceMetadata(
   { kube, signal, createNamespaces }: Installer,
   name: string,
   metadata: object = {},
@@ -48,7 +48,7 @@ export async function listActiveTenants({ kube, signal }: Installer) {
 }
 
 /** Returns the placement fields that the chart's values set for a namespace. */
-export function placementIn({ placement }: Listing, namespace: string): Placement {
+export function placementIn({ placement }: ListedTenants, namespace: string): Placement {
   return namespace === "default"
     ? Object.fromEntries(Object.entries(placement).filter(([, name]) => name))
     : {};
@@ -71,10 +71,10 @@ export async function ensureTenant(
   }
   for (const workloadNamespace of workloadNamespacesOf(namespace, placement)) {
     for (const { namespace: name, key, value } of placementLabels(namespace, workloadNamespace))
-      await markNamespace(installer, name, { labels: { [key]: value } });
+      await ensureNamespaceMetadata(installer, name, { labels: { [key]: value } });
   }
   // This comes last, so that a run that was interrupted is repeated.
-  await markNamespace(installer, namespace, {
+  await ensureNamespaceMetadata(installer, namespace, {
     labels: { [Label.enabled]: "true" },
     annotations: { [Annotation.seeded]: "true" },
   });
@@ -87,7 +87,7 @@ export async function ensureTenant(
  */
 export async function seedTenants(
   installer: Installer,
-  listing: Listing,
+  listing: ListedTenants,
   { always, records }: { always: boolean; records: Pick<Ledger<TenantRecord>, "read"> },
 ): Promise<string[]> {
   const { kube, signal } = installer;

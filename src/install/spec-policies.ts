@@ -8,7 +8,7 @@ import { Environments, Functions, Packages, QueueTriggers, WatchTriggers } from 
 import { GROUP, PrivateVolume, RESERVED_SECRETS } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import type { Kind } from "../kube/objects.ts";
-import { cel, enforced, writesTo } from "./cel.ts";
+import { cel, policyWithBinding, writesTo } from "./cel.ts";
 
 type Check = [expression: string, message: string];
 
@@ -57,7 +57,7 @@ export function specPolicies(): Manifest[] {
 
 function policy({ plural }: Kind, checks: Check[], variables: Record<string, string> = {}): Manifest[] {
   const declared = Object.entries(variables).map(([name, expression]) => ({ name, expression }));
-  return enforced(`cladding-${plural}`, {
+  return policyWithBinding(`cladding-${plural}`, {
     matchConstraints: writesTo(GROUP, [plural]),
     // Only a change of the spec is checked, so an object from before the policy can still be labelled and
     // deleted.

@@ -14,14 +14,14 @@ import {
   placementIn,
   listActiveTenants,
   type Installer,
-  type Listing,
+  type ListedTenants,
 } from "./seed-tenants.ts";
 
 /**
  * Returns the environment variables of a deployed component of Cladding or Fission, or `undefined` if there
  * is none.
  */
-export async function runningSettings(
+export async function deployedEnvOf(
   { kube, signal }: Pick<Installer, "kube" | "signal">,
   namespace: string,
   name: Component = "executor",
@@ -36,9 +36,9 @@ export async function runningSettings(
  * change. It runs before any component is rolled out, so that no component ever drops a namespace that was
  * served.
  */
-export async function flip(
+export async function migrateFromStaticMode(
   installer: Installer,
-  served: Listing,
+  served: ListedTenants,
   to: string,
 ): Promise<TenancyMigrationRecord> {
   const tenants = await listActiveTenants(installer);
@@ -57,7 +57,7 @@ export async function flip(
 }
 
 /** Returns a sentence for each thing that changes for the tenant once its FissionTenant is in effect. */
-function differences(tenant: FissionTenant, served: Listing, held: boolean): string[] {
+function differences(tenant: FissionTenant, served: ListedTenants, held: boolean): string[] {
   const { namespace: name, functionNamespace, suspended, budget = {} } = tenant.spec;
   if (held)
     return [

@@ -9,7 +9,7 @@ import { messageOf, UserError } from "../base/errors.ts";
 import { jsonLogger } from "../base/log.ts";
 import { linkedAbortController, MINUTE, poll, whenAborted } from "../base/time.ts";
 import { ensureMasterKey, ensureMetricsToken, installCrds } from "../install/bootstrap.ts";
-import { runningSettings } from "../install/tenancy-migration.ts";
+import { deployedEnvOf } from "../install/tenancy-migration.ts";
 import { grantExisting, predatesGrants } from "../install/grant-existing.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Leases, Pods } from "../kube/kinds.ts";
@@ -170,7 +170,7 @@ async function start(run: ClusterContext, block: PortBlock): Promise<Summary> {
  */
 async function grantToOlderCluster(kube: KubeClient, signal: AbortSignal): Promise<string[]> {
   const installer = { kube, signal, createNamespaces: false };
-  const running = await runningSettings(installer, CONTROL_PLANE);
+  const running = await deployedEnvOf(installer, CONTROL_PLANE);
   if (!running || !predatesGrants(running)) return [];
   return grantExisting(installer, {
     controlPlane: CONTROL_PLANE,

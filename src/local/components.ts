@@ -5,7 +5,7 @@
 
 import { join } from "node:path";
 import type { Container, Volume } from "kubernetes-types/core/v1.js";
-import { enrolment, roleRef, rule } from "../api/rbac-rules.ts";
+import { propagationBinding, roleRef, rule } from "../api/rbac-rules.ts";
 import {
   accountName,
   Annotation,
@@ -140,7 +140,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
     ...objectBudgetPolicy(CONTROL_PLANE),
-    ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),
+    ...install.propagationNamespaces.map((namespace) => propagationBinding(namespace, CONTROL_PLANE)),
     ...Object.entries(SERVICES).map(([name, definition]) => service(name, definition, install)),
     ...COMPONENTS.map((component) => deployment(component, install)),
   ];

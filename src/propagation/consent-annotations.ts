@@ -26,7 +26,7 @@ const FROM_PREFIXES = [...DOMAINS.map((domain) => `from.${domain}/`), ONE_TO_ONE
  * The annotations that record when consent was given. If a namespace's name has been reused, the time shows
  * which tenant was meant.
  */
-export const Dated = {
+export const ConsentTimeAnnotation = {
   /** On a source: a comma-separated list with `namespace/name=time` for each target. */
   shares: "cladding.dev/shared-at",
   /** On a target: the time at which it asked for its source. */
@@ -53,13 +53,13 @@ export interface Grants {
    * not show where the namespace ends and the name begins, so each has a list of the targets that it could
    * mean.
    */
-  plain: Map<string, { key: string; readings: Ref[] }>;
+  plain: Map<string, { key: string; candidates: Ref[] }>;
   /** The keys of the annotations that have an entry that is not a valid target. */
   malformed: string[];
 }
 
 export function isConsentAnnotation(key: string): boolean {
-  if (key === Dated.shares || key === Dated.acceptance) return true;
+  if (key === ConsentTimeAnnotation.shares || key === ConsentTimeAnnotation.acceptance) return true;
   return /^((to|from)\.propagat(e|ion)\.crossplane\.io(\/|$)|crossplane\.io\/propagate-)/.test(key);
 }
 
@@ -108,9 +108,9 @@ export function grantsOf(source: KubeObject): Grants {
 function parseGrants(annotations: Annotations): Grants {
   const grants: Grants = { named: new Map(), plain: new Map(), malformed: [] };
   for (const [key, value] of Object.entries(annotations)) {
-    const readings = value.trim() === "true" ? plainKeyCandidates(key) : [];
-    if (readings.length > 0) grants.plain.set(suffixOf(key) ?? "", { key, readings });
-    const targets = readings.length > 0 ? [] : itemsOf(key, annotations).map(parseRef);
+    const candidates = value.trim() === "true" ? plainKeyCandidates(key) : [];
+    if (candidates.length > 0) grants.plain.set(suffixOf(key) ?? "", { key, candidates });
+    const targets = candidates.length > 0 ? [] : itemsOf(key, annotations).map(parseRef);
     for (const target of targets) if (target) grants.named.set(keyOf(target), target);
     if (targets.includes(undefined)) grants.malformed.push(key);
   }
@@ -144,7 +144,9 @@ function plainKeyCandidates(key: string): Ref[] {
 
 /** Returns when each grant was given, by the target's `namespace/name`. */
 export function shareDates(annotations: Annotations = {}): Map<string, string> {
-  const items = (annotations[Dated.shares] ?? "").split(",").map((item) => item.trim().split("="));
+  const items = (annotations[ConsentTimeAnnotation.shares] ?? "")
+    .split(",")
+    .map((item) => item.trim().split("="));
   return new Map(items.flatMap(([target = "", date]) => (date ? [[target, date] as const] : [])));
 }
 
@@ -158,7 +160,7 @@ export function withShareDates(annotations: Annotations, targets: Ref[], date?: 
     if (date) dates.set(target, date);
     else dates.delete(target);
   }
-  return { [Dated.shares]: [...dates].map((pair) => pair.join("=")).join(",") || null };
+  return { [ConsentTimeAnnotation.shares]: [...dates].map((pair) => pair.join("=")).join(",") || null };
 }
 
 /**

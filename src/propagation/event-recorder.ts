@@ -8,7 +8,7 @@ import { timestamp } from "../kube/conditions.ts";
 import { Controller, type ControllerDeps } from "../kube/controller.ts";
 import { Events } from "../kube/kinds.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
-import type { Blocked } from "./link-policy.ts";
+import type { LinkStatus } from "./link-policy.ts";
 
 export const EVENT_SOURCE = "cladding-propagator";
 
@@ -46,7 +46,7 @@ export class EventRecorder {
   }
 
   /** Queues an Event. It does nothing on a replica that is not the leader. */
-  record(secret: Stored, type: "Normal" | "Warning", { reason, message }: Blocked): void {
+  record(secret: Stored, type: "Normal" | "Warning", { reason, message }: LinkStatus): void {
     if (!this.isRunning) return;
     const ref = refOf(secret);
     const pending = getOrCreate(this.#pending, keyOf(ref), () => []);

@@ -20,13 +20,13 @@ import {
   ambiguousStatus,
   clearedStatus,
   consentOf,
-  judge,
-  type Blocked,
+  evaluateLink,
+  type LinkStatus,
   type SourceGrant,
 } from "./link-policy.ts";
 import type { LinkRecords } from "./link-records.ts";
 import { StaleCacheError, type SecretCopier } from "./secret-copier.ts";
-import { compare, TYPE_MISMATCH, typeMismatch } from "./secret-digest.ts";
+import { compareSecrets, TYPE_MISMATCH, typeMismatch } from "./secret-digest.ts";
 import type { SecretIndex } from "./secret-index.ts";
 
 export const SYNCED = "Synced";
@@ -52,12 +52,12 @@ export interface LinkControllerOptions {
   onCopied: (source: Stored) => void;
 }
 
-type LinkResult = Blocked & { requeueAfterMs?: number };
+type LinkResult = LinkStatus & { requeueAfterMs?: number };
 
 /** A write that the API server rejected. The same write is not sent again before `retryAt`, or at all without it. */
 interface RejectedWrite {
   write: string;
-  rejection: Blocked;
+  rejection: LinkStatus;
   retryAt?: number;
 }
 
@@ -137,7 +137,7 @@ export class LinkController {
   }
 
   async #reconcile(target: Stored, signal: AbortSignal): Promise<{ requeueAfterMs: number } | undefined> {
-    const decision = judge(target, this.#options.index);
+    const decision = evaluateLink(target, this.#options.index);
     if (!decision || decision.outcome === "pending") return undefined;
 
     const newLink = (): Link => ({ conflicts: new ConflictBackoff(), rejections: 0 });
@@ -169,7 +169,7 @@ export class LinkController {
       if (await namespaceExists(namespace)) return { ...ambiguousStatus(from, to), requeueAfterMs: MINUTE };
 
     const [desired, current] = await Promise.all([copier.summaryOf(source), copier.summaryOf(target)]);
-    const difference = compare(desired, current);
+    const difference = compareSecrets(desired, current);
     const mismatch = typeMismatch({ ...from, type: desired.type }, { ...to, type: current.type });
     const markSynced = () => {
       // Only the first copy gets an Event. Otherwise each rotation would need a second write for every target.
@@ -237,7 +237,7 @@ export class LinkController {
   }
 
   /** Records a revocation, and clears the target if the source asks for that. Other reasons are only reported. */
-  async #handleBlocked(blocked: Blocked, target: Stored, signal: AbortSignal): Promise<LinkResult> {
+  async #handleBlocked(blocked: LinkStatus, target: Stored, signal: AbortSignal): Promise<LinkResult> {
     const { copier, records } = this.#options;
     const [source, ref] = [sourceRefOf(target), refOf(target)];
     if (!["Revoked", "Cleared"].includes(blocked.reason) || !source) return blocked;

@@ -2,9 +2,9 @@ import { expect, test } from "vitest";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
 import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent-annotations.ts";
-import { compare, contentOf } from "./secret-digest.ts";
+import { compareSecrets, summarizeSecret } from "./secret-digest.ts";
 import { ConflictBackoff } from "./conflict-backoff.ts";
-import { judge, type World } from "./link-policy.ts";
+import { evaluateLink, type LinkLookup } from "./link-policy.ts";
 
 const TO = "to.propagation.crossplane.io";
 const to = (value: string, word = "propagation") => ({ [`to.${word}.crossplane.io/any`]: value });
@@ -20,17 +20,17 @@ function reasons(
   secrets: Stored[],
   { enrolled = ["ns"], history = {} }: { enrolled?: string[]; history?: Record<string, LinkEntry> } = {},
 ) {
-  const lookup: World = {
+  const lookup: LinkLookup = {
     secret: (ref) => secrets.find((each) => keyOf(refOf(each)) === keyOf(ref)),
     propagationsOf: () => [],
     propagationsFor: () => [],
     access: () => "known",
     identityOf: () => undefined,
     isEnrolled: (namespace) => enrolled.includes(namespace),
-    history: (_, target) => history[keyOf(target)],
+    linkEntryOf: (_, target) => history[keyOf(target)],
   };
   return secrets
-    .map((each) => judge(each, lookup))
+    .map((each) => evaluateLink(each, lookup))
     .map((decision) => (decision?.outcome === "blocked" ? decision.reason : decision?.outcome));
 }
 
@@ -129,14 +129,16 @@ test("links are a cycle only if each has consent, and a target of a cycle's memb
 });
 
 test("content is compared by value, and protected Secrets are refused on either side", () => {
-  const plain = contentOf({ data: { a: "MQ==", b: "" } });
-  expect(compare(plain, contentOf({ data: { b: "", a: "MQ==" }, immutable: true }))).toBe("in step");
-  expect(compare(plain, contentOf({ data: { a: "MQ==" } }))).toBe("differs");
+  const plain = summarizeSecret({ data: { a: "MQ==", b: "" } });
+  expect(compareSecrets(plain, summarizeSecret({ data: { b: "", a: "MQ==" }, immutable: true }))).toBe(
+    "in step",
+  );
+  expect(compareSecrets(plain, summarizeSecret({ data: { a: "MQ==" } }))).toBe("differs");
   for (const protectedSecret of [
     { type: "helm.sh/release.v1" },
     { metadata: { name: "fission-internal-auth" } },
-  ].map(contentOf))
-    expect([compare(protectedSecret, plain), compare(plain, protectedSecret)]).toMatchObject([
+  ].map(summarizeSecret))
+    expect([compareSecrets(protectedSecret, plain), compareSecrets(plain, protectedSecret)]).toMatchObject([
       { reason: "ProtectedSecret" },
       { reason: "ProtectedSecret" },
     ]);

@@ -8,10 +8,17 @@ import type { Propagation } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
-import { Dated, grantKey, grantsOf, shareDates, sourceOf, sourceRefOf } from "./consent-annotations.ts";
+import {
+  ConsentTimeAnnotation,
+  grantKey,
+  grantsOf,
+  shareDates,
+  sourceOf,
+  sourceRefOf,
+} from "./consent-annotations.ts";
 
 /** The state of a link, as the reason and message of an Event. */
-export interface Blocked {
+export interface LinkStatus {
   reason: string;
   message: string;
 }
@@ -24,7 +31,7 @@ export type SourceGrant =
   | { by: "resource"; name: string };
 
 /** What the policy needs to know about the cluster. */
-export interface World {
+export interface LinkLookup {
   secret(ref: Ref): Stored | undefined;
   /** Returns the ConnectionSecretPropagations of a source. */
   propagationsOf(source: Ref): Stored<Propagation>[];
@@ -40,21 +47,21 @@ export interface World {
   /** Returns which tenants have had this namespace name, or `undefined` if the caller cannot read that. */
   identityOf(namespace: string): Identity | undefined;
   /** Returns the ledger's entry for a link that has delivered data. */
-  history(source: Ref, target: Ref): LinkEntry | undefined;
+  linkEntryOf(source: Ref, target: Ref): LinkEntry | undefined;
 }
 
-type BlockedLink = { outcome: "blocked" } & Blocked;
+type BlockedLink = { outcome: "blocked" } & LinkStatus;
 export type LinkDecision =
   { outcome: "allowed"; source: Stored; grant: SourceGrant } | { outcome: "pending" } | BlockedLink;
 
 /** Decides whether a Secret may receive its source's data. It returns `undefined` if the Secret asks for no source. */
-export function judge(target: Stored, lookup: World): LinkDecision | undefined {
+export function evaluateLink(target: Stored, lookup: LinkLookup): LinkDecision | undefined {
   const claim = sourceOf(target);
   if (!claim) return undefined;
   if (!claim.source) return blocked("InvalidAnnotations", claim.problem);
 
   const access = lookup.access(claim.source.namespace);
-  if (access === "forbidden") return forbidden(claim.source.namespace);
+  if (access === "forbidden") return forbiddenStatus(claim.source.namespace);
   const source = lookup.secret(claim.source);
   const grant = source && consentOf(source, refOf(target), lookup);
   if (grant === "ambiguous") return ambiguousStatus(claim.source, refOf(target));
@@ -75,14 +82,14 @@ function blocked(reason: string, message: string): BlockedLink {
  * Blocks a link whose consent was given to an earlier tenant of the same name, until the owner confirms it.
  * This is not a revocation, so the target is not cleared.
  */
-function missingConfirmation(source: Stored, target: Stored, lookup: World): BlockedLink | undefined {
+function missingConfirmation(source: Stored, target: Stored, lookup: LinkLookup): BlockedLink | undefined {
   const [from, to] = [refOf(source), refOf(target)];
   if (from.namespace === to.namespace) return undefined;
   const isForCurrentTenant = (namespace: string, dates: () => (string | undefined)[]) => {
     const identity = lookup.identityOf(namespace);
     if (!identity?.isReused) return true;
     const presentDates = dates().filter(Boolean);
-    return (presentDates.length > 0 ? presentDates : [undefined]).some((date) => identity.wasPresentAt(date));
+    return (presentDates.length > 0 ? presentDates : [undefined]).some((date) => identity.wasCurrentAt(date));
   };
   const shares = () => [
     shareDates(source.metadata.annotations).get(keyOf(to)),
@@ -97,7 +104,11 @@ function missingConfirmation(source: Stored, target: Stored, lookup: World): Blo
   };
   if (!isForCurrentTenant(to.namespace, shares))
     return unconfirmed(to.namespace, from, shareCommand(from, to));
-  if (!isForCurrentTenant(from.namespace, () => [target.metadata.annotations?.[Dated.acceptance]]))
+  if (
+    !isForCurrentTenant(from.namespace, () => [
+      target.metadata.annotations?.[ConsentTimeAnnotation.acceptance],
+    ])
+  )
     return unconfirmed(from.namespace, to, acceptCommand(from, to));
   return undefined;
 }
@@ -106,7 +117,7 @@ function missingConfirmation(source: Stored, target: Stored, lookup: World): Blo
 export function consentOf(
   source: KubeObject,
   target: Ref,
-  lookup: World,
+  lookup: LinkLookup,
 ): SourceGrant | "ambiguous" | undefined {
   const { named, plain } = grantsOf(source);
   // A ConnectionSecretPropagation takes precedence, because it holds the options. If there are several, one
@@ -118,11 +129,11 @@ export function consentOf(
 
   const isTarget = (ref: Ref) => keyOf(ref) === keyOf(target);
   const key = plain.get(`${target.namespace}-${target.name}`);
-  const resolved = key ? resolveTargets(refOf(source), key.readings, lookup) : [];
+  const resolved = key ? resolveTargets(refOf(source), key.candidates, lookup) : [];
   if (!key || !resolved.some(isTarget)) return undefined;
-  const otherCandidates = lookup.history(refOf(source), target)?.pinned
+  const otherCandidates = lookup.linkEntryOf(refOf(source), target)?.pinned
     ? []
-    : key.readings.filter((each) => !isTarget(each));
+    : key.candidates.filter((each) => !isTarget(each));
   return resolved.length === 1 ? { by: "plain key", otherCandidates } : "ambiguous";
 }
 
@@ -130,28 +141,28 @@ export function consentOf(
  * Returns the targets that a plain key means: the candidate that has already received data, or else every
  * candidate in an enrolled namespace.
  */
-function resolveTargets(source: Ref, candidates: Ref[], lookup: World): Ref[] {
-  const pinned = candidates.filter((candidate) => lookup.history(source, candidate)?.pinned);
+function resolveTargets(source: Ref, candidates: Ref[], lookup: LinkLookup): Ref[] {
+  const pinned = candidates.filter((candidate) => lookup.linkEntryOf(source, candidate)?.pinned);
   return pinned.length > 0 ? pinned : candidates.filter(({ namespace }) => lookup.isEnrolled(namespace));
 }
 
 /** Returns every target that a source allows, without duplicates. */
-export function granteesOf(ref: Ref, lookup: World): Ref[] {
+export function granteesOf(ref: Ref, lookup: LinkLookup): Ref[] {
   const { named, plain } = grantsOf(lookup.secret(ref) ?? {});
   const all = [
     ...named.values(),
     // If a plain key means no target yet, all candidates are listed, because any of their namespaces may be
     // enrolled later.
-    ...[...plain.values()].flatMap(({ readings: candidates }) => {
+    ...[...plain.values()].flatMap(({ candidates }) => {
       const resolved = resolveTargets(ref, candidates, lookup);
       return resolved.length > 0 ? resolved : candidates;
     }),
-    ...lookup.propagationsOf(ref).flatMap(listedBy),
+    ...lookup.propagationsOf(ref).flatMap(propagationTargetsOf),
   ];
   return [...new Map(all.map((target) => [keyOf(target), target])).values()];
 }
 
-export function listedBy({ spec }: Propagation): Ref[] {
+export function propagationTargetsOf({ spec }: Propagation): Ref[] {
   return spec.propagateTo?.map(({ secretRef }) => secretRef) ?? [];
 }
 
@@ -159,7 +170,7 @@ export function listedBy({ spec }: Propagation): Ref[] {
  * Returns the malformed and ambiguous grants of a source. The messages name annotation keys, and never their
  * values.
  */
-export function flawsOf(source: KubeObject, lookup: World): Blocked[] {
+export function grantErrorsOf(source: KubeObject, lookup: LinkLookup): LinkStatus[] {
   const { malformed, plain } = grantsOf(source);
   const fix = 'Use "clad secret share" instead.';
   return [
@@ -167,7 +178,7 @@ export function flawsOf(source: KubeObject, lookup: World): Blocked[] {
       reason: "MalformedGrant",
       message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, so that entry allows no Secret. ${fix}`,
     })),
-    ...[...plain.values()].flatMap(({ key, readings: candidates }) => {
+    ...[...plain.values()].flatMap(({ key, candidates }) => {
       const resolved = resolveTargets(refOf(source), candidates, lookup).map(keyOf);
       return resolved.length > 1
         ? { reason: "Ambiguous", message: `The annotation ${key} can mean ${resolved.join(" or ")}. ${fix}` }
@@ -195,7 +206,7 @@ export function clearedStatus(source: Ref, target: Ref): BlockedLink {
   return blocked("Cleared", `${cause} The source's owner can run: ${shareCommand(source, target)}`);
 }
 
-export function forbidden(namespace: string): BlockedLink {
+export function forbiddenStatus(namespace: string): BlockedLink {
   const fix = "An administrator can make it a tenant, or add it to the chart's propagation.namespaces.";
   return blocked("Forbidden", `The propagator has no rights in namespace ${namespace}. ${fix}`);
 }
@@ -209,9 +220,14 @@ export function ambiguousStatus(source: Ref, target: Ref): BlockedLink {
  * Returns the status of a target whose source is missing or does not consent. Only a target that has received
  * data may be told which is the case, and only the ledger is trusted to say that it has.
  */
-function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lookup: World): BlockedLink {
+function withoutConsent(
+  ref: Ref,
+  source: Stored | undefined,
+  target: Stored,
+  lookup: LinkLookup,
+): BlockedLink {
   const targetRef = refOf(target);
-  const recorded = lookup.history(ref, targetRef);
+  const recorded = lookup.linkEntryOf(ref, targetRef);
   // The entry does not apply to a new Secret that has the same name.
   const entry = recorded?.targetUid === target.metadata.uid ? recorded : undefined;
   // A restore creates the source with a new UID, and may create its ConnectionSecretPropagation much later.
@@ -242,14 +258,14 @@ function wasCleared({ metadata: { annotations = {} } }: Stored): boolean {
   return Annotation.clearedAt in annotations && !(Annotation.filledAs in annotations);
 }
 
-function hasResource(source: Ref, name: string, lookup: World): boolean {
+function hasResource(source: Ref, name: string, lookup: LinkLookup): boolean {
   return lookup.propagationsOf(source).some(({ metadata }) => metadata.name === name);
 }
 
 /**
  * Returns whether following consented links from `target` to its source, and onwards, leads back to `target`.
  */
-function isInCycle(target: Stored, lookup: World): boolean {
+function isInCycle(target: Stored, lookup: LinkLookup): boolean {
   const seen = new Set<string>();
   for (let current = target; !seen.has(keyOf(refOf(current)));) {
     seen.add(keyOf(refOf(current)));

@@ -5,8 +5,8 @@ import type { Metrics } from "../base/metrics.ts";
 import { SECOND } from "../base/time.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
 import { sourceRefOf } from "./consent-annotations.ts";
-import { flawsOf, granteesOf } from "./link-policy.ts";
-import { sourceIn, type SecretIndex } from "./secret-index.ts";
+import { grantErrorsOf, granteesOf } from "./link-policy.ts";
+import { propagationSourceOf, type SecretIndex } from "./secret-index.ts";
 
 /** Registers the metrics, and returns the function to call after a source's data has been copied to a target. */
 export function registerMetrics(metrics: Metrics, index: SecretIndex, linkStates: () => string[]) {
@@ -24,7 +24,10 @@ export function registerMetrics(metrics: Metrics, index: SecretIndex, linkStates
     "cladding_propagation_unclaimed_grants",
     "Grants whose target is missing, or does not ask for that source.",
     () => {
-      const sources = [...index.secretsWithGrants().map(refOf), ...index.propagations.all().map(sourceIn)];
+      const sources = [
+        ...index.secretsWithGrants().map(refOf),
+        ...index.propagations.all().map(propagationSourceOf),
+      ];
       return [...new Map(sources.map((source) => [keyOf(source), source]))].flatMap(([key, source]) =>
         granteesOf(source, index).filter(
           (target) => keyOf(sourceRefOf(index.secret(target)) ?? target) !== key,
@@ -33,7 +36,7 @@ export function registerMetrics(metrics: Metrics, index: SecretIndex, linkStates
     },
   );
   metrics.gauge("cladding_propagation_flawed_grants", "Annotations that are malformed or ambiguous.", () =>
-    index.secretsWithGrants().reduce((sum, source) => sum + flawsOf(source, index).length, 0),
+    index.secretsWithGrants().reduce((sum, source) => sum + grantErrorsOf(source, index).length, 0),
   );
   metrics.gauge(
     "cladding_propagation_stalled_watches",

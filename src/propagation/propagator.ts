@@ -11,7 +11,7 @@ import type { Stored } from "../kube/objects.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { EventRecorder } from "./event-recorder.ts";
 import { LinkController } from "./link-controller.ts";
-import { flawsOf } from "./link-policy.ts";
+import { grantErrorsOf } from "./link-policy.ts";
 import { LinkRecords } from "./link-records.ts";
 import { registerMetrics } from "./metrics.ts";
 import { SecretCopier } from "./secret-copier.ts";
@@ -53,7 +53,7 @@ export async function startPropagator(
 function warnAboutGrants(index: SecretIndex, events: EventRecorder): () => void {
   const reported = new WeakMap<Stored, string[]>();
   const check = (source: Stored, previous = source) => {
-    const errors = events.isRunning ? flawsOf(source, index) : [];
+    const errors = events.isRunning ? grantErrorsOf(source, index) : [];
     for (const error of errors)
       if (!reported.get(previous)?.includes(error.message)) events.record(source, "Warning", error);
     const messages = errors.map(({ message }) => message);

@@ -9,8 +9,8 @@ import { ApiError, hasStatus, type KubeClient } from "../kube/client.ts";
 import { Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { SecretIndex } from "./secret-index.ts";
-import { contentOf, placeholdersFor, type Content } from "./secret-digest.ts";
-import type { Blocked, SourceGrant } from "./link-policy.ts";
+import { summarizeSecret, placeholdersFor, type SecretSummary } from "./secret-digest.ts";
+import type { LinkStatus, SourceGrant } from "./link-policy.ts";
 
 /**
  * An object has changed since its consent was checked. The watch will report the change, which causes another
@@ -41,7 +41,7 @@ export class SecretCopier {
   /**
    * Both maps are keyed by the cached object, so an entry is dropped when a new version replaces that object.
    */
-  readonly #summaries = new WeakMap<Stored, Content>();
+  readonly #summaries = new WeakMap<Stored, SecretSummary>();
   readonly #reads = new WeakMap<Stored, SecretRead>();
 
   constructor(kube: KubeClient, index: SecretIndex) {
@@ -49,7 +49,7 @@ export class SecretCopier {
     this.#index = index;
   }
 
-  async summaryOf(cached: Stored): Promise<Content> {
+  async summaryOf(cached: Stored): Promise<SecretSummary> {
     if (!this.#summaries.has(cached)) await this.#sharedRead(cached).data;
     const summary = this.#summaries.get(cached);
     if (!summary) throw new StaleCacheError();
@@ -78,7 +78,7 @@ export class SecretCopier {
   }
 
   /** Removes the target's data. It returns the reason if the API server rejects the write. */
-  async clear(target: Stored, signal: AbortSignal): Promise<Blocked | undefined> {
+  async clear(target: Stored, signal: AbortSignal): Promise<LinkStatus | undefined> {
     const annotations = { [Annotation.filledAs]: null, [Annotation.clearedAt]: new Date().toISOString() };
     return this.#write(target, placeholdersFor((await this.summaryOf(target)).type), annotations, signal);
   }
@@ -118,7 +118,7 @@ export class SecretCopier {
 
   /** Stores the summary of a Secret. It returns the cached object if the cache has exactly this version. */
   #cacheSummary(secret: Stored<Secret>): Stored | undefined {
-    const summary = contentOf(secret);
+    const summary = summarizeSecret(secret);
     this.#index.secrets.updateFromWrite(secret);
     const cached = this.#index.secret(refOf(secret));
     if (cached?.metadata.resourceVersion !== secret.metadata.resourceVersion) return undefined;
@@ -139,7 +139,7 @@ export class SecretCopier {
  * Describes a rejected write. The API server's message is left out, because a webhook or a policy may quote
  * the data in it.
  */
-function rejectionOf({ status, message }: ApiError, type: string): Blocked {
+function rejectionOf({ status, message }: ApiError, type: string): LinkStatus {
   const rejectedBy = REJECTED_BY.exec(message)?.[0];
   if (status === 422 && !rejectedBy) {
     const cause = `The source's data is not valid for a Secret of type ${type}.`;

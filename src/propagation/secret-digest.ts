@@ -4,13 +4,13 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import { compareText, sha256 } from "../base/data.ts";
 import type { Ref } from "../kube/objects.ts";
-import { acceptCommand, type Blocked } from "./link-policy.ts";
+import { acceptCommand, type LinkStatus } from "./link-policy.ts";
 
 /**
  * What the propagator keeps of a Secret that it has read. It must stay in memory, because a password can be
  * guessed from its digest.
  */
-export interface Content {
+export interface SecretSummary {
   digest: string;
   keys: string[];
   type: string;
@@ -62,7 +62,7 @@ export function typeForKeys(keys: string[]): string | undefined {
  * Returns a warning if the target has the wrong type. The data is still copied, because a pod can mount a
  * Secret of any type.
  */
-export function typeMismatch(source: TypedRef, target: TypedRef): Blocked | undefined {
+export function typeMismatch(source: TypedRef, target: TypedRef): LinkStatus | undefined {
   if (!neededType(source.type) || source.type === target.type) return undefined;
   const cause = `This Secret has the source's data, but its type is ${target.type} and not ${source.type}, so ${TYPE_NEEDED_BY[source.type]}.`;
   const fix = `A type cannot change. Correct it in the Secret's manifest, or replace the Secret: ${acceptCommand(source, target, source.type)} --force`;
@@ -75,7 +75,12 @@ export function placeholdersFor(type: string): Record<string, string> {
   return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value).toString("base64")]));
 }
 
-export function contentOf({ metadata, data = {}, type = "Opaque", immutable = false }: Secret): Content {
+export function summarizeSecret({
+  metadata,
+  data = {},
+  type = "Opaque",
+  immutable = false,
+}: Secret): SecretSummary {
   const entries = Object.entries(data).sort(([a], [b]) => compareText(a, b));
   const writers = metadata?.managedFields?.filter(
     ({ manager, fieldsV1 = {} }) =>
@@ -92,7 +97,10 @@ export function contentOf({ metadata, data = {}, type = "Opaque", immutable = fa
 }
 
 /** Compares the data and never the versions, because a restore may have given either Secret older data. */
-export function compare(source: Content, target: Content): Blocked | "in step" | "differs" {
+export function compareSecrets(
+  source: SecretSummary,
+  target: SecretSummary,
+): LinkStatus | "in step" | "differs" {
   if (source.isProtected || target.isProtected) {
     const message =
       "Service account tokens, Helm releases and Cladding's keys are never propagated. Use other Secrets.";

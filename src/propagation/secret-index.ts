@@ -20,9 +20,9 @@ import type { Context } from "../component/context.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
 import { grantsOf, isConsentAnnotation, sourceRefOf } from "./consent-annotations.ts";
 import type { LinkRecords } from "./link-records.ts";
-import { listedBy, type World } from "./link-policy.ts";
+import { propagationTargetsOf, type LinkLookup } from "./link-policy.ts";
 
-export class SecretIndex implements World {
+export class SecretIndex implements LinkLookup {
   readonly secrets: Informer<Secret>;
   readonly propagations: Informer<Propagation>;
   /** Reports a Secret that has changed, or that is the source of a ConnectionSecretPropagation whose spec has changed. */
@@ -49,7 +49,7 @@ export class SecretIndex implements World {
     this.secrets = tenants.lazyInformerFor({
       kind: Secrets,
       scope: { metadataOnly: true },
-      transform: keepConsent,
+      transform: transformSecretMetadata,
       pageSize: 25,
       limiter: createLimiter(3),
     });
@@ -64,8 +64,8 @@ export class SecretIndex implements World {
       RESERVED_SECRETS.includes(secret.metadata.name) ? [] : [namespaceOf(secret)],
     );
     this.#propagations = this.propagations.index((propagation) => {
-      const source = keyOf(sourceIn(propagation));
-      return [source, ...listedBy(propagation).map((target) => `${source} ${keyOf(target)}`)];
+      const source = keyOf(propagationSourceOf(propagation));
+      return [source, ...propagationTargetsOf(propagation).map((target) => `${source} ${keyOf(target)}`)];
     });
 
     for (const namespace of extraNamespaces) this.#adjustWatches(namespace);
@@ -76,7 +76,8 @@ export class SecretIndex implements World {
     this.secrets.onChange(({ object }) => this.#sourceListeners.call(refOf(object)));
     this.propagations.onChange(({ object, previous, deleted }) => {
       if (deleted || object.metadata.generation !== previous?.metadata.generation)
-        for (const each of [object, previous ?? object]) this.#sourceListeners.call(sourceIn(each));
+        for (const each of [object, previous ?? object])
+          this.#sourceListeners.call(propagationSourceOf(each));
     });
     const resyncSoon = debounce(() => this.#resyncListeners.call(), 200);
     tenants.onChange(resyncSoon);
@@ -106,7 +107,7 @@ export class SecretIndex implements World {
     return this.#propagations(`${keyOf(source)} ${keyOf(target)}`);
   }
 
-  history(source: Ref, target: Ref): LinkEntry | undefined {
+  linkEntryOf(source: Ref, target: Ref): LinkEntry | undefined {
     return this.#records.get(source, target);
   }
 
@@ -146,7 +147,7 @@ export class SecretIndex implements World {
   }
 }
 
-export function sourceIn(propagation: Stored<Propagation>): Ref {
+export function propagationSourceOf(propagation: Stored<Propagation>): Ref {
   return { namespace: namespaceOf(propagation), name: propagation.spec.secretRef.name };
 }
 
@@ -160,7 +161,9 @@ function hasGrants(secret: Stored): boolean {
  * Keeps only a Secret's identity and its propagation annotations. Most Secrets take no part in propagation,
  * so the cache stays small.
  */
-export function keepConsent({ metadata: { name, namespace, uid, resourceVersion, annotations } }: Stored) {
+export function transformSecretMetadata({
+  metadata: { name, namespace, uid, resourceVersion, annotations },
+}: Stored) {
   const kept = Object.entries(annotations ?? {}).filter(
     ([key]) => isConsentAnnotation(key) || key === Annotation.filledAs || key === Annotation.clearedAt,
   );

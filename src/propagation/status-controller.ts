@@ -7,8 +7,8 @@ import { Controller, watch, type ControllerDeps } from "../kube/controller.ts";
 import { keyOf, refOf, type Ref } from "../kube/objects.ts";
 import { sourceRefOf } from "./consent-annotations.ts";
 import { SYNCED, type LinkController } from "./link-controller.ts";
-import { acceptCommand, listedBy } from "./link-policy.ts";
-import { sourceIn, type SecretIndex } from "./secret-index.ts";
+import { acceptCommand, propagationTargetsOf } from "./link-policy.ts";
+import { propagationSourceOf, type SecretIndex } from "./secret-index.ts";
 
 /** The target is missing, or does not ask for the source. The source's owner has no right to know which is the case. */
 const NOT_ACCEPTED = "NotAccepted";
@@ -37,9 +37,9 @@ export function statusController(deps: ControllerDeps, index: SecretIndex, links
     hasSynced: ({ namespace }) => index.access(namespace) === "known",
     reconcile({ object: propagation }) {
       if (!propagation) return undefined;
-      const source = sourceIn(propagation);
+      const source = propagationSourceOf(propagation);
       const withState = (target: Ref) => ({ ...target, state: stateOf(source, target) ?? "" });
-      const targets = listedBy(propagation).map(withState);
+      const targets = propagationTargetsOf(propagation).map(withState);
       // Wait until every target has been reconciled, so that a new leader does not rewrite a correct status.
       if (targets.some(({ state }) => !state)) return { requeueAfterMs: SECOND };
 

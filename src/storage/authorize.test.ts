@@ -31,13 +31,13 @@ test.each([
         windows: { tenants: () => ["a", "b"] },
       },
       isTenant: () => true,
-      inherits: () => false,
-      isGranted: () => Promise.resolve(false),
+      isGrantedByOwner: () => false,
+      mayReadUnscoped: () => Promise.resolve(false),
       onBadSignature: () => undefined,
     };
     const accepted = Object.entries(FORMS).filter(([, { headers, target }]) => {
       try {
-        return authenticate({ method: "GET", url: target, headers } as IncomingMessage, policy).caller();
+        return authenticate({ method: "GET", url: target, headers } as IncomingMessage, policy).verify();
       } catch {
         return false;
       }

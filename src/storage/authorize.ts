@@ -26,9 +26,9 @@ export interface AccessPolicy {
    */
   identityOf?: (namespace: string) => Identity;
   /** Returns whether `tenant` may read this archive of `owner`, because of its `spec.archivesOf`. */
-  inherits: (tenant: string, owner: string, name: string) => boolean;
+  isGrantedByOwner: (tenant: string, owner: string, name: string) => boolean;
   /** Returns whether a tenant may read an archive that has no owner. */
-  isGranted: (tenant: string, name: string) => Promise<boolean>;
+  mayReadUnscoped: (tenant: string, name: string) => Promise<boolean>;
   /**
    * Called with the tenant that a badly signed request names, because that tenant's keys may have been
    * changed.
@@ -54,7 +54,7 @@ export interface Authentication {
    * Verifies the signature, and throws a 401 or 403. Call it after the whole body has been passed to
    * `update`, or earlier with the digest that the request declares.
    */
-  caller(bodySha256?: string): StorageCaller;
+  verify(bodySha256?: string): StorageCaller;
 }
 
 export function authenticate(request: IncomingMessage, policy: AccessPolicy): Authentication {
@@ -67,7 +67,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
       claimedTenant: claimed,
       isSigned: false,
       update: () => undefined,
-      caller: () => ({ tenant: claimed }),
+      verify: () => ({ tenant: claimed }),
     };
 
   // The keys are read now, because the key that signed an upload may be rotated out before the upload ends.
@@ -84,7 +84,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
     claimedTenant: claimed,
     update: (chunk) => verification.update(chunk),
     isSigned: true,
-    caller(bodySha256) {
+    verify(bodySha256) {
       const { tenant } = match(bodySha256);
       // A derived key stays valid after its tenant is offboarded, so the tenant must be checked too.
       if (tenant && !policy.isTenant(tenant)) throw new HttpError(403, notServed(tenant).message);
@@ -120,10 +120,10 @@ export async function mayAccess(
   { tenant }: StorageCaller,
   { owner, name }: ArchiveKey,
   method: string | undefined,
-  { identityOf, inherits, isGranted }: AccessPolicy,
+  { identityOf, isGrantedByOwner, mayReadUnscoped }: AccessPolicy,
 ): Promise<boolean> {
   if (tenant === undefined) return true;
   if (tenant === owner && (identityOf?.(owner) ?? UNRECORDED).hasArchive(name)) return true;
   if (method === "DELETE") return false;
-  return owner === undefined ? isGranted(tenant, name) : inherits(tenant, owner, name);
+  return owner === undefined ? mayReadUnscoped(tenant, name) : isGrantedByOwner(tenant, owner, name);
 }

@@ -51,6 +51,6 @@ export function parseId(id: string, prefix: string): ArchiveKey | undefined {
  * Returns the name of every archive that a URL may refer to. The URL can point to storagesvc, to the bucket,
  * or to a cache in front of the bucket.
  */
-export function namesIn(url = ""): string[] {
+export function archiveNamesIn(url = ""): string[] {
   return unescape(url).match(new RegExp(UUID, "g")) ?? [];
 }

@@ -4,7 +4,7 @@ import { Packages } from "../api/kinds.ts";
 import { transformPackage } from "../api/packages.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { listOnce } from "../kube/reflector.ts";
-import { namesIn } from "./ids.ts";
+import { archiveNamesIn } from "./ids.ts";
 
 export interface ArchiveReference {
   name: string;
@@ -26,5 +26,7 @@ export async function listReferences(
   );
   return items
     .flatMap(({ spec }) => [spec.source, spec.deployment])
-    .flatMap((archive) => namesIn(archive?.url).map((name) => ({ name, sha256: archive?.checksum?.sum })));
+    .flatMap((archive) =>
+      archiveNamesIn(archive?.url).map((name) => ({ name, sha256: archive?.checksum?.sum })),
+    );
 }

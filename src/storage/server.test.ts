@@ -195,7 +195,7 @@ function storeSuite(newBackend: () => Backend): void {
 
   test("a tenant that has been granted another's archives reads them, and deletes none", async () => {
     const { upload, get } = await storage({
-      inherits: (grantee, owner) => grantee === "new" && owner === "old",
+      isGrantedByOwner: (grantee, owner) => grantee === "new" && owner === "old",
     });
     const id = await upload(tenant("old"));
     const statusOf = async (name: string, method: string) => (await get(tenant(name), id, method)).status;

@@ -58,7 +58,7 @@ export function storageRoutes(api: StorageApi): Handler {
     const authentication = authenticate(request, policy);
     authentication.update(await readLimited(bodyOf(request), MIB));
     const id = new URLSearchParams(splitTarget(request.url).query).get("id");
-    return { caller: authentication.caller(), id };
+    return { caller: authentication.verify(), id };
   };
 
   // Another tenant's archive gets the same response as an archive that does not exist.
@@ -100,7 +100,7 @@ export function storageRoutes(api: StorageApi): Handler {
   ): Promise<AdmittedUpload> => {
     const digest = headers[BODY_DIGEST_HEADER];
     if (typeof digest === "string") {
-      authentication.caller(digest);
+      authentication.verify(digest);
       return { end: await budgets.reserve(authentication.claimedTenant, size) };
     }
     // The caller is not verified until the body has ended. Until then, the claimed tenant is used only to
@@ -124,7 +124,7 @@ export function storageRoutes(api: StorageApi): Handler {
         signal,
       });
       staged = received;
-      authentication.caller();
+      authentication.verify();
       await budgets.commitWithinBudget(key.owner, size, () => received.commit());
     } catch (error) {
       await staged?.discard();

@@ -64,11 +64,11 @@ export async function startStorage(
     fission: context.fission,
     isTenant: (namespace) => tenants.serves(namespace),
     identityOf,
-    inherits(tenant, owner, name) {
+    isGrantedByOwner(tenant, owner, name) {
       const identity = identityOf(owner);
       return grantsArchives(tenants.get(tenant)?.archivesOf, owner, identity)(identity.tenantOfArchive(name));
     },
-    isGranted: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),
+    mayReadUnscoped: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),
     onBadSignature: (tenant) => tenants.health.requestRepair(tenant),
   };
   // Even with pruning off, a request must end a quarantine. Otherwise the archive would be deleted when pruning is

@@ -9,11 +9,11 @@ import { AUTH_SECRET } from "../api/names.ts";
 import { isFissionComponent } from "../api/fission-compat.ts";
 import { isReservedNamespace } from "../api/tenants.ts";
 import { MASTER_ENTRY } from "../auth/derive.ts";
-import type { Listing } from "../install/seed-tenants.ts";
+import type { ListedTenants } from "../install/seed-tenants.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Deployments, Namespaces, NetworkPolicies, Secrets } from "../kube/kinds.ts";
 import { isDeleting, namespaceOf, secretValue, type Stored } from "../kube/objects.ts";
-import { configuredListing, wasStatic, variablesIn } from "../component/env.ts";
+import { configuredNamespaces, isStaticMode, variablesIn } from "../component/env.ts";
 import type { ChartValues } from "./helm/values.ts";
 import { listAll } from "./objects.ts";
 
@@ -26,7 +26,7 @@ export interface FissionInstall {
   /** Whether Fission's chart has created NetworkPolicies. */
   hasNetworkPolicies: boolean;
   executor: Stored<Deployment>;
-  listing: Listing;
+  listing: ListedTenants;
   tenants: Stored<FissionTenant>[];
   /** The existing namespaces that Fission serves. */
   servedNamespaces: Stored[];
@@ -69,8 +69,10 @@ export async function findFission(
   if (!executor || !runsFission(executor)) return undefined;
 
   const variables = variablesOf(executor);
-  const mode = wasStatic(variables) ? "static" : (variables.FISSION_TENANCY_MODE ?? "").trim().toLowerCase();
-  const listing = configuredListing(variables);
+  const mode = isStaticMode(variables)
+    ? "static"
+    : (variables.FISSION_TENANCY_MODE ?? "").trim().toLowerCase();
+  const listing = configuredNamespaces(variables);
   const tenants = (await listAll(kube, FissionTenants)).filter((tenant) => !isDeleting(tenant));
   const named = new Set([
     ...listing.namespaces,

@@ -3,9 +3,9 @@
  * policy.
  */
 
-import { runningSettings } from "../install/tenancy-migration.ts";
+import { deployedEnvOf } from "../install/tenancy-migration.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { wasStatic } from "../component/env.ts";
+import { isStaticMode } from "../component/env.ts";
 
 /** Returns the remaining steps as a numbered list. */
 export async function stepsToIsolation(
@@ -13,9 +13,9 @@ export async function stepsToIsolation(
   controlPlane: string,
   signal: AbortSignal,
 ): Promise<string> {
-  const running = (await runningSettings({ kube, signal }, controlPlane, "tenantcontroller")) ?? {};
+  const running = (await deployedEnvOf({ kube, signal }, controlPlane, "tenantcontroller")) ?? {};
   const set = [
-    wasStatic(running) && "tenancy.mode=dynamic",
+    isStaticMode(running) && "tenancy.mode=dynamic",
     running.CLADDING_REQUIRE_NAMESPACE_LABEL !== "true" && "tenancy.requireNamespaceLabel=true",
     running.CLADDING_NETWORK_POLICY !== "true" && "networkPolicy.enabled=true",
   ].filter(Boolean);

@@ -130,7 +130,7 @@ export class TenantSet {
     await this.identities.ledger.informer.whenSynced();
     if (source.mode === "static") {
       const grantedTo = (name: string) =>
-        this.identities.of(name).isPresent(undefined) ? source.granted?.[name] : undefined;
+        this.identities.of(name).isCurrent(undefined) ? source.granted?.[name] : undefined;
       const staticTenant = (name: string) =>
         source.namespaces.includes(name)
           ? this.#staticTenant(name, staticPlacementOf(source, name), grantedTo(name))

@@ -5,7 +5,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { CustomResourceDefinitions, Namespaces, NetworkPolicies, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { accountOf, tryBinding } from "../support/access.ts";
-import { answering, reading } from "../support/cluster.ts";
+import { functionReturning, functionReading } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 import {
@@ -44,7 +44,7 @@ test("a tenant joins, deploys from storage with a Secret, is called, and reads i
   await cluster.clad("tenant enable -n shop");
   await cluster.kubectl("create secret generic db -n shop --from-literal password=sesame");
   await cluster.clad(`env create -n shop --name node --image ${RUNTIMES.node} --poolsize 1`);
-  const code = `console.log("loaded"); ${reading("shop/db/password")} // ${randomBytes(300_000).toString("hex")}`;
+  const code = `console.log("loaded"); ${functionReading("shop/db/password")} // ${randomBytes(300_000).toString("hex")}`;
   await cluster.clad(
     "fn create -n shop --name large --env node --secret db --url /shop/large --code",
     files.file("large.js", code),
@@ -94,7 +94,9 @@ test("a function sees neither a token nor a key, and callers cannot reach its ru
 test.runIf(ownNode)("function pods run in a restricted namespace", async () => {
   await cluster.tenant("strict", RESTRICTED);
   await cluster.environment("strict");
-  expect((await callOnceRouted(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
+  expect((await callOnceRouted(await cluster.deploy("strict", "hello", functionReturning("hi")))).text).toBe(
+    "hi",
+  );
   await cluster.clad("tenant disable -n strict --force");
 });
 

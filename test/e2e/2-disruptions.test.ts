@@ -5,7 +5,7 @@ import { isReady } from "../../src/api/function-pods.ts";
 import { sleepOrAbort } from "../../src/base/time.ts";
 import { CustomResourceDefinitions, Pods } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import {
   callOnceRouted,
@@ -32,15 +32,15 @@ const nextTag = process.env.E2E_NEXT_TAG;
  */
 async function expectNoImpact(disruption: () => Promise<unknown>): Promise<void> {
   await cluster.recordedPods(namespace, "hello");
-  const before = await cluster.incarnations(namespace, "functionName=hello");
+  const before = await cluster.podAndContainerIds(namespace, "functionName=hello");
   const load = await underLoad(`${path}?ms=10`, disruption);
   expect(load.failures).toEqual([]);
   expect([before.length, load.bodies]).toEqual([2, [before[0]!.split(" ")[0]]]);
-  expect(await cluster.incarnations(namespace, "functionName=hello")).toEqual(before);
+  expect(await cluster.podAndContainerIds(namespace, "functionName=hello")).toEqual(before);
 }
 
 async function coldStart(name: string): Promise<void> {
-  const cold = await cluster.deploy(namespace, name, answering(name), { spec: { idletimeout: 5 } });
+  const cold = await cluster.deploy(namespace, name, functionReturning(name), { spec: { idletimeout: 5 } });
   expect(await callOnceRouted(cold)).toMatchObject({ status: 200, text: name });
 }
 
@@ -52,17 +52,17 @@ beforeAll(async () => {
 });
 
 test("onboarding another tenant fails no request and restarts no component", async () => {
-  const components = await cluster.incarnations("cladding");
+  const components = await cluster.podAndContainerIds("cladding");
   await expectNoImpact(async () => {
     await cluster.clad("tenant enable -n newcomer");
     await cluster.clad(`env create -n newcomer --name node --image ${RUNTIMES.node} --poolsize 1`);
     await cluster.clad(
       "fn create -n newcomer --name hello --env node --code",
-      files.file("new.js", answering("new")),
+      files.file("new.js", functionReturning("new")),
     );
     expect(await cluster.clad("fn test -n newcomer --name hello")).toBe("new");
   });
-  expect(await cluster.incarnations("cladding")).toEqual(components);
+  expect(await cluster.podAndContainerIds("cladding")).toEqual(components);
   await cluster.clad("tenant disable -n newcomer --force");
 });
 
@@ -88,7 +88,7 @@ test.runIf(nextTag)(
 );
 
 test("a rolling restart of the routers fails no request, even one that lasts longer", async () => {
-  const routers = await cluster.incarnations("cladding", "svc=router");
+  const routers = await cluster.podAndContainerIds("cladding", "svc=router");
   await expectNoImpact(async () => {
     const long = cluster.call(`${path}?ms=25000`);
     await cluster.kubectl("rollout restart deployment/router -n cladding");
@@ -97,7 +97,7 @@ test("a rolling restart of the routers fails no request, even one that lasts lon
     await waitForControlPlane();
   });
   expect(
-    (await cluster.incarnations("cladding", "svc=router")).filter((each) => routers.includes(each)),
+    (await cluster.podAndContainerIds("cladding", "svc=router")).filter((each) => routers.includes(each)),
   ).toEqual([]);
 });
 
@@ -130,7 +130,7 @@ test.runIf(ownNode)(
 );
 
 test.runIf(ownNode)("60 s without the API server fail no request and restart no component", async () => {
-  const components = await cluster.incarnations("cladding");
+  const components = await cluster.podAndContainerIds("cladding");
   await expectNoImpact(async () => {
     await stopFor("kube-apiserver", 60_000);
     await eventually(() => cluster.kubectl("get --raw /readyz"));
@@ -139,5 +139,5 @@ test.runIf(ownNode)("60 s without the API server fail no request and restart no 
     await cluster.warmPods(namespace, "node", 1);
     await sleepOrAbort(5000);
   });
-  expect(await cluster.incarnations("cladding")).toEqual(components);
+  expect(await cluster.podAndContainerIds("cladding")).toEqual(components);
 });

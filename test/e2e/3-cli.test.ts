@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { startConsole } from "../support/browser.ts";
 import { eventually } from "../support/eventually.ts";
-import { follow } from "../support/background-cli.ts";
+import { startBackgroundCli } from "../support/background-cli.ts";
 import { request } from "../support/load.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 import { cluster, files, killContainer, ownNode, RUNTIMES } from "./fixtures.ts";
@@ -88,7 +88,7 @@ test.skipIf(!ownNode)(
       `fn runc -n ${namespace} --name reborn --image ${RUNTIMES.node} --period 1 --command node --args`,
       `-e ${script}`,
     );
-    const follower = follow(`fn log -n ${namespace} --name reborn -f`, { env: cluster.env });
+    const follower = startBackgroundCli(`fn log -n ${namespace} --name reborn -f`, { env: cluster.env });
     await follower.prints("born");
     const [pod] = await cluster.servingPods(namespace, "reborn");
     await killContainer({ namespace, name: pod!.metadata.name }, "reborn");

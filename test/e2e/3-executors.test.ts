@@ -3,7 +3,12 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Deployments, NetworkPolicies, Pods, Secrets } from "../../src/kube/kinds.ts";
-import { ABRUPT_SLEEPER, answering, crowdLimited, SLEEPER } from "../support/cluster.ts";
+import {
+  ABRUPT_SLEEPER,
+  functionReturning,
+  concurrencyLimitedFunction,
+  SLEEPER,
+} from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { range } from "../support/load.ts";
@@ -23,7 +28,7 @@ const { kube } = cluster;
 const namespace = "executors";
 const ref = (name: string) => ({ namespace, name });
 const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
-const available = (name: string) => cluster.reason(Functions, ref(name), "Available");
+const available = (name: string) => cluster.waitForReason(Functions, ref(name), "Available");
 const setCode = (name: string, code: string) =>
   kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
 
@@ -50,7 +55,7 @@ describe.concurrent("in a restricted namespace", () => {
     await available("rolled");
     const load = await underLoad(`${path}?ms=300`, async () => {
       await setCode("rolled", "module.exports = (");
-      expect(await cluster.reason(Functions, ref("rolled"), "LoadFailed")).toContain("SyntaxError");
+      expect(await cluster.waitForReason(Functions, ref("rolled"), "LoadFailed")).toContain("SyntaxError");
       await setCode("rolled", slow("two"));
       await eventually(async () => expect((await cluster.call(path)).text).toBe("two"));
       await available("rolled");
@@ -90,13 +95,15 @@ describe.concurrent("in a restricted namespace", () => {
   test("changing from poolmgr to container, and then changing a Secret, fails no request", async () => {
     await kube.create(Secrets, { metadata: ref("words"), stringData: { WORD: "old" } });
     const spec = { requestsPerPod: 9, functionTimeout: 5, secrets: [{ name: "words" }] };
-    const path = await waitForRoute(await cluster.deploy(namespace, "web", answering("pooled"), { spec }));
-    await cluster.answers(path, "pooled");
+    const path = await waitForRoute(
+      await cluster.deploy(namespace, "web", functionReturning("pooled"), { spec }),
+    );
+    await cluster.waitForResponse(path, "pooled");
     const load = await underLoad(`${path}?ms=200`, async () => {
       await kube.patch(Functions, ref("web"), {
         spec: { ...runBy("container"), podspec: wordServer(IMAGE) },
       });
-      await cluster.answers(path, "old /");
+      await cluster.waitForResponse(path, "old /");
       const before = (await podsOf("web")).map(({ metadata }) => metadata.uid);
       await kube.patch(Secrets, ref("words"), { stringData: { WORD: "new" } });
       await eventually(async () =>
@@ -121,7 +128,7 @@ test("onceOnly pods are used once, whichever router gets the request", async () 
 test("strict concurrency holds for all routers together, and through a change of executor", async () => {
   expect((await cluster.pods("cladding", "svc=router")).length).toBeGreaterThan(1);
   const path = await waitForRoute(
-    await cluster.deploy(namespace, "strict", crowdLimited(1), { spec: { concurrency: 1 } }),
+    await cluster.deploy(namespace, "strict", concurrencyLimitedFunction(1), { spec: { concurrency: 1 } }),
   );
   const statuses = async () =>
     new Set(

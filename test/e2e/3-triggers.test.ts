@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
 import { SECOND } from "../../src/base/time.ts";
 import { refOf } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, killContainer, ownNode, underLoad } from "./fixtures.ts";
 
@@ -52,17 +52,19 @@ test.skipIf(!ownNode)(
 test("a canary sums the counts of both routers, and a watch trigger fires for the new pod", async () => {
   const atLeast = await deployCollector("watching", "x-kubernetes-event-type");
   await clad("watch create --function watching --labels functionName=new");
-  for (const name of ["old", "new"]) await cluster.deploy(namespace, name, answering(name));
+  for (const name of ["old", "new"]) await cluster.deploy(namespace, name, functionReturning(name));
   await clad(
     "route create --name split --url /triggered/split --function old --weight 100 --function new --weight 0",
   );
-  await cluster.answers("/triggered/split", "old");
+  await cluster.waitForResponse("/triggered/split", "old");
 
   const ref = { namespace, name: "split" };
   await clad(
     "canary create --name split --httptrigger split --oldfn old --newfn new --step 50 --interval 2s",
   );
-  const load = await underLoad("/triggered/split", () => cluster.reason(CanaryConfigs, ref, "Succeeded"));
+  const load = await underLoad("/triggered/split", () =>
+    cluster.waitForReason(CanaryConfigs, ref, "Succeeded"),
+  );
   expect(load.failures).toEqual([]);
   expect((await cluster.kube.get(HttpTriggers, ref))!.spec.functionref.functionweights).toEqual({
     old: 0,

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { Packages } from "../../src/api/kinds.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { eventually } from "../support/eventually.ts";
-import { askingForLogin, LOGIN, pusher, REGISTRY_PROGRAM, startRegistry } from "../support/registry.ts";
+import { loginRequiredConfig, LOGIN, pusher, REGISTRY_PROGRAM, startRegistry } from "../support/registry.ts";
 import { requireWord } from "../support/wheel.ts";
 import { cluster, files, ownNode, RESTRICTED } from "./fixtures.ts";
 import { NODE_1 } from "./node/config.ts";
@@ -90,7 +90,7 @@ describe.runIf(ownNode)("Cladding's images, for a new tenant with restricted pod
   );
 
   test.runIf(REGISTRY_PROGRAM)("a Package is pulled from a registry (needs REGISTRY_PROGRAM)", async () => {
-    const registry = await startRegistry(files, askingForLogin(files), NODE_1.ip);
+    const registry = await startRegistry(files, loginRequiredConfig(files), NODE_1.ip);
     onTestFinished(registry.stop);
     const { digest } = await pusher(registry.host, "shop").image("v1", {
       "app/run.sh": "echo $REQUEST_METHOD",

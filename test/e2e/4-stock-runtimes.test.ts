@@ -2,7 +2,7 @@
 
 import { beforeAll, describe, expect, test } from "vitest";
 import { Secrets } from "../../src/kube/kinds.ts";
-import { reading } from "../support/cluster.ts";
+import { functionReading } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "./fixtures.ts";
 
@@ -32,7 +32,7 @@ describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (nee
   };
 
   test.each([
-    ["node", reading("stock/db/password")],
+    ["node", functionReading("stock/db/password")],
     ["python", "def main():\n    return open('/secrets/stock/db/password').read()\n"],
   ])("%s runs one file with a Secret, runs a zip, and reports code that does not load", async (env, code) => {
     expect(

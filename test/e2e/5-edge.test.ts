@@ -42,9 +42,9 @@ beforeAll(async () => {
 afterAll(() => cluster.clad(`tenant disable -n ${namespace} --force`));
 
 test("a trigger gets its Ingress once its tenant is allowed an Ingress with no host", async () => {
-  await cluster.reason(HttpTriggers, { namespace, name: "chat" }, "HostNotAllowed", "Exposed");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "chat" }, "HostNotAllowed", "Exposed");
   await cluster.clad(`tenant enable -n ${namespace} --allow-exposed-hosts`, "*");
-  await cluster.reason(HttpTriggers, { namespace, name: "chat" }, "Exposed", "Exposed");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "chat" }, "Exposed", "Exposed");
   const ingress = await cluster.kube.get(Ingresses, { namespace: "cladding", name: "edge.chat" });
   expect(ingress!.spec!.rules![0]!.http!.paths).toMatchObject([{ path: "/edge/chat" }]);
 });
@@ -57,7 +57,7 @@ test("the generated password survives an upgrade, and its token opens a WebSocke
   // The routers were not restarted. Annotating a pod makes the kubelet update its Secret volume immediately.
   await cluster.kubectl("annotate pods -n cladding -l svc=router refreshed=now");
   const credentials = { username: "operator", password: secretValue(before, "password")!.toString() };
-  await cluster.answers("/auth/login", 201, { method: "POST", body: JSON.stringify(credentials) });
+  await cluster.waitForResponse("/auth/login", 201, { method: "POST", body: JSON.stringify(credentials) });
 
   const ref = { namespace: "default", name: "edge-client" };
   await runScript(ref, client(credentials));

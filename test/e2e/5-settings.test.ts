@@ -5,7 +5,7 @@ import { FissionTenants } from "../../src/api/kinds.ts";
 import { decodeKey, deriveKey } from "../../src/auth/derive.ts";
 import { Namespaces, NetworkPolicies, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, helm, installChart, underLoad } from "./fixtures.ts";
 
@@ -16,7 +16,7 @@ const LISTED =
 
 async function expectServes(namespace: string): Promise<void> {
   await cluster.environment(namespace);
-  await cluster.deploy(namespace, "hello", answering(namespace), { spec: { requestsPerPod: 10 } });
+  await cluster.deploy(namespace, "hello", functionReturning(namespace), { spec: { requestsPerPod: 10 } });
   expect(await cluster.clad(`fn test -n ${namespace} --name hello`)).toBe(namespace);
 }
 
@@ -71,7 +71,7 @@ test("in static mode, only an unlisted tenant can be disabled, and its status sa
   expect((await cluster.tryClad("tenant disable -n listed --force")).stderr).toContain(
     "additionalFissionNamespaces",
   );
-  await cluster.reason(FissionTenants, clusterRef("shop"), "NotListed");
+  await cluster.waitForReason(FissionTenants, clusterRef("shop"), "NotListed");
   expect(await cluster.pods("shop")).not.toEqual([]);
   await cluster.clad("tenant disable -n shop --force");
   await eventually(async () => expect(await cluster.pods("shop")).toEqual([]));
@@ -79,16 +79,16 @@ test("in static mode, only an unlisted tenant can be disabled, and its status sa
 
 test("the migration to dynamic mode is logged and recorded, and fails no request without a tenant", async () => {
   await cluster.kubectl("delete ftenant listed");
-  const before = await cluster.incarnations("listed", "functionName");
+  const before = await cluster.podAndContainerIds("listed", "functionName");
   const load = await underLoad("/listed/hello", () =>
     installChart(`${LISTED} ${QUICK} --set tenancy.mode=dynamic`),
   );
   expect(load).toMatchObject({ failures: [], bodies: ["listed"] });
-  expect(await cluster.incarnations("listed", "functionName")).toEqual(before);
+  expect(await cluster.podAndContainerIds("listed", "functionName")).toEqual(before);
   expect(await cluster.clad("fn test -n default --name hello")).toBe("default");
   expect(await cluster.pods("default", "executorType")).toEqual([]);
 
-  await cluster.reason(FissionTenants, clusterRef("listed"), "HeldByFlip", "Declared");
+  await cluster.waitForReason(FissionTenants, clusterRef("listed"), "HeldByFlip", "Declared");
   for (const command of [
     "logs deployment/tenantcontroller",
     "get configmaps -l cladding.dev/ledger=flip -o json",
@@ -103,7 +103,7 @@ test("cluster mode serves any new namespace until it opts out, here with interna
     `${QUICK} --set tenancy.mode=cluster,internalAuth.enabled=false,internalAuth.existingSecret=`,
   );
   await kube.create(Namespaces, { metadata: { name: "unannounced" } });
-  await cluster.reason(FissionTenants, clusterRef("unannounced"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("unannounced"), "Onboarded");
   await expectServes("unannounced");
 
   await cluster.kubectl("label namespace unannounced fission.io/enabled=false");

@@ -3,7 +3,7 @@
 import { expect, test } from "vitest";
 import { Propagations } from "../../src/api/kinds.ts";
 import { Namespaces } from "../../src/kube/kinds.ts";
-import { accountOf, may } from "../support/access.ts";
+import { accountOf, isAuthorized } from "../support/access.ts";
 import { succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { secretsOn } from "../support/secrets.ts";
@@ -30,12 +30,16 @@ test("the propagator installs alone, and has permissions only in the listed name
   await cluster.clad("secret share db -n vault --to consumer --on-revoke Retain");
   await cluster.clad("secret accept db -n consumer --from vault");
   await rotate(source!, "second").then(() => arrives(target!, "second"));
-  await cluster.reason(Propagations, source!, "Synced");
+  await cluster.waitForReason(Propagations, source!, "Synced");
   await cluster.clad("secret accept other -n consumer --from default");
   await reported({ namespace: "consumer", name: "other" }, "Forbidden");
 
   const reads = (namespace?: string) =>
-    may(kube, accountOf("fission-propagator", "alone"), { verb: "list", resource: "secrets", namespace });
+    isAuthorized(kube, accountOf("fission-propagator", "alone"), {
+      verb: "list",
+      resource: "secrets",
+      namespace,
+    });
   expect(await Promise.all(["vault", "default", "alone", undefined].map(reads))).toEqual([
     true,
     false,

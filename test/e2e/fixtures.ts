@@ -12,7 +12,7 @@ import { eventually } from "../support/eventually.ts";
 import type { LoadReport } from "../support/load.ts";
 import { HOSTNAME_LABEL, NODE_1, type TestNode } from "./node/config.ts";
 import { runOn } from "./node/processes.ts";
-import { servicesAnswer } from "./node/services.ts";
+import { waitForServices } from "./node/services.ts";
 
 const { env } = process;
 
@@ -60,7 +60,7 @@ export async function waitForControlPlane(): Promise<void> {
     );
     expect(unsettled.map(({ metadata }) => metadata.name)).toEqual([]);
   }, 180_000);
-  if (ownNode) await servicesAnswer(cluster.kube, "cladding");
+  if (ownNode) await waitForServices(cluster.kube, "cladding");
 }
 
 /**

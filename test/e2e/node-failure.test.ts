@@ -130,7 +130,7 @@ test("when a node is disconnected, requests fail over, and nothing is lost when 
     expect(await nodesOf(namespace, `environmentName=${name}`)).toEqual([NODE_1.name, NODE_2.name]);
   }
   const { text: idleResponse } = await cluster.call(idle);
-  const components = await cluster.incarnations("cladding");
+  const components = await cluster.podAndContainerIds("cladding");
 
   const router = await originOf(kube, { namespace: "cladding", name: "router" });
   const loads = [single, shared].map((path) => startRequests(router, path));
@@ -173,8 +173,8 @@ test("when a node is disconnected, requests fail over, and nothing is lost when 
   });
   for (const name of ["first", "second"]) await cluster.warmPods(namespace, name, 5);
   for (const name of Object.keys(functions))
-    await cluster.reason(Functions, { namespace, name }, "Available");
+    await cluster.waitForReason(Functions, { namespace, name }, "Available");
   expect((await cluster.call(idle)).text).toBe(idleResponse);
   expect((await cluster.call(updated)).text).toMatch(/^new /);
-  expect(await cluster.incarnations("cladding")).toEqual(components);
+  expect(await cluster.podAndContainerIds("cladding")).toEqual(components);
 });

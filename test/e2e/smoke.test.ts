@@ -5,7 +5,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FORWARDER_POD } from "../../src/api/forwarder.ts";
 import { Port } from "../../src/api/names.ts";
 import { NetworkPolicies } from "../../src/kube/kinds.ts";
-import { may } from "../support/access.ts";
+import { isAuthorized } from "../support/access.ts";
 import { eventually } from "../support/eventually.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 import { SHIPPED_NODE_MAJOR } from "../support/tools.ts";
@@ -128,7 +128,7 @@ describe("with a firewall between the API server and pods", () => {
     for (const {
       metadata: { name },
     } of await cluster.pods("cladding", "app.kubernetes.io/name"))
-      if (await may(cluster.kube, member.user, { ...right, name })) allowed.push(name);
+      if (await isAuthorized(cluster.kube, member.user, { ...right, name })) allowed.push(name);
     expect(allowed).toEqual([FORWARDER_POD]);
     const script = `process.stdout.write(["tcp", "tcp6"].map((name) => fs.readFileSync("/proc/net/" + name)).join(""))`;
     const sockets = await cluster.kubectl(`exec -n cladding ${FORWARDER_POD} -- node -e`, script);

@@ -7,7 +7,7 @@ import { CanaryConfigs, Functions, HttpTriggers, Packages } from "../../src/api/
 import { sha256 } from "../../src/base/data.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { secretValue } from "../../src/kube/objects.ts";
-import { answering, reading } from "../support/cluster.ts";
+import { functionReturning, functionReading } from "../support/cluster.ts";
 import { attempt, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { largeFunction } from "../support/member.ts";
@@ -79,13 +79,13 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
 
   test("fn create, wait, update, and the commands that show a function", async () => {
     await cluster.kubectl(`create secret generic db -n ${namespace} --from-literal password=sesame`);
-    const code = `console.log("loaded"); ${reading(`${namespace}/db/password`)}`;
+    const code = `console.log("loaded"); ${functionReading(`${namespace}/db/password`)}`;
     await fission(
       "fn create --name hello --env node --secret db --url /hello --code",
       files.file("hello.js", code),
     );
     await waitFor("fn", "hello");
-    await cluster.answers("/hello", "sesame");
+    await cluster.waitForResponse("/hello", "sesame");
 
     const [pod] = await cluster.recordedPods(namespace, "hello");
     expect(await fission("fn get --name hello")).toContain(code);
@@ -97,9 +97,9 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
 
     await fission(
       "fn update --name hello --expose-as-mcp --tool-description Greets --code",
-      files.file("hello.js", answering("second")),
+      files.file("hello.js", functionReturning("second")),
     );
-    await cluster.answers("/hello", "second");
+    await cluster.waitForResponse("/hello", "second");
     expect(await fission("fn tools")).toContain("Greets");
   });
 
@@ -113,7 +113,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission(
       "fn create --name large --pkg large --entrypoint app.run --executortype newdeploy --url /large",
     );
-    await cluster.answers("/large", `size ${readFileSync(join(files.dir, "ballast.js")).length}`);
+    await cluster.waitForResponse("/large", `size ${readFileSync(join(files.dir, "ballast.js")).length}`);
 
     const { deployment } = (await kube.get(Packages, { namespace, name: "large" }))!.spec;
     expect(decodeURIComponent(deployment!.url!)).toContain(`/_tenant_/${namespace}/`);
@@ -126,7 +126,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
 
   test("pkg create, info, rebuild, update, wait, getsrc and delete, with a build", async () => {
     const source = (answer: string) =>
-      files.file("source/app.js", answering(answer).replace("module.exports", "exports.run"));
+      files.file("source/app.js", functionReturning(answer).replace("module.exports", "exports.run"));
     files.file("source/package.json", "{}");
     files.file("source/fail.sh", "#!/bin/sh\necho attempt $$\nexit 1\n", 0o755);
     source("one");
@@ -140,10 +140,10 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission("pkg update --name built --buildcmd build");
     await waitFor("pkg", "built");
     await fission("fn create --name built --pkg built --entrypoint app.run --url /built");
-    await cluster.answers("/built", "one");
+    await cluster.waitForResponse("/built", "one");
     source("two");
     await fission("pkg update --name built --src source/*");
-    await cluster.answers("/built", "two");
+    await cluster.waitForResponse("/built", "two");
     await fission("pkg getsrc --name built --output source.zip");
     const { spec } = (await kube.get(Packages, { namespace, name: "built" }))!;
     expect(readFileSync(join(files.dir, "source.zip"), "base64")).toBe(spec.source!.literal);
@@ -160,21 +160,21 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
       serving("one"),
     );
     await fission("route create --name boxed --function boxed --url /boxed");
-    await cluster.answers("/boxed", "one");
+    await cluster.waitForResponse("/boxed", "one");
     await fission("fn update-container --name boxed --args", serving("two"));
-    await cluster.answers("/boxed", "two");
+    await cluster.waitForResponse("/boxed", "two");
     await deletes("fn", "boxed");
   });
 
   test("route create, wait, get, update and delete", async () => {
     await fission("route create --name greeting --function hello --url /greeting --createingress");
     await waitFor("route", "greeting");
-    await cluster.answers("/greeting", "second");
+    await cluster.waitForResponse("/greeting", "second");
     expect(await fission("route get --name greeting")).toContain("/greeting");
     await fission("route update --name greeting --url /salute");
-    await cluster.answers("/salute", "second");
+    await cluster.waitForResponse("/salute", "second");
     await deletes("route", "greeting");
-    await cluster.answers("/salute", 404);
+    await cluster.waitForResponse("/salute", 404);
   });
 
   test("timetrigger and watch call their function", async () => {
@@ -210,7 +210,10 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
   });
 
   test("canary create, update, get, wait and delete", async () => {
-    await fission("fn create --name next --env node --code", files.file("next.js", answering("next")));
+    await fission(
+      "fn create --name next --env node --code",
+      files.file("next.js", functionReturning("next")),
+    );
     await fission(
       "route create --name split --url /split --function hello --weight 100 --function next --weight 0",
     );
@@ -218,7 +221,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
       "canary create --name trial --httptrigger split --oldfunction hello --newfunction next --increment-step 50 --increment-interval 1h",
     );
     // Wait for the first status write, because Fission's CLI does not retry an update after a conflict.
-    await cluster.reason(CanaryConfigs, { namespace, name: "trial" }, "InProgress");
+    await cluster.waitForReason(CanaryConfigs, { namespace, name: "trial" }, "InProgress");
     await fission("canary update --name trial --increment-interval 2s");
     await eventually(async () => {
       await cluster.call("/split");
@@ -248,19 +251,19 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission("route create --spec --name declared --function declared --url /declared");
     await fission("spec validate");
     await fission("spec apply --wait");
-    await cluster.answers("/declared", "declared");
+    await cluster.waitForResponse("/declared", "declared");
     expect(await fission("spec list")).toContain("/declared");
 
     // The Function refers to its Package's resourceVersion, which Cladding's first status write has changed.
     await cluster.recordedPods(namespace, "declared");
-    const pods = await cluster.incarnations(namespace, "functionName=declared");
+    const pods = await cluster.podAndContainerIds(namespace, "functionName=declared");
     await fission("spec apply");
     expect(await fission("spec apply")).toContain("Everything up to date.");
-    await cluster.answers("/declared", "declared");
-    expect(await cluster.incarnations(namespace, "functionName=declared")).toEqual(pods);
+    await cluster.waitForResponse("/declared", "declared");
+    expect(await cluster.podAndContainerIds(namespace, "functionName=declared")).toEqual(pods);
 
     await fission("spec destroy");
-    await cluster.answers("/declared", 404);
+    await cluster.waitForResponse("/declared", 404);
     expect(await kube.get(Functions, { namespace, name: "declared" })).toBeUndefined();
   });
 

@@ -13,7 +13,7 @@ import { eventually } from "../support/eventually.ts";
 import { request } from "../support/load.ts";
 import { scrape } from "../support/observe.ts";
 import { cluster } from "./fixtures.ts";
-import { servicesAnswer } from "./node/services.ts";
+import { waitForServices } from "./node/services.ts";
 import * as install from "./takeover/install.ts";
 import { Load, printCounts } from "./takeover/load.ts";
 import { pathOf } from "./takeover/objects.ts";
@@ -65,7 +65,7 @@ async function underLoad(phase: string, work: () => Promise<unknown>) {
 
 /** Returns the UID, containers and restart counts of each pod that has served a warm request. */
 async function incarnationsOf(pods: Record<string, string[]>) {
-  const all = (await Promise.all(TENANTS.map((namespace) => cluster.incarnations(namespace)))).flat();
+  const all = (await Promise.all(TENANTS.map((namespace) => cluster.podAndContainerIds(namespace)))).flat();
   const names = Object.values(pods).flat();
   return all.filter((line) => names.includes(line.split(" ")[0]!)).sort();
 }
@@ -166,7 +166,7 @@ describe(`${FISSION.isReal ? "Fission" : "a fake Fission"} ${FISSION.version}, $
       ).toEqual([]);
     });
     expect((await kube.list(Packages, { labelSelector: Label.lastLoadedOf })).items).toEqual([]);
-    await servicesAnswer(kube, CONTROL_PLANE);
+    await waitForServices(kube, CONTROL_PLANE);
     await load.pause();
     // The fake Fission's executor adopts no pod, so its functions start cold.
     if (FISSION.isReal) {

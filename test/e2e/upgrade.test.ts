@@ -5,7 +5,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering, TestCluster } from "../support/cluster.ts";
+import { functionReturning, TestCluster } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { buildRelease } from "../support/release.ts";
 import { SERVED_PATHS, storeWithRelease } from "../support/upgrade-state.ts";
@@ -34,7 +34,9 @@ async function imagesOf(namespaces: string[], state?: string): Promise<string[]>
 }
 
 async function functionContainers(): Promise<string[]> {
-  return (await Promise.all(NAMESPACES.map((each) => cluster.incarnations(each, "functionName")))).flat();
+  return (
+    await Promise.all(NAMESPACES.map((each) => cluster.podAndContainerIds(each, "functionName")))
+  ).flat();
 }
 
 beforeAll(async () => {
@@ -75,7 +77,7 @@ test.each(["static", "dynamic"])(
     const listed = `--set defaultNamespace=${namespace},router.lingerSeconds=2`;
     await installChart(`${listed} --set imageTag=released`, join(dir, CHART));
     await released.environment(namespace);
-    await released.deploy(namespace, "any", answering(mode), {
+    await released.deploy(namespace, "any", functionReturning(mode), {
       spec: { requestsPerPod: 10 },
       route: { relativeurl: `/{any}/${mode}` },
     });
@@ -83,6 +85,11 @@ test.each(["static", "dynamic"])(
     const load = await underLoad(`/some/${mode}`, () => installChart(values));
     expect(load).toMatchObject({ failures: [], bodies: [mode] });
     expect(await helm("get notes cladding")).toContain("cladding-upgrade-grants");
-    await cluster.reason(FissionTenants, clusterRef(namespace), "PolicyApplied", "NetworkPolicyApplied");
+    await cluster.waitForReason(
+      FissionTenants,
+      clusterRef(namespace),
+      "PolicyApplied",
+      "NetworkPolicyApplied",
+    );
   },
 );

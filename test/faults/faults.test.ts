@@ -63,7 +63,7 @@ async function measureHeaps(): Promise<void> {
 
 async function servingContainers(): Promise<string[]> {
   return (
-    await Promise.all(TENANTS.map((each) => harness.cluster.incarnations(each, "functionName=warm")))
+    await Promise.all(TENANTS.map((each) => harness.cluster.podAndContainerIds(each, "functionName=warm")))
   ).flat();
 }
 
@@ -145,7 +145,8 @@ test("no component exited unless it was killed", async () => {
 });
 
 test("every tenant is ready, and the components stop writing to the API server", async () => {
-  for (const tenant of TENANTS) await harness.cluster.reason(FissionTenants, clusterRef(tenant), "Onboarded");
+  for (const tenant of TENANTS)
+    await harness.cluster.waitForReason(FissionTenants, clusterRef(tenant), "Onboarded");
   await eventually(async () => {
     harness.api.writes.length = 0;
     await sleepOrAbort(5 * SECOND);

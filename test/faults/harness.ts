@@ -12,7 +12,7 @@ import { readState } from "../../src/local/state.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { familyOf } from "../support/processes.ts";
+import { processTreeOf } from "../support/processes.ts";
 import { startApiProxy } from "./api-proxy.ts";
 
 export type Harness = Awaited<ReturnType<typeof startHarness>>;
@@ -52,7 +52,7 @@ export async function startHarness() {
   const pki = await ensurePki(join(dir, "pki"));
   const api = await startApiProxy((await loadKubeconfig([summary.kubeconfig])).server, pki);
   const disk = await smallDisk();
-  const processTree = async () => familyOf((await readState(dir))!.pid!);
+  const processTree = async () => processTreeOf((await readState(dir))!.pid!);
 
   if (disk) {
     const volumes = [{ name: "archives", hostPath: { path: disk.path } }];

@@ -18,7 +18,7 @@ import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue, type Ref } from "../../src/kube/objects.ts";
 import * as objects from "../e2e/takeover/objects.ts";
 import { upload } from "../e2e/takeover/upload.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { secretsOn } from "../support/secrets.ts";
 import type { Harness } from "./harness.ts";
@@ -62,11 +62,11 @@ export class Workload {
       await cluster.tenant(tenant);
       const builder = tenant === "blue" ? { image: "ghcr.io/fission/node-builder" } : undefined;
       await cluster.environment(tenant, "node", { builder, terminationGracePeriod: 2 });
-      const path = await cluster.deploy(tenant, "warm", answering(`/${tenant}/warm`), { spec });
-      await cluster.answers(path, path);
+      const path = await cluster.deploy(tenant, "warm", functionReturning(`/${tenant}/warm`), { spec });
+      await cluster.waitForResponse(path, path);
       await cluster.recordedPods(tenant, "warm");
     }
-    await cluster.answers(await cluster.deploy("green", "ticks", ticking, { spec }), 200);
+    await cluster.waitForResponse(await cluster.deploy("green", "ticks", ticking, { spec }), 200);
     await secretsOn(cluster.kube).link(SOURCE, COPY);
     await cluster.kube.create(Namespaces, {
       metadata: { name: TEMPORARY_TENANT, labels: { "fission.io/enabled": "true" } },
@@ -100,7 +100,7 @@ export class Workload {
   async withoutRouter(during: () => Promise<void>): Promise<void> {
     this.#routerIsBackAt = Infinity;
     await during();
-    await this.#harness.cluster.answers("/router-healthz", 200);
+    await this.#harness.cluster.waitForResponse("/router-healthz", 200);
     this.#routerIsBackAt = performance.now();
   }
 
@@ -139,7 +139,7 @@ export class Workload {
     const { functions } = this.done;
     const name = `brief-${Math.floor(functions / TENANTS.length)}`;
     const ref = { namespace: TENANTS[functions % TENANTS.length]!, name };
-    const zip = await objects.zipOf(answering(objects.pathOf(ref)));
+    const zip = await objects.zipOf(functionReturning(objects.pathOf(ref)));
     const deployment = await eventually(() => this.#upload(ref.namespace, zip));
     await objects.createPackage(kube, ref, { deployment });
     await this.#serveOnce(ref);
@@ -149,7 +149,7 @@ export class Workload {
 
   async #build(): Promise<void> {
     const ref = { namespace: "blue", name: `built-${++this.#serial}` };
-    const source = objects.literal(await objects.zipOf(answering(objects.pathOf(ref))));
+    const source = objects.literal(await objects.zipOf(functionReturning(objects.pathOf(ref))));
     await objects.createPackage(this.#harness.cluster.kube, ref, { source });
     await this.#serveOnce(ref);
     this.done.builds++;
@@ -185,7 +185,7 @@ export class Workload {
     await cluster.kube
       .create(FissionTenants, { metadata: { name: TEMPORARY_TENANT }, spec: { namespace: TEMPORARY_TENANT } })
       .catch(ignoreStatus(409));
-    await cluster.reason(FissionTenants, ref, "Onboarded");
+    await cluster.waitForReason(FissionTenants, ref, "Onboarded");
     await cluster.dropTenant(TEMPORARY_TENANT);
     await eventually(async () => {
       if (await cluster.kube.get(FissionTenants, ref)) throw new Error("the visitor is still a tenant");
@@ -196,7 +196,7 @@ export class Workload {
   async #runTimeTrigger(): Promise<void> {
     const { cluster } = this.#harness;
     const metadata = { namespace: "green", name: `timer-${++this.#serial}` };
-    const { text: before } = await cluster.answers("/green/ticks", 200);
+    const { text: before } = await cluster.waitForResponse("/green/ticks", 200);
     const spec = { cron: "@every 1s", functionref: { type: "name", name: "ticks" } } as const;
     await cluster.kube.create(TimeTriggers, { metadata, spec });
     await eventually(async () => {

@@ -6,7 +6,7 @@ import { afterAll, expect } from "vitest";
 import { ZipFile } from "yazl";
 import { UserError } from "../../src/base/errors.ts";
 import { KIB, readLimited } from "../../src/base/streams.ts";
-import { Findings } from "../../src/cli/spec/model.ts";
+import { Diagnostics } from "../../src/cli/spec/model.ts";
 import { readSpecs } from "../../src/cli/spec/read.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
 import { ROOT, scratch } from "../support/commands.ts";
@@ -108,7 +108,7 @@ fuzz(
     const read = (bytes: Buffer | string) =>
       readSpecs(
         { specdir: join(files.file("specs/app.yaml", bytes), "..") },
-        new Findings({ show: () => undefined }),
+        new Diagnostics({ show: () => undefined }),
       );
     return read(specs).then(({ entries }) => {
       expect(entries).toHaveLength(4);

@@ -109,7 +109,9 @@ fuzz(
 
       const { named, plain } = grantsOf(patched(given, withoutGrant(given, other)));
       expect(new Set(named.keys())).toEqual(new Set(before.filter((key) => key !== keyOf(other))));
-      expect([...plain.values()].flatMap(({ readings }) => readings.map(keyOf))).not.toContain(keyOf(other));
+      expect([...plain.values()].flatMap(({ candidates: readings }) => readings.map(keyOf))).not.toContain(
+        keyOf(other),
+      );
 
       expect(sourceOf(patched(given, withSource(given, other)))).toEqual({ source: { ...other } });
       expect(sourceOf(patched(given, withSource(given, undefined)))).toBeUndefined();

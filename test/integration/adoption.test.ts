@@ -10,7 +10,7 @@ import { signedPost } from "../../src/auth/sign.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { ConfigMaps, Deployments, Pods, ResourceQuotas } from "../../src/kube/kinds.ts";
 import { loopbackResolver } from "../../src/kube/address-resolver.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -94,8 +94,8 @@ afterAll(async () => {
 });
 
 test("Cladding's router serves from Fission's pods before Cladding's executor has seen them", async () => {
-  for (const name of ["warm", "own"]) await cluster.answers(path(name), before[name]!);
-  await cluster.answers(path("box"), "box /");
+  for (const name of ["warm", "own"]) await cluster.waitForResponse(path(name), before[name]!);
+  await cluster.waitForResponse(path("box"), "box /");
   expect(isRoutable((await kube.get(Pods, ref(before.restored!)))!)).toBe(false);
 });
 
@@ -106,7 +106,7 @@ test("serving pods are adopted as they are, and those that hold outdated code ar
     async () => {
       await scale(1);
       for (const name of ["warm", "own", "box", "stale"])
-        await cluster.reason(Functions, ref(name), "Available");
+        await cluster.waitForReason(Functions, ref(name), "Available");
       for (const name of ["stale", "restored"])
         await eventually(async () => expect(await kube.get(Pods, ref(before[name]!))).toBeUndefined());
     },
@@ -128,7 +128,7 @@ test("Fission's finalizer is honoured, and is removed from every Function", asyn
 });
 
 test("a Deployment whose pod is not ready stays until Cladding's has a ready pod", async () => {
-  await cluster.reason(Functions, ref("unready"), "QuotaExceeded");
+  await cluster.waitForReason(Functions, ref("unready"), "QuotaExceeded");
   expect(await deployments("functionName=unready")).toEqual([`newdeploy-unready-${namespace}-1`]);
 });
 
@@ -137,10 +137,10 @@ test("Fission's warm pods and builder are called with the keys that they expect"
   expect((await cluster.recordedPods(namespace, "cold")).map(isFissionPod)).toEqual([true]);
 
   const zip = join(files.dir, "source.zip");
-  await zipFiles([files.file("source/index.js", answering("built"))], zip);
+  await zipFiles([files.file("source/index.js", functionReturning("built"))], zip);
   const spec = { environment: { name: "node" }, source: { literal: readFileSync(zip, "base64") } };
   await kube.create(Packages, { metadata: ref("source"), spec });
-  await cluster.reason(Packages, ref("source"), "BuildSucceeded");
+  await cluster.waitForReason(Packages, ref("source"), "BuildSucceeded");
   expect((await cluster.pods(namespace, "envName=node")).map(isFissionPod)).toEqual([true]);
 });
 
@@ -236,5 +236,5 @@ test("when the migration window closes, Fission's remaining objects are replaced
     1,
   );
   expect(load.failures).toEqual([]);
-  await cluster.reason(Environments, ref("node"), "PoolReady");
+  await cluster.waitForReason(Environments, ref("node"), "PoolReady");
 });

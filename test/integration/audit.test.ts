@@ -22,9 +22,9 @@ import {
   Secrets,
 } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type Kind, type KubeObject } from "../../src/kube/objects.ts";
-import { may } from "../support/access.ts";
+import { isAuthorized } from "../support/access.ts";
 import { auditOf } from "../support/audit.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { CLAD } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
@@ -62,10 +62,10 @@ beforeAll(async () => {
   await cluster.tenant(B, { "pod-security.kubernetes.io/enforce": "restricted" });
   await cluster.clad(`tenant enable -n ${A} --function-namespace ${AWAY}`);
   await cluster.environment(A);
-  await cluster.deploy(A, "hello", answering("hello"));
+  await cluster.deploy(A, "hello", functionReturning("hello"));
   await secretsOn(kube).link({ namespace: A, name: "db" }, { namespace: B, name: "db" });
   await cluster.clad(`secret share -n ${A} --name db --to ${B}/later`);
-  await cluster.answers(`/${A}/hello`, "hello");
+  await cluster.waitForResponse(`/${A}/hello`, "hello");
 });
 
 test("a default install has no breach, and the report answers an auditor's questions", async () => {
@@ -151,7 +151,7 @@ test("the audit and the API server agree on who has a right, for seeded random r
       const allowed = [];
       for (const user of users) {
         const asked = verbs.map((verb) =>
-          may(kube, user, { verb, resource, subresource, namespace: B, name: "db" }),
+          isAuthorized(kube, user, { verb, resource, subresource, namespace: B, name: "db" }),
         );
         if ((await Promise.all(asked)).includes(true)) allowed.push(`User ${user}`);
       }
@@ -239,7 +239,7 @@ test("a route that is served and has no status yet is listed", async () => {
   const metadata = { namespace: A, name: "early" };
   const functionref = { type: "name", name: "hello" } as const;
   await add(HttpTriggers, { metadata, spec: { relativeurl: "/early", methods: ["GET"], functionref } });
-  await cluster.answers("/early", "hello");
+  await cluster.waitForResponse("/early", "hello");
 
   const { tenants } = await audit(`-n ${A}`);
   expect(tenants[0]!.routes).toContainEqual(expect.objectContaining({ path: "/early", methods: ["GET"] }));
@@ -250,7 +250,7 @@ test("what an administrator has granted to one tenant is shown, and is no breach
   const allow = { catchAllRoutes: true, metadataService: true, kafkaTopics: ["orders"] };
   await cluster.changeTenant(B, { allow, archivesOf: [A], budget: { functionPods: 0 } });
   undo.push(() => cluster.changeTenant(B, { allow: null, archivesOf: null, budget: null }));
-  await cluster.deploy(B, "any", answering("any"), { route: { relativeurl: "/{org}/audited" } });
+  await cluster.deploy(B, "any", functionReturning("any"), { route: { relativeurl: "/{org}/audited" } });
   undo.push(() => kube.delete(HttpTriggers, { namespace: B, name: "any" }));
 
   const { status, findings, tenants } = await audit();

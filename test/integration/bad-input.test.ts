@@ -6,18 +6,18 @@ import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Environments, Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
 import { Namespaces } from "../../src/kube/kinds.ts";
-import { answering, NODE_IMAGE } from "../support/cluster.ts";
-import { attempt, CLAD, words, type Outcome } from "../support/commands.ts";
+import { functionReturning, NODE_IMAGE } from "../support/cluster.ts";
+import { attempt, CLAD, words, type CommandResult } from "../support/commands.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 
 const { kube } = cluster;
 const namespace = "mistakes";
 const ref = (name: string) => ({ namespace, name });
-const good = files.file("good.js", answering("fine"));
+const good = files.file("good.js", functionReturning("fine"));
 const create = (flags: string) => cluster.tryClad(`fn create -n ${namespace} ${flags}`);
 
 /** Expects a single error message with no stack trace. */
-function expectError({ status, stderr }: Outcome, ...parts: string[]) {
+function expectError({ status, stderr }: CommandResult, ...parts: string[]) {
   expect(status).toBe(1);
   expect(stderr.match(/^Error: /gm)).toHaveLength(1);
   expect(stderr).not.toMatch(/^\s+at /m);
@@ -54,7 +54,7 @@ test("a missing Environment, fixed by the command in the message", async () => {
     await create(`--name homeless --env later --code ${good} --url /mistakes/homeless`),
     'Environment "later" does not exist',
   );
-  const message = await cluster.reason(Functions, ref("homeless"), "EnvironmentNotFound");
+  const message = await cluster.waitForReason(Functions, ref("homeless"), "EnvironmentNotFound");
   expect(await cluster.call("/mistakes/homeless")).toMatchObject({
     status: 500,
     text: expect.stringContaining("clad env create"),
@@ -70,7 +70,7 @@ test("a missing Secret, fixed by the command in the message", async () => {
     'Secret "absent" does not exist',
   );
   await cluster.kubectl(
-    /"kubectl (.*)"/.exec(await cluster.reason(Functions, ref("secretive"), "SecretNotFound"))![1]!,
+    /"kubectl (.*)"/.exec(await cluster.waitForReason(Functions, ref("secretive"), "SecretNotFound"))![1]!,
   );
   expect(await cluster.clad(`fn test -n ${namespace} --name secretive`)).toBe("fine");
 });
@@ -81,7 +81,7 @@ test("a missing Package, fixed by the command in the message", async () => {
     metadata: ref("bare"),
     spec: { environment: { name: "node" }, package: { packageref: { name: "absent" } } },
   });
-  const message = await cluster.reason(Functions, ref("bare"), "PackageNotFound");
+  const message = await cluster.waitForReason(Functions, ref("bare"), "PackageNotFound");
   expectError(await cluster.tryClad(`fn test -n ${namespace} --name bare`), message);
 
   await cluster.clad(/"clad (.*)"/.exec(message)![1]!.replace("FILE", good));
@@ -96,11 +96,11 @@ test.each([
 ])("code that does not load: %s", async (name, code, cause) => {
   await cluster.deploy(namespace, name, code);
   expectError(await cluster.tryClad(`fn test -n ${namespace} --name ${name}`), cause, "update the function");
-  expect(await cluster.reason(Functions, ref(name), "LoadFailed")).toContain(cause);
+  expect(await cluster.waitForReason(Functions, ref(name), "LoadFailed")).toContain(cause);
 });
 
 test("an archive behind a URL: unreachable, then changed, then right", async () => {
-  let content: string | undefined = answering("remote");
+  let content: string | undefined = functionReturning("remote");
   const server = createServer((request, response) => {
     expect(Object.keys(request.headers).join()).not.toContain("x-fission-auth");
     response.writeHead(content ? 200 : 403).end(content);
@@ -113,9 +113,11 @@ test("an archive behind a URL: unreachable, then changed, then right", async () 
 
   content = undefined;
   expectError(await call(), "answered 403");
-  expect(await cluster.reason(Functions, ref("remote"), "ArchiveUnavailable")).not.toContain("private");
+  expect(await cluster.waitForReason(Functions, ref("remote"), "ArchiveUnavailable")).not.toContain(
+    "private",
+  );
 
-  content = answering("changed");
+  content = functionReturning("changed");
   const mismatch = `fn update -n ${namespace} --name remote --code ${url} --deploychecksum ${"0".repeat(64)}`;
   expectError(await cluster.tryClad(mismatch), "update the checksum");
   expectError(await call(), "update the checksum");
@@ -128,7 +130,7 @@ test("an image that the embedded cluster cannot run", async () => {
     await cluster.tryClad(`env create -n ${namespace} --name go --poolsize 1 --image example.test/go-env`),
     "no container runtime",
   );
-  await cluster.reason(Environments, ref("go"), "ImageUnusable");
+  await cluster.waitForReason(Environments, ref("go"), "ImageUnusable");
   await cluster.deploy(namespace, "gopher", "x", { env: "go" });
   expectError(
     await cluster.tryClad(`fn test -n ${namespace} --name gopher`),
@@ -139,7 +141,7 @@ test("an image that the embedded cluster cannot run", async () => {
 
 test("routes that cannot be served", async () => {
   const route = (flags: string) => cluster.tryClad(`route create -n ${namespace} ${flags}`);
-  await cluster.deploy(namespace, "routed", answering("fine"));
+  await cluster.deploy(namespace, "routed", functionReturning("fine"));
   expectError(await route("--function absent --url /mistakes/a"), 'Function "absent" does not exist');
   expectError(await route("--function routed --url /mistakes/{id:[}"), "is not a valid template");
   expectError(await route("--function routed --url /readyz"), "belongs to the router");
@@ -225,14 +227,14 @@ async function closedPort(): Promise<number> {
 }
 
 test("an Environment nested too deeply to read harms only its own functions", async () => {
-  const executor = await cluster.incarnations("cladding", "svc=executor");
+  const executor = await cluster.podAndContainerIds("cladding", "svc=executor");
   const spec = `{"version":3,"poolsize":1,"runtime":{"image":"x","podspec":{"deep":${"[".repeat(9000)}${"]".repeat(9000)}}}}`;
   const body = `{"apiVersion":"fission.io/v1","kind":"Environment","metadata":{"name":"deep"},"spec":${spec}}`;
   const target = `/apis/fission.io/v1/namespaces/${namespace}/environments`;
   await kube.json({ method: "POST", target, headers: { "content-type": "application/json" }, body });
   onTestFinished(async () => void (await kube.delete(Environments, ref("deep"))));
 
-  await cluster.deploy(namespace, "deep", answering("fine"), { env: "deep" });
-  await cluster.reason(Functions, ref("deep"), "Unreadable");
-  expect(await cluster.incarnations("cladding", "svc=executor")).toEqual(executor);
+  await cluster.deploy(namespace, "deep", functionReturning("fine"), { env: "deep" });
+  await cluster.waitForReason(Functions, ref("deep"), "Unreadable");
+  expect(await cluster.podAndContainerIds("cladding", "svc=executor")).toEqual(executor);
 });

@@ -10,7 +10,7 @@ import { linkedAbortController } from "../../src/base/time.ts";
 import { httpClient } from "../../src/base/http-client.ts";
 import { Deployments, LimitRanges, ResourceQuotas } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -35,7 +35,7 @@ async function setBudget(budget: object) {
 }
 
 async function expectOverBudget(target: string, budget: string) {
-  const { headers, text } = await cluster.answers(target, 429);
+  const { headers, text } = await cluster.waitForResponse(target, 429);
   expect([headers["retry-after"], JSON.parse(text)]).toMatchObject([
     "1",
     { reason: "budget_exceeded", budget },
@@ -81,13 +81,13 @@ test("concurrent requests over the budget are rejected, and a request stops coun
 test("requests over the rate are rejected, and later ones succeed", async () => {
   await setBudget({ requestsPerSecond: 1 });
   await expectOverBudget(path, "requestsPerSecond");
-  await cluster.answers(path, 200);
+  await cluster.waitForResponse(path, 200);
 });
 
 test("function pods are limited by the budget, can be updated at the limit, and are removed when it is lowered", async () => {
   await setBudget({ functionPods: 2 });
   const single = await cluster.deploy(namespace, "single", SLEEPER);
-  const third = await cluster.deploy(namespace, "third", answering("third"));
+  const third = await cluster.deploy(namespace, "third", functionReturning("third"));
   const abortRequests = keepOpen([`${single}?ms=600000`]);
   await waitForUsage({ functionPods: 2, concurrentRequests: 1 });
   await expectOverBudget(third, "functionPods");
@@ -100,7 +100,7 @@ test("function pods are limited by the budget, can be updated at the limit, and 
     { namespace, name: "slow" },
     { spec: { package: { packageref: { name: "third" } } } },
   );
-  await cluster.answers(path, "third");
+  await cluster.waitForResponse(path, "third");
   await eventually(async () =>
     expect((await cluster.pods(namespace)).map(({ metadata }) => metadata.name)).not.toContain(before),
   );
@@ -138,7 +138,10 @@ test("Deployments that are created at once share the budget, and one scales up w
 
 test("an upload over the archive budget is rejected, and succeeds after an archive has been deleted", async () => {
   await setBudget({ archiveBytes: "500Ki" });
-  const code = files.file("large.js", `${answering("large")} // ${randomBytes(150_000).toString("hex")}`);
+  const code = files.file(
+    "large.js",
+    `${functionReturning("large")} // ${randomBytes(150_000).toString("hex")}`,
+  );
   const create = (name: string) =>
     cluster.tryClad(`fn create -n ${namespace} --name ${name} --env node --nowait --code`, code);
   expect((await create("first")).status).toBe(0);
@@ -164,7 +167,7 @@ test("a ResourceQuota and a LimitRange follow the tenant's spec", async () => {
   await cluster.changeTenant(namespace, { resourceQuota: { hard: { pods: 0, services: 1 } }, limitRange });
   expect((await kube.get(LimitRanges, ref))?.spec?.limits[0]?.default).toEqual({ cpu: "1" });
   await cluster.environment(namespace, "capped");
-  expect(await cluster.reason(Environments, { namespace, name: "capped" }, "PodsRefused")).toContain(
+  expect(await cluster.waitForReason(Environments, { namespace, name: "capped" }, "PodsRefused")).toContain(
     "cladding-budget",
   );
   await kube.delete(Environments, { namespace, name: "capped" });
@@ -202,7 +205,9 @@ test("many cold starts that hang in one tenant do not block another tenant's col
   });
 
   await setBudget({});
-  expect((await cluster.call(await cluster.deploy(namespace, "calm", answering("calm")))).text).toBe("calm");
+  expect((await cluster.call(await cluster.deploy(namespace, "calm", functionReturning("calm")))).text).toBe(
+    "calm",
+  );
   expect(await stuck()).toEqual(before);
   abortRequests();
   await cluster.kubectl("delete pods -n flood -l functionName --grace-period 1 --wait=false");

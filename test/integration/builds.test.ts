@@ -8,7 +8,7 @@ import { AUTH_SECRET } from "../../src/api/names.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { Deployments, Secrets, Services } from "../../src/kube/kinds.ts";
 import { selector, type Ref, type Stored } from "../../src/kube/objects.ts";
-import { answering, PYTHON_IMAGE } from "../support/cluster.ts";
+import { functionReturning, PYTHON_IMAGE } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary, withoutPython } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
@@ -19,7 +19,7 @@ const { kube } = cluster;
 const [namespace, away] = ["makers", "makers-builds"];
 const builder = { image: "ghcr.io/fission/node-builder" };
 
-const built = (ref: Ref, reason: string) => cluster.reason(Packages, ref, reason, "BuildSucceeded");
+const built = (ref: Ref, reason: string) => cluster.waitForReason(Packages, ref, reason, "BuildSucceeded");
 const packageOf = async (name: string) => ({
   namespace,
   name: (await kube.get(Functions, { namespace, name }))!.spec.package.packageref!.name!,
@@ -38,7 +38,7 @@ function shop(answer: string): string {
 async function sourceOf(name: string, script: string) {
   const zip = join(files.dir, `${name}.zip`);
   await zipFiles(
-    [files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, answering(name))],
+    [files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, functionReturning(name))],
     zip,
   );
   return { literal: readFileSync(zip, "base64") };
@@ -110,7 +110,7 @@ test("a changed source is built once, a broken one leaves the last build serving
   const ref = await packageOf("shop");
   const load = await underLoad(summary.router, "/makers/shop", async () => {
     await cluster.clad(`fn update -n ${namespace} --name shop --src`, shop("two"));
-    await cluster.answers("/makers/shop", "two");
+    await cluster.waitForResponse("/makers/shop", "two");
     const url = await deploymentOf(ref);
     await cluster.clad(`fn update -n ${namespace} --name shop --src`, shop("two"));
 
@@ -119,19 +119,19 @@ test("a changed source is built once, a broken one leaves the last build serving
     expect((await cluster.tryClad(`fn update -n ${namespace} --name shop --src`, source)).stderr).toMatch(
       /The build failed.*npm/s,
     );
-    await cluster.reason(Packages, ref, "LastBuildServes");
+    await cluster.waitForReason(Packages, ref, "LastBuildServes");
     expect(await deploymentOf(ref)).toBe(url);
   });
   expect(load).toMatchObject({ failures: [], bodies: ["one", "two"] });
   await cluster.kubectl(`delete pods -n ${namespace} -l functionName=shop`);
-  await cluster.answers("/makers/shop", "two");
+  await cluster.waitForResponse("/makers/shop", "two");
 });
 
 test("a function that was given its code can be given a source instead", async () => {
-  const path = await cluster.deploy(namespace, "converted", answering("given"));
-  await cluster.answers(path, "given");
+  const path = await cluster.deploy(namespace, "converted", functionReturning("given"));
+  await cluster.waitForResponse(path, "given");
   await cluster.clad(`fn update -n ${namespace} --name converted --entrypoint index --src`, shop("built"));
-  await cluster.answers(path, "built");
+  await cluster.waitForResponse(path, "built");
 });
 
 test("builds over the tenant's budget wait and report why, and running builds count in its usage", async () => {
@@ -296,7 +296,7 @@ test("the binary builder runs build.sh, and keeparchive keeps a built file as it
   // The script is not executable, and has Windows line endings.
   const script = files.file("shell/build.sh", `#!/bin/sh\r\necho 'basename "$0"' > "$DEPLOY_PKG"\r\n`);
   await cluster.clad(`fn create -n ${namespace} --name shell --env shell --url /makers/shell --src`, script);
-  await cluster.answers("/makers/shell", "deployarchive");
+  await cluster.waitForResponse("/makers/shell", "deployarchive");
   await kube.delete(Environments, { namespace, name: "shell" });
 });
 
@@ -311,7 +311,7 @@ test("a command may use the shell, and does not have to use $DEPLOY_PKG", async 
     `fn create -n ${namespace} --name chained --env node --url /makers/chained --src ${files.dir}/chained/* --buildcmd`,
     "npm install --no-audit && npm run build",
   );
-  await cluster.answers("/makers/chained", "index.js,package-lock.json,package.json,template.js");
+  await cluster.waitForResponse("/makers/chained", "index.js,package-lock.json,package.json,template.js");
   expect(
     await built(await scripted("broken-chain", "", { buildcmd: "echo 'a  b' && false" }), "BuildFailed"),
   ).toContain("a  b");
@@ -329,11 +329,11 @@ test("a source from Finder is built in its folder, keeps its links, and takes bo
   const create = (name: string) =>
     `fn create -n ${namespace} --name ${name} --env node --url /makers/${name}`;
   await cluster.clad(`${create("finder")} --entrypoint alias --src`, files.file("finder.zip", zip));
-  await cluster.answers("/makers/finder", "through a link");
+  await cluster.waitForResponse("/makers/finder", "through a link");
   await cluster.clad(
     `${create("by-folder")} --entrypoint shop/index --pkg ${(await packageOf("finder")).name}`,
   );
-  await cluster.answers("/makers/by-folder", "through a link");
+  await cluster.waitForResponse("/makers/by-folder", "through a link");
 });
 
 test("a tenant's own Deployment with a builder's name is left as it is", async () => {
@@ -380,25 +380,25 @@ test("a build cannot have the fetcher pack what lies outside the shared folder",
 
 test("a Package reports what its Environment lacks, and is built once that is fixed", async () => {
   const ref = await scripted("patient", COPY, { environment: { name: "late" } });
-  await cluster.reason(Packages, ref, "EnvironmentNotFound");
+  await cluster.waitForReason(Packages, ref, "EnvironmentNotFound");
   await cluster.environment(namespace, "late", { poolsize: 0 });
-  await cluster.reason(Packages, ref, "NoBuilder");
+  await cluster.waitForReason(Packages, ref, "NoBuilder");
   await kube.patch(Environments, { namespace, name: "late" }, { spec: { builder: { image: "go-builder" } } });
-  expect(await cluster.reason(Packages, ref, "BuilderNotReady")).toContain("go-builder cannot be run");
+  expect(await cluster.waitForReason(Packages, ref, "BuilderNotReady")).toContain("go-builder cannot be run");
   await kube.patch(
     Environments,
     { namespace, name: "late" },
     { spec: { builder: { podspec: { dnsPolicy: "Odd" } } } },
   );
   await eventually(async () =>
-    expect(await cluster.reason(Packages, ref, "BuilderNotReady")).toContain("refuses its Deployment"),
+    expect(await cluster.waitForReason(Packages, ref, "BuilderNotReady")).toContain("refuses its Deployment"),
   );
   await kube.patch(
     Environments,
     { namespace, name: "late" },
     { spec: { builder: { ...builder, podspec: null } } },
   );
-  await cluster.reason(Packages, ref, "BuildSucceeded");
+  await cluster.waitForReason(Packages, ref, "BuildSucceeded");
 });
 
 test("only a Package whose archive stays missing is rebuilt, and a build has a timeout", async () => {
@@ -409,9 +409,9 @@ test("only a Package whose archive stays missing is rebuilt, and a build has a t
   await kube.patch(Packages, kept, { status: null }, { subresource: "status" });
   await cluster.restart(["buildermgr"], { CLADDING_REBUILD_AFTER: "2", CLADDING_BUILD_TIMEOUT: "6" });
   try {
-    await cluster.reason(Packages, lost, "ArchiveMissing");
-    await cluster.reason(Packages, lost, "BuildSucceeded");
-    await cluster.reason(Packages, kept, "BuildSucceeded");
+    await cluster.waitForReason(Packages, lost, "ArchiveMissing");
+    await cluster.waitForReason(Packages, lost, "BuildSucceeded");
+    await cluster.waitForReason(Packages, kept, "BuildSucceeded");
     expect([(await deploymentOf(lost)) === before[0], (await deploymentOf(kept)) === before[1]]).toEqual([
       false,
       true,
@@ -456,6 +456,6 @@ test.skipIf(withoutPython)(
       `fn update -n ${namespace} --name snake --buildcmd ./build.sh --src`,
       join(files.dir, "snake/*"),
     );
-    await cluster.answers("/makers/snake", "hisshiss");
+    await cluster.waitForResponse("/makers/snake", "hisshiss");
   },
 );

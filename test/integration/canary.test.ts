@@ -3,11 +3,11 @@
 import { beforeAll, expect, test } from "vitest";
 import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
 import { findRunning } from "../../src/local/state.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
-import { familyOf } from "../support/processes.ts";
+import { processTreeOf } from "../support/processes.ts";
 import { withoutTriggers } from "../support/recorder.ts";
 
 const { kube } = cluster;
@@ -19,8 +19,8 @@ const weightsOf = async (name: string) =>
 beforeAll(async () => {
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
-  await cluster.deploy(namespace, "old", answering("old"));
-  await cluster.deploy(namespace, "good", answering("good"));
+  await cluster.deploy(namespace, "old", functionReturning("old"));
+  await cluster.deploy(namespace, "good", functionReturning("good"));
   await cluster.deploy(namespace, "bad", 'module.exports = async () => ({ status: 400, body: "bad" });');
 });
 
@@ -37,14 +37,16 @@ async function rollOut(name: string, fn: string) {
 test("a rollout waits without traffic, and finishes with traffic and no failed request", async () => {
   const { ref, path } = await rollOut("up", "good");
   // Calls through another route do not count.
-  await cluster.answers("/canaries/good", "good");
+  await cluster.waitForResponse("/canaries/good", "good");
   await eventually(async () =>
-    expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("Waiting for traffic"),
+    expect(await cluster.waitForReason(CanaryConfigs, ref, "InProgress")).toContain("Waiting for traffic"),
   );
   expect(await weightsOf("up")).toEqual({ old: 60, good: 40 });
 
   await cluster.restart(["triggers"]);
-  const report = await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Succeeded"));
+  const report = await underLoad(summary.router, path, () =>
+    cluster.waitForReason(CanaryConfigs, ref, "Succeeded"),
+  );
   expect(report.failures).toEqual([]);
   expect(await weightsOf("up")).toEqual({ old: 0, good: 100 });
   expect(await clad("canary list")).toMatch(/up +up +old +good +40% every 1s +10% +succeeded +True/);
@@ -52,8 +54,10 @@ test("a rollout waits without traffic, and finishes with traffic and no failed r
 
 test("a function that fails is rolled back, stays so through a restore, and is tried again when asked", async () => {
   const { ref, path } = await rollOut("down", "bad");
-  await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Failed"));
-  expect(await cluster.reason(CanaryConfigs, ref, "Failed")).toMatch(/(\d+) of \1 calls to bad failed/);
+  await underLoad(summary.router, path, () => cluster.waitForReason(CanaryConfigs, ref, "Failed"));
+  expect(await cluster.waitForReason(CanaryConfigs, ref, "Failed")).toMatch(
+    /(\d+) of \1 calls to bad failed/,
+  );
   expect(await weightsOf("down")).toEqual({ old: 100, bad: 0 });
 
   const { spec, status } = (await kube.get(CanaryConfigs, ref))!;
@@ -64,7 +68,7 @@ test("a function that fails is rolled back, stays so through a restore, and is t
     await kube.create(CanaryConfigs, { metadata: ref, spec });
   };
   await withoutTriggers(cluster, recreate);
-  await cluster.reason(CanaryConfigs, ref, "Failed");
+  await cluster.waitForReason(CanaryConfigs, ref, "Failed");
   expect((await kube.get(HttpTriggers, ref))!.metadata.generation).toBe(generation);
 
   await recreate();
@@ -76,10 +80,10 @@ test("a canary that is deleted and created at once never gets the deleted canary
   for (const name of ["up", "down"]) await kube.delete(CanaryConfigs, { namespace, name });
   const { ref, path } = await rollOut("again", "bad");
   const spec = { ...(await kube.get(CanaryConfigs, ref))!.spec, failureType: "latency" };
-  const family = await familyOf((await findRunning(summary.dir))!.pid);
+  const family = await processTreeOf((await findRunning(summary.dir))!.pid);
   const { pid } = family.find(({ command }) => /^\S*node .*serve triggers$/.test(command))!;
   for (let round = 0; round < 3; round++) {
-    await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Failed"));
+    await underLoad(summary.router, path, () => cluster.waitForReason(CanaryConfigs, ref, "Failed"));
     // The process is paused, so that it receives both changes together.
     process.kill(pid, "SIGSTOP");
     try {
@@ -88,7 +92,7 @@ test("a canary that is deleted and created at once never gets the deleted canary
     } finally {
       process.kill(pid, "SIGCONT");
     }
-    expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("Ignored: failureType.");
+    expect(await cluster.waitForReason(CanaryConfigs, ref, "InProgress")).toContain("Ignored: failureType.");
   }
 });
 

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { ResourceQuotas } from "../../src/kube/kinds.ts";
-import { ABRUPT_SLEEPER, answering, SLEEPER } from "../support/cluster.ts";
+import { ABRUPT_SLEEPER, functionReturning, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -77,8 +77,8 @@ describe.concurrent("pools", () => {
       runtime: { image: "localhost/node-env" },
     });
     const deploy = (name: string) =>
-      cluster.deploy(namespace, name, answering(name), { env: "many", spec: { idletimeout: 1 } });
-    const shared = () => cluster.incarnations(namespace, "cladding.dev/shared=true");
+      cluster.deploy(namespace, name, functionReturning(name), { env: "many", spec: { idletimeout: 1 } });
+    const shared = () => cluster.podAndContainerIds(namespace, "cladding.dev/shared=true");
     const [left, right] = [await deploy("left"), await deploy("right")];
     const first = await Promise.all([calls(5, left), calls(5, right)]);
     expect(first.map((answers) => [...new Set(answers.map(({ text }) => text))])).toEqual([
@@ -91,9 +91,9 @@ describe.concurrent("pools", () => {
 
     const load = await underLoad(summary.router, left, async () => {
       await kube.patch(Packages, ref("left"), {
-        spec: { deployment: { literal: btoa(answering("newer")) } },
+        spec: { deployment: { literal: btoa(functionReturning("newer")) } },
       });
-      await cluster.answers(left, "newer");
+      await cluster.waitForResponse(left, "newer");
       expect([(await cluster.call(right)).text, await shared()]).toEqual(["right", pod]);
 
       await kube.patch(Environments, ref("many"), { spec: { resources: { requests: { cpu: "1m" } } } });
@@ -105,11 +105,11 @@ describe.concurrent("pools", () => {
     const { spec } = (await kube.get(Functions, ref("right")))!;
     await kube.delete(Functions, ref("right"));
     await kube.create(Functions, { metadata: ref("right"), spec });
-    await cluster.answers(right, "right");
+    await cluster.waitForResponse(right, "right");
 
     await eventually(async () => expect(await shared()).toHaveLength(2));
     const host = await shared();
-    const once = await cluster.deploy(namespace, "alone", answering("alone"), {
+    const once = await cluster.deploy(namespace, "alone", functionReturning("alone"), {
       env: "many",
       spec: { onceOnly: true },
     });
@@ -125,7 +125,8 @@ describe.concurrent("pools", () => {
     await cluster.environment(namespace, "stock", { poolsize: 0, allowedFunctionsPerContainer: "infinite" });
     for (const name of ["first", "second"])
       expect(
-        (await cluster.call(await cluster.deploy(namespace, name, answering(name), { env: "stock" }))).text,
+        (await cluster.call(await cluster.deploy(namespace, name, functionReturning(name), { env: "stock" })))
+          .text,
       ).toBe(name);
     for (const name of ["first", "second"]) await cluster.recordedPods(namespace, name);
     expect([await podsOf("first"), await podsOf("second")].map(({ length }) => length)).toEqual([1, 1]);
@@ -150,22 +151,24 @@ describe.concurrent("pools", () => {
       expect((await kube.get(ResourceQuotas, quota))!.status?.used).toEqual({ pods: "0" }),
     );
     await cluster.environment(tenant);
-    expect((await cluster.call(await cluster.deploy(tenant, "first", answering("first")))).text).toBe(
+    expect((await cluster.call(await cluster.deploy(tenant, "first", functionReturning("first")))).text).toBe(
       "first",
     );
 
-    const pooled = await cluster.deploy(tenant, "second", answering("hi"));
-    const deployed = await cluster.deploy(tenant, "third", answering("hi"), { spec: runBy("newdeploy") });
+    const pooled = await cluster.deploy(tenant, "second", functionReturning("hi"));
+    const deployed = await cluster.deploy(tenant, "third", functionReturning("hi"), {
+      spec: runBy("newdeploy"),
+    });
     for (const path of [pooled, deployed]) {
       const { status, text } = await cluster.call(path);
       expect([status, JSON.parse(text)]).toMatchObject([503, { reason: "quota_exceeded", quota: "tight" }]);
     }
-    expect(await cluster.reason(Functions, { namespace: tenant, name: "third" }, "QuotaExceeded")).toContain(
-      "limited: pods=1",
-    );
+    expect(
+      await cluster.waitForReason(Functions, { namespace: tenant, name: "third" }, "QuotaExceeded"),
+    ).toContain("limited: pods=1");
 
     await kube.patch(ResourceQuotas, quota, { spec: { hard: { pods: "5" } } });
-    for (const path of [pooled, deployed]) await cluster.answers(path, "hi");
+    for (const path of [pooled, deployed]) await cluster.waitForResponse(path, "hi");
     await cluster.dropTenant(tenant);
   });
 });
@@ -174,6 +177,8 @@ test.each([1, 2])("Environment version %i keeps three warm pods, and loads a fil
   const env = `v${version}`;
   await cluster.environment(namespace, env, { version, poolsize: 0 });
   await cluster.warmPods(namespace, env, 3);
-  expect((await cluster.call(await cluster.deploy(namespace, env, answering(env), { env }))).text).toBe(env);
+  expect(
+    (await cluster.call(await cluster.deploy(namespace, env, functionReturning(env), { env }))).text,
+  ).toBe(env);
   await kube.delete(Environments, ref(env));
 });

@@ -10,7 +10,7 @@ import { COMPONENTS } from "../../src/api/names.ts";
 import { sleepOrAbort } from "../../src/base/time.ts";
 import { ClusterRoleBindings, manifest, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
+import { functionReturning, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { inParallel, range } from "../support/load.ts";
@@ -26,8 +26,8 @@ beforeAll(async () => {
   await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc", CLADDING_ROUTE_HOLD: "1s" });
   await cluster.tenant("steady");
   await cluster.environment("steady");
-  await cluster.deploy("steady", "hello", answering("steady"), { spec: { idletimeout: 3600 } });
-  await cluster.answers("/steady/hello", "steady");
+  await cluster.deploy("steady", "hello", functionReturning("steady"), { spec: { idletimeout: 3600 } });
+  await cluster.waitForResponse("/steady/hello", "steady");
   await cluster.kube.create(Namespaces, { metadata: { name: "bystander" } });
   await furnish("bystander");
 });
@@ -60,7 +60,7 @@ async function furnish(namespace: string) {
 async function cycle(name: string) {
   await cluster.tenant(name, {}, { budget: { concurrentRequests: 1 }, routes: [{ pathPrefix: `/${name}` }] });
   await furnish(name);
-  await cluster.reason(HttpTriggers, { namespace: name, name: "f" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace: name, name: "f" }, "RouteAdmitted");
   const answers = await Promise.all([1, 2].map(() => cluster.call(`/${name}/f`)));
   expect(answers.map(({ status }) => status).sort()).toEqual([429, 500]);
   await cluster.dropTenant(name);
@@ -107,7 +107,7 @@ test(
 test("no component asked for a core object outside the namespaces that it served, and an idle component writes nothing", async () => {
   const settledAt = new Date();
   await cluster.restart(["tenantcontroller", "executor"]);
-  await cluster.reason(FissionTenants, clusterRef("steady"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("steady"), "Onboarded");
   await eventually(() =>
     expect(auditLog(dir, settledAt).map(({ objectRef }) => objectRef?.resource)).toContain("networkpolicies"),
   );
@@ -137,14 +137,14 @@ test("without its cluster-wide binding a component keeps serving, tenants say wh
   await kube.delete(ClusterRoleBindings, clusterRef("cladding-reader"));
   // The API server authorizes a watch only when it starts.
   await cluster.kubectl("delete pod -n cladding -l svc=buildermgr");
-  const message = await cluster.reason(FissionTenants, clusterRef("steady"), "WatchRefused");
+  const message = await cluster.waitForReason(FissionTenants, clusterRef("steady"), "WatchRefused");
   expect(message).toMatch(/fission-buildermgr.*cannot list resource "fissiontenants"/);
   expect((await cluster.call("/steady/hello")).text).toBe("steady");
 
   await kube.apply(
     manifest(ClusterRoleBindings, { metadata: { name: "cladding-reader" }, roleRef, subjects }),
   );
-  await cluster.reason(FissionTenants, clusterRef("steady"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("steady"), "Onboarded");
 });
 
 test("the install's defaults apply where a tenant sets nothing, and 0 removes the limit", async () => {
@@ -152,8 +152,8 @@ test("the install's defaults apply where a tenant sets nothing, and 0 removes th
     CLADDING_DEFAULT_BUDGET: '{"requestsPerSecond":1}',
     CLADDING_DEFAULT_RESOURCE_QUOTA: '{"hard":{"services":0}}',
   });
-  await cluster.answers("/steady/hello", 429);
-  await cluster.reason(FissionTenants, clusterRef("steady"), "QuotaApplied", "QuotaApplied");
+  await cluster.waitForResponse("/steady/hello", 429);
+  await cluster.waitForReason(FissionTenants, clusterRef("steady"), "QuotaApplied", "QuotaApplied");
   await cluster.clad("tenant enable -n steady --requests-per-second 0");
   await eventually(async () => {
     const answers = await Promise.all([1, 2, 3, 4].map(() => cluster.call("/steady/hello")));

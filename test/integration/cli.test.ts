@@ -7,11 +7,11 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import type { Environment, Fn, HttpTrigger, Package } from "../../src/api/kinds.ts";
 import { ensurePki } from "../../src/local/pki.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { CLAD, succeed } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
-import { follow } from "../support/background-cli.ts";
+import { startBackgroundCli } from "../support/background-cli.ts";
 import { largeFunction } from "../support/member.ts";
 
 const namespace = "commands";
@@ -68,7 +68,7 @@ test("env takes Fission's flags, and update changes only those given", async () 
 });
 
 test("fn takes Fission's flags and their short names", async () => {
-  const code = files.file("flags.js", answering("hi").replace("module.exports", "exports.b"));
+  const code = files.file("flags.js", functionReturning("hi").replace("module.exports", "exports.b"));
   await cluster.clad(
     `function create --fns ${namespace} --name flags --env node --code ${code} --entry a.b --con 7 --rpp 3 --ft 9 --st 200 --idletimeout 0`,
   );
@@ -114,7 +114,7 @@ test.each(["poolmgr", "newdeploy"])(
       `fn create --name ${name} --env node --executortype ${name} --code`,
       files.file("followed.js", ECHO),
     );
-    const follower = follow(`fn log -n ${namespace} --name ${name} -f`, { env: cluster.env });
+    const follower = startBackgroundCli(`fn log -n ${namespace} --name ${name} -f`, { env: cluster.env });
     await clad(`fn test --name ${name} --subpath later`);
     await follower.prints("called /later\n");
     await clad(`fn update --name ${name} --code`, files.file("followed.js", `${ECHO}\n`));
@@ -131,7 +131,7 @@ test("fn run-container and update-container run an image, whose log is followed 
   const server = (word: string) =>
     `--args=-e require("http").createServer((_,r)=>{console.log("${word}");r.end("${word}")}).listen(process.env.PORT,"127.0.0.1")`;
   await clad("fn run-container --name image --image node --command node --port 8080", server("one"));
-  const follower = follow(`fn log -n ${namespace} --name image -f`, { env: cluster.env });
+  const follower = startBackgroundCli(`fn log -n ${namespace} --name image -f`, { env: cluster.env });
   expect(await clad("fn test --name image")).toBe("one");
   await follower.prints("one\n");
   await clad("fn update-container --name image", server("two"));
@@ -142,9 +142,9 @@ test("fn run-container and update-container run an image, whose log is followed 
 });
 
 test("fn update returns when the new code serves, and reports code that does not load", async () => {
-  await clad("fn create --name versioned --env node --code", files.file("v.js", answering("one")));
+  await clad("fn create --name versioned --env node --code", files.file("v.js", functionReturning("one")));
   expect(await clad("fn test --name versioned")).toBe("one");
-  await clad("fn update --name versioned --code", files.file("v.js", answering("two")));
+  await clad("fn update --name versioned --code", files.file("v.js", functionReturning("two")));
   expect(await clad("fn test --name versioned")).toBe("two");
 
   expect((await tryClad(`fn update --name versioned --code ${files.file("v.js", "(")}`)).stderr).toContain(
@@ -155,14 +155,15 @@ test("fn update returns when the new code serves, and reports code that does not
   const pkg = (await json<Fn>("fn getmeta --name versioned")).spec.package.packageref!.name!;
   expect((await tryClad(`fn create --name sharer --pkg ${pkg}`)).stderr).toContain("does not load");
   expect(
-    (await tryClad(`fn update --name versioned --code ${files.file("v.js", answering("three"))}`)).stderr,
+    (await tryClad(`fn update --name versioned --code ${files.file("v.js", functionReturning("three"))}`))
+      .stderr,
   ).toContain("--force");
   await clad("fn delete --name versioned");
 });
 
 test("an update that is refused leaves the code as it was", async () => {
-  await clad("fn create --name safe --env node --code", files.file("safe.js", answering("kept")));
-  const other = files.file("other.js", answering("lost"));
+  await clad("fn create --name safe --env node --code", files.file("safe.js", functionReturning("kept")));
+  const other = files.file("other.js", functionReturning("lost"));
   for (const flags of [`--src ${other}`, `--code ${other} --secret fission-internal-auth`]) {
     expect((await tryClad(`fn update --name safe ${flags}`)).status).toBe(1);
   }
@@ -171,7 +172,7 @@ test("an update that is refused leaves the code as it was", async () => {
 
 test("route creates, weighs, updates and deletes", async () => {
   for (const name of ["blue", "green"])
-    await clad(`fn create --name ${name} --env node --code`, files.file(name, answering(name)));
+    await clad(`fn create --name ${name} --env node --code`, files.file(name, functionReturning(name)));
   await clad(
     "route create --name split --url commands/split --function blue --weight 100 --function green --weight 0 --method get,PUT",
   );
@@ -188,7 +189,7 @@ test("route creates, weighs, updates and deletes", async () => {
 test("fn get, describe, wait and tools", async () => {
   await clad("fn update --name blue --expose-as-mcp --tool-description colours");
   await clad("route create --name blue --function blue --url /commands/blue");
-  expect(await clad("fn get --name blue")).toBe(answering("blue"));
+  expect(await clad("fn get --name blue")).toBe(functionReturning("blue"));
   expect(await clad("fn describe --name blue")).toMatch(
     /Executor: +poolmgr[^]*Ready +True[^]*\/commands\/blue[^]*serving/,
   );
@@ -209,7 +210,7 @@ test("pkg creates, downloads, updates its functions, and deletes orphans", async
   expect(await clad("pkg info --name shared")).toMatch(/^Status: +none$/m);
 
   await clad("fn update --name blue --pkg shared");
-  await clad("pkg update --name shared --code", files.file("new.js", answering("new")));
+  await clad("pkg update --name shared --code", files.file("new.js", functionReturning("new")));
   expect((await cluster.call("/commands/blue")).text).toBe("new");
   expect((await tryClad("pkg delete --name shared")).stderr).toContain("is used by blue");
 
@@ -290,10 +291,10 @@ test("token create signs in, and version passes its token on", async () => {
   onTestFinished(async () => {
     await cluster.restart(["router"], { CLADDING_JWT: "false" });
     await cluster.kubectl("delete secret router -n cladding");
-    await cluster.answers("/commands/blue", 200);
+    await cluster.waitForResponse("/commands/blue", 200);
   });
   await cluster.restart(["router"], { CLADDING_JWT: "true" });
-  await cluster.answers("/commands/blue", 401);
+  await cluster.waitForResponse("/commands/blue", 401);
 
   expect((await tryClad("token create --username ada --password wrong")).stderr).toContain("answered 401");
   const token = (await clad("token create --username ada --password -very-secret")).trim();

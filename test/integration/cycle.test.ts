@@ -22,7 +22,7 @@ beforeAll(async () => {
   await cluster.environment(namespace);
   await cluster.deploy(namespace, "pooled", SLEEPER, { spec: { requestsPerPod: 10, idletimeout: 3600 } });
   await cluster.deploy(namespace, "deployed", SLEEPER, { spec: runBy("newdeploy") });
-  for (const path of paths) await cluster.answers(path, 200);
+  for (const path of paths) await cluster.waitForResponse(path, 200);
 });
 
 afterAll(async () => {
@@ -67,5 +67,5 @@ test("a pod that cannot be replaced is reported, and keeps serving", async () =>
   );
   expect(stderr).toContain(`Not replaced in 3 s: Pod cycled/${pooled} of function pooled`);
   expect(status).toBe(1);
-  await cluster.answers(paths[0]!, pooled!);
+  await cluster.waitForResponse(paths[0]!, pooled!);
 });

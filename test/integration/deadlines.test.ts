@@ -59,7 +59,7 @@ async function deployAll(namespace: string, more: Partial<Fn["spec"]> = {}) {
       }),
     ),
   );
-  for (const path of paths) await cluster.answers(path, `${SECRET_MARK}first`);
+  for (const path of paths) await cluster.waitForResponse(path, `${SECRET_MARK}first`);
   await cluster.recordedPods(namespace, "poolmgr");
   return paths;
 }
@@ -106,7 +106,7 @@ describe("a Secret", () => {
     const db = await tenantWithSecret("held");
     const paths = await deployAll("held", { functionTimeout: 20 });
     const serve = (password: string) =>
-      Promise.all(paths.map((path) => cluster.answers(path, SECRET_MARK + password)));
+      Promise.all(paths.map((path) => cluster.waitForResponse(path, SECRET_MARK + password)));
     const { failures } = await underLoad(summary.router, paths, async () => {
       await secrets.rotate(db, "second").then(() => serve("second"));
       await kube.delete(Secrets, db).then(() => sleepOrAbort(SECOND));

@@ -2,7 +2,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { sleepOrAbort } from "../../src/base/time.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Services } from "../../src/kube/kinds.ts";
-import { answering, ABRUPT_SLEEPER, reading, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, ABRUPT_SLEEPER, functionReading, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
@@ -12,7 +12,7 @@ const { kube } = cluster;
 const namespace = "deployed";
 const ref = (name: string) => ({ namespace, name });
 const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
-const available = (name: string) => cluster.reason(Functions, ref(name), "Available");
+const available = (name: string) => cluster.waitForReason(Functions, ref(name), "Available");
 const change = (name: string, spec: object) => kube.patch(Functions, ref(name), { spec });
 const setCode = (name: string, code: string) =>
   kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
@@ -71,12 +71,12 @@ describe.concurrent("functions with a Deployment of their own", () => {
       ],
     });
 
-    const pods = await cluster.incarnations(namespace, "functionName=whole");
+    const pods = await cluster.podAndContainerIds(namespace, "functionName=whole");
     await kube.delete(Services, own);
     await change("whole", runBy("newdeploy", { MinScale: 2, MaxScale: 3, hpaMetrics: [] }));
     await eventually(async () => expect((await kube.get(Autoscalers, own))!.spec!.maxReplicas).toBe(3));
     await eventually(async () => expect(await objectsOf("whole")).toHaveLength(3));
-    expect(await cluster.incarnations(namespace, "functionName=whole")).toEqual(pods);
+    expect(await cluster.podAndContainerIds(namespace, "functionName=whole")).toEqual(pods);
 
     // There is no metrics API here, so the test makes the write that the autoscaler would.
     await cluster.kubectl(`scale -n ${namespace} deployment ${own.name} --replicas 3`);
@@ -113,7 +113,7 @@ describe.concurrent("functions with a Deployment of their own", () => {
     const path = await deploy("rolled", slow("one"), { spec: runBy("newdeploy") });
     const load = await underLoad(summary.router, `${path}?ms=300`, async () => {
       await setCode("rolled", "module.exports = (");
-      expect(await cluster.reason(Functions, ref("rolled"), "LoadFailed")).toMatch(
+      expect(await cluster.waitForReason(Functions, ref("rolled"), "LoadFailed")).toMatch(
         /SyntaxError.*previous version goes on serving/s,
       );
       await setCode("rolled", slow("two"));
@@ -125,7 +125,7 @@ describe.concurrent("functions with a Deployment of their own", () => {
 
   test("a runtime that restarts is given its function and its files again", async () => {
     await kube.create(ConfigMaps, { metadata: ref("greeting"), data: { word: "again" } });
-    const code = `${reading(`${namespace}/greeting/word`, "configs")}
+    const code = `${functionReading(`${namespace}/greeting/word`, "configs")}
       const read = module.exports;
       module.exports = ({ request }) => (request.query.die ? process.exit(1) : read());`;
     const path = await deploy("phoenix", code, {
@@ -139,11 +139,11 @@ describe.concurrent("functions with a Deployment of their own", () => {
   });
 
   test("a function that cannot start says why to its callers", async () => {
-    const path = await cluster.deploy(namespace, "broken", answering("hi"), {
+    const path = await cluster.deploy(namespace, "broken", functionReturning("hi"), {
       spec: runBy("newdeploy"),
       entryPoint: "$(HOME).$$",
     });
-    expect(await cluster.reason(Functions, ref("broken"), "LoadFailed")).toContain("$$");
+    expect(await cluster.waitForReason(Functions, ref("broken"), "LoadFailed")).toContain("$$");
     expect(JSON.parse((await cluster.call(path)).text)).toMatchObject({
       reason: "specialization_failed",
       message: expect.stringContaining("does not load"),
@@ -153,12 +153,12 @@ describe.concurrent("functions with a Deployment of their own", () => {
       package: { functionName: "" },
       ...runBy("newdeploy", { hpaMetrics: [{ type: "Guess" }] }),
     });
-    expect(await cluster.reason(Functions, ref("broken"), "HorizontalPodAutoscalerRefused")).toContain(
+    expect(await cluster.waitForReason(Functions, ref("broken"), "HorizontalPodAutoscalerRefused")).toContain(
       "Guess",
     );
-    await cluster.answers(path, "hi");
+    await cluster.waitForResponse(path, "hi");
     await change("broken", { resources: { requests: { cpu: "2" }, limits: { cpu: "1" } } });
-    expect(await cluster.reason(Functions, ref("broken"), "DeploymentRefused")).toContain("limit");
+    expect(await cluster.waitForReason(Functions, ref("broken"), "DeploymentRefused")).toContain("limit");
     await kube.delete(Functions, ref("broken"));
   });
 
@@ -175,11 +175,11 @@ describe.concurrent("functions with a Deployment of their own", () => {
       metadata: ref("web"),
       spec: { ...spec, podspec: { containers: [{ name: "web", image: "node" }] } },
     });
-    expect(await cluster.reason(Functions, ref("web"), "InvalidPodSpec")).toContain("port");
+    expect(await cluster.waitForReason(Functions, ref("web"), "InvalidPodSpec")).toContain("port");
 
     await change("web", { podspec: { ...wordServer("node:22"), imagePullSecrets: [{ name: "" }] } });
     await cluster.route(ref("web"), { prefix: "/deployed/web" });
-    await Promise.all([available("web"), cluster.reason(HttpTriggers, ref("web"), "RouteAdmitted")]);
+    await Promise.all([available("web"), cluster.waitForReason(HttpTriggers, ref("web"), "RouteAdmitted")]);
     expect((await kube.get(Services, ref("container-web")))!.spec!.ports).toMatchObject([
       { targetPort: 3000 },
     ]);
@@ -234,8 +234,8 @@ test("a function changes its executor under load, both ways, and leaves nothing 
 });
 
 test("an upgrade of Cladding restarts no serving pod, and reaches a function that has none", async () => {
-  await deploy("constant", answering("hi"), { spec: runBy("newdeploy") });
-  await deploy("dormant", answering("hi"), {
+  await deploy("constant", functionReturning("hi"), { spec: runBy("newdeploy") });
+  await deploy("dormant", functionReturning("hi"), {
     spec: { ...runBy("newdeploy", { MinScale: 0 }), idletimeout: 1 },
   });
   await eventually(async () => expect(await podsOf("dormant")).toEqual([]));
@@ -260,17 +260,19 @@ test("replicas count against the tenant's budget, and a suspended tenant has non
   const tenant = "deployed-budget";
   await cluster.tenant(tenant, {}, { budget: { functionPods: 2 } });
   await cluster.environment(tenant, "node", { poolsize: 0 });
-  const greedy = await cluster.deploy(tenant, "greedy", answering("hi"), {
+  const greedy = await cluster.deploy(tenant, "greedy", functionReturning("hi"), {
     spec: runBy("newdeploy", { MinScale: 3, MaxScale: 9 }),
   });
-  await cluster.answers(greedy, "hi");
+  await cluster.waitForResponse(greedy, "hi");
   await eventually(async () =>
     expect(
       (await kube.get(Autoscalers, { namespace: tenant, name: "newdeploy-greedy" }))!.spec,
     ).toMatchObject({ minReplicas: 2, maxReplicas: 2 }),
   );
-  const late = await cluster.deploy(tenant, "late", answering("late"), { spec: runBy("newdeploy") });
-  expect(JSON.parse((await cluster.answers(late, 429)).text)).toMatchObject({ budget: "functionPods" });
+  const late = await cluster.deploy(tenant, "late", functionReturning("late"), { spec: runBy("newdeploy") });
+  expect(JSON.parse((await cluster.waitForResponse(late, 429)).text)).toMatchObject({
+    budget: "functionPods",
+  });
 
   // The first Deployment was never scaled, because a new function takes no replicas from it.
   expect(
@@ -278,7 +280,7 @@ test("replicas count against the tenant's budget, and a suspended tenant has non
   ).toBe(1);
 
   await kube.patch(Functions, { namespace: tenant, name: "greedy" }, { spec: runBy("newdeploy") });
-  await cluster.answers(late, "late");
+  await cluster.waitForResponse(late, "late");
   await cluster.changeTenant(tenant, { budget: { functionPods: 1 } });
   await eventually(async () => {
     const { items } = await kube.list(Deployments, { namespace: tenant });

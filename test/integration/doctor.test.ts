@@ -8,7 +8,7 @@ import type { Diagnosis } from "../../src/cli/commands/doctor/index.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
 import { Namespaces, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
-import { answering, NODE_IMAGE, type TestCluster } from "../support/cluster.ts";
+import { functionReturning, NODE_IMAGE, type TestCluster } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { asMember } from "../support/member.ts";
@@ -50,7 +50,7 @@ test("a namespace that is no tenant, and then what a new function lacks, one thi
   await obey(await complaintOf("tenant", "not a tenant"));
   await complaintOf("function", "cart");
 
-  await cluster.deploy(namespace, "cart", answering("well"), { spec: { secrets: [own("db")] } });
+  await cluster.deploy(namespace, "cart", functionReturning("well"), { spec: { secrets: [own("db")] } });
   await obey(await complaintOf("environment", 'Environment "node"'), { IMAGE: NODE_IMAGE });
   await complaintOf("secrets", "kubectl create secret");
   await secrets.create(own("db"), {}, "first");
@@ -61,7 +61,7 @@ test("a namespace that is no tenant, and then what a new function lacks, one thi
   expect(untried).toMatchObject({ link: "function", state: "unchecked" });
   await obey(untried.message);
   expect((await diagnose()).steps).toMatchObject(links.map((link) => ({ link, state: "ok" })));
-  await cluster.answers("/patient/cart", "well");
+  await cluster.waitForResponse("/patient/cart", "well");
 });
 
 test("a suspended tenant", async () => {
@@ -95,7 +95,7 @@ test("a component that has no pod", async () => {
 test("a Package that was deleted", async () => {
   await cluster.kube.delete(Packages, own("cart"));
   await obey(await complaintOf("package", 'Package "cart"'), {
-    FILE: files.file("cart.js", answering("well")),
+    FILE: files.file("cart.js", functionReturning("well")),
   });
   await recovers();
 });
@@ -118,7 +118,7 @@ test("a route that conflicts with another tenant's, and no route at all", async 
   const route = steps.find(({ link }) => link === "route")!;
   expect([status, route.state]).toEqual([0, "notice"]);
   await obey(route.message, { PATH: "patient/cart" });
-  await cluster.answers("/patient/cart", "well");
+  await cluster.waitForResponse("/patient/cart", "well");
 });
 
 test("a route that is served, but not exposed", async () => {
@@ -174,8 +174,12 @@ test("a dump has objects and logs, and no Secret's value in any spelling, wherev
       },
     },
   });
-  await cluster.deploy(namespace, "chatty", `console.log("${SECRET_MARK}printed"); ${answering("said")}`);
-  await cluster.answers("/patient/chatty", "said");
+  await cluster.deploy(
+    namespace,
+    "chatty",
+    `console.log("${SECRET_MARK}printed"); ${functionReturning("said")}`,
+  );
+  await cluster.waitForResponse("/patient/chatty", "said");
 
   const zip = (await cluster.clad(`support dump -n ${namespace} --output`, join(files.dir, "dumps"))).trim();
   const folder = join(files.dir, "unpacked");

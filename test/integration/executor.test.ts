@@ -10,7 +10,14 @@ import { specializeRequest } from "../../src/executor/pod/specialize-request.ts"
 import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";
-import { ABRUPT_SLEEPER, answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
+import {
+  ABRUPT_SLEEPER,
+  functionReturning,
+  concurrencyLimitedFunction,
+  NODE_IMAGE,
+  functionReading,
+  SLEEPER,
+} from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -36,14 +43,18 @@ beforeAll(async () => {
 });
 
 test("requestsPerPod shares pods: ten requests at five a pod take two", async () => {
-  const path = await cluster.deploy(namespace, "shared", crowdLimited(5), { spec: { requestsPerPod: 5 } });
+  const path = await cluster.deploy(namespace, "shared", concurrencyLimitedFunction(5), {
+    spec: { requestsPerPod: 5 },
+  });
   await cluster.warmPods(namespace, "node", 3);
   expect((await burst(`${path}?ms=4000`, 10)).size).toBe(2);
   expect(await podsOf("shared")).toHaveLength(2);
 });
 
 test("concurrency caps the pods, and further requests are queued", async () => {
-  const path = await cluster.deploy(namespace, "capped", crowdLimited(1), { spec: { concurrency: 2 } });
+  const path = await cluster.deploy(namespace, "capped", concurrencyLimitedFunction(1), {
+    spec: { concurrency: 2 },
+  });
   await cluster.warmPods(namespace, "node", 3);
   expect((await burst(`${path}?ms=500`, 12)).size).toBe(2);
   expect(await podsOf("capped")).toHaveLength(2);
@@ -74,22 +85,22 @@ test("retainPods keeps that many pods after the idle timeout", async () => {
 });
 
 test("new code takes over with no failed request, and code that does not load never does", async () => {
-  const path = await cluster.deploy(namespace, "rolling", answering("one"));
+  const path = await cluster.deploy(namespace, "rolling", functionReturning("one"));
   const load = await underLoad(summary.router, path, async () => {
     await setCode("rolling", "module.exports = (");
-    expect(await cluster.reason(Functions, ref("rolling"), "LoadFailed")).toContain(
+    expect(await cluster.waitForReason(Functions, ref("rolling"), "LoadFailed")).toContain(
       "previous version goes on serving",
     );
-    await setCode("rolling", answering("two"));
-    await cluster.reason(Functions, ref("rolling"), "Available");
+    await setCode("rolling", functionReturning("two"));
+    await cluster.waitForReason(Functions, ref("rolling"), "Available");
   });
   expect(load).toMatchObject({ failures: [], bodies: ["one", "two"] });
   await eventually(async () => expect(await burst(path, 4)).toEqual(new Set(["two"])));
 });
 
 test("Fission's CLI, which reads and writes back once, can update again and again without a conflict", async () => {
-  const path = await cluster.deploy(namespace, "edited", answering("old"));
-  await cluster.reason(Functions, ref("edited"), "Available");
+  const path = await cluster.deploy(namespace, "edited", functionReturning("old"));
+  await cluster.waitForReason(Functions, ref("edited"), "Available");
   const update = async <T extends Fn | Environment>(
     kind: Kind<T>,
     name: string,
@@ -108,16 +119,18 @@ test("Fission's CLI, which reads and writes back once, can update again and agai
     });
   };
   await update(Functions, "edited", { functionTimeout: 8 });
-  await update(Functions, "edited", { functionTimeout: 9 }, () => setCode("edited", answering("new")));
+  await update(Functions, "edited", { functionTimeout: 9 }, () =>
+    setCode("edited", functionReturning("new")),
+  );
   await update(Functions, "edited", { functionTimeout: 10 });
-  await cluster.reason(Functions, ref("edited"), "Available");
-  await cluster.answers(path, "new");
+  await cluster.waitForReason(Functions, ref("edited"), "Available");
+  await cluster.waitForResponse(path, "new");
 
   await cluster.environment(namespace, "edited", { poolsize: 0 });
-  await cluster.reason(Environments, ref("edited"), "NoPool");
+  await cluster.waitForReason(Environments, ref("edited"), "NoPool");
   for (const terminationGracePeriod of [1, 2])
     await update(Environments, "edited", { terminationGracePeriod });
-  await cluster.reason(Environments, ref("edited"), "NoPool");
+  await cluster.waitForReason(Environments, ref("edited"), "NoPool");
 });
 
 test("a changed Environment or ConfigMap replaces the pods that depend on it, and no others", async () => {
@@ -133,16 +146,21 @@ test("a changed Environment or ConfigMap replaces the pods that depend on it, an
     "module.exports = async () => ({ status: 200, body: process.env.TONE })",
     { env: "tuned" },
   );
-  const moded = await cluster.deploy(namespace, "moded", reading(`${namespace}/settings/mode`, "configs"), {
-    spec: { configmaps: [{ name: "settings" }] },
-  });
+  const moded = await cluster.deploy(
+    namespace,
+    "moded",
+    functionReading(`${namespace}/settings/mode`, "configs"),
+    {
+      spec: { configmaps: [{ name: "settings" }] },
+    },
+  );
   expect([(await cluster.call(toned)).text, (await cluster.call(moded)).text]).toEqual(["low", "calm"]);
 
   await cluster.recordedPods(namespace, "moded");
-  const bystander = await cluster.incarnations(namespace, "functionName=moded");
+  const bystander = await cluster.podAndContainerIds(namespace, "functionName=moded");
   await kube.patch(Environments, ref("tuned"), { spec: { runtime: runtime("high") } });
   await eventually(async () => expect((await cluster.call(toned)).text).toBe("high"));
-  expect(await cluster.incarnations(namespace, "functionName=moded")).toEqual(bystander);
+  expect(await cluster.podAndContainerIds(namespace, "functionName=moded")).toEqual(bystander);
 
   await kube.patch(ConfigMaps, ref("settings"), { data: { mode: "wild" } });
   await eventually(async () => expect((await cluster.call(moded)).text).toBe("wild"));
@@ -162,7 +180,7 @@ test("a pod whose runtime has restarted is replaced, and gets no request", async
 
 test("a pod that a crashed executor had loaded but not claimed is never given a second function", async () => {
   await cluster.environment(namespace, "single");
-  const left = await cluster.deploy(namespace, "left", answering("left"), { env: "single" });
+  const left = await cluster.deploy(namespace, "left", functionReturning("left"), { env: "single" });
   const path = await cluster.deploy(namespace, "next", SLEEPER, { env: "single" });
   const [pod] = await cluster.warmPods(namespace, "single", 1);
   const plan = {
@@ -189,7 +207,7 @@ test("a first call does not wait for its pod to be relabelled, and finishes even
   const deploy = (name: string, code: string) => cluster.deploy(namespace, name, code, { env: "hasty" });
   const [slow, other] = [
     await deploy("unrecorded", ABRUPT_SLEEPER),
-    await deploy("other", answering("other")),
+    await deploy("other", functionReturning("other")),
   ];
   const [pod] = await cluster.warmPods(namespace, "hasty", 1);
   const name = "refuse-unrecorded";
@@ -228,7 +246,7 @@ test("a first call does not wait for its pod to be relabelled, and finishes even
 
 test("warm requests need no executor, and the next leader adopts the pods", async () => {
   const path = await cluster.deploy(namespace, "steady", SLEEPER, { spec: { requestsPerPod: 10 } });
-  const cold = await cluster.deploy(namespace, "unstarted", answering("started"));
+  const cold = await cluster.deploy(namespace, "unstarted", functionReturning("started"));
   const scale = (replicas: number) =>
     kube.patch(Deployments, { namespace: "cladding", name: "executor" }, { spec: { replicas } });
 
@@ -246,7 +264,7 @@ test("warm requests need no executor, and the next leader adopts the pods", asyn
 
 test("a deleted pool comes back, and deleted Environments and Functions take their pods with them", async () => {
   await cluster.environment(namespace, "brief", { terminationGracePeriod: 3600 });
-  await cluster.call(await cluster.deploy(namespace, "brief", answering("hi"), { env: "brief" }));
+  await cluster.call(await cluster.deploy(namespace, "brief", functionReturning("hi"), { env: "brief" }));
   const [pool] = (await kube.list(Deployments, { namespace, labelSelector: "environmentName=brief" })).items;
   await kube.delete(Deployments, refOf(pool!));
   await eventually(async () =>
@@ -261,7 +279,9 @@ test("a deleted pool comes back, and deleted Environments and Functions take the
 test("pools adapt to a namespace that enforces the restricted Pod Security level", async () => {
   await cluster.tenant("strict", { "pod-security.kubernetes.io/enforce": "restricted" });
   await cluster.environment("strict");
-  expect((await cluster.call(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
+  expect((await cluster.call(await cluster.deploy("strict", "hello", functionReturning("hi")))).text).toBe(
+    "hi",
+  );
 });
 
 test("a settled cluster writes nothing to Cladding's kinds, pools, bindings or Secrets", async () => {

@@ -8,7 +8,7 @@ import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts"
 import { COMPONENTS } from "../../src/api/names.ts";
 import { ConfigMaps, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { reading, SLEEPER } from "../support/cluster.ts";
+import { functionReading, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
@@ -22,7 +22,7 @@ async function join(namespace: string) {
   await cluster.environment(namespace);
   await kube.create(Secrets, { metadata: { namespace, name: "secrets" }, stringData: { value: "first" } });
   await kube.create(ConfigMaps, { metadata: { namespace, name: "configs" }, data: { value: "first" } });
-  const code = `${reading(`${namespace}/secrets/value`)} // ${randomBytes(150_000).toString("hex")}`;
+  const code = `${functionReading(`${namespace}/secrets/value`)} // ${randomBytes(150_000).toString("hex")}`;
   await cluster.clad(
     `fn create -n ${namespace} --name secrets --env node --secret secrets --requestsperpod 9 --url /${namespace}/secrets --nowait --code`,
     files.file(`${namespace}.js`, code),
@@ -32,16 +32,16 @@ async function join(namespace: string) {
 beforeAll(async () => {
   await join("came-early");
   await cluster.restart(COMPONENTS);
-  components = await cluster.incarnations("cladding");
+  components = await cluster.podAndContainerIds("cladding");
   await Promise.all([join("came-late"), join("came-back")]);
-  await cluster.answers("/came-back/secrets", "first");
+  await cluster.waitForResponse("/came-back/secrets", "first");
   await cluster.clad("tenant disable -n came-back --force");
   await cluster.clad("tenant enable -n came-back");
 });
 
 describe.each(TENANTS)("%s", (namespace) => {
   test("has every condition, and starts a function from storage with its Secret", async () => {
-    await cluster.reason(FissionTenants, clusterRef(namespace), "Onboarded");
+    await cluster.waitForReason(FissionTenants, clusterRef(namespace), "Onboarded");
     const { conditions = [] } = (await kube.get(FissionTenants, clusterRef(namespace)))!.status!;
     expect(conditions.filter(({ status }) => status === "True").map(({ type }) => type)).toEqual(
       expect.arrayContaining([
@@ -52,7 +52,7 @@ describe.each(TENANTS)("%s", (namespace) => {
         "Ready",
       ]),
     );
-    await cluster.reason(
+    await cluster.waitForReason(
       HttpTriggers,
       { namespace, name: (await kube.list(HttpTriggers, { namespace })).items[0]!.metadata.name },
       "RouteAdmitted",
@@ -62,9 +62,11 @@ describe.each(TENANTS)("%s", (namespace) => {
 
   test("a changed Secret or ConfigMap reaches the function that uses it, and no other, with no failed request", async () => {
     const spec = { configmaps: [{ name: "configs" }], requestsPerPod: 9 };
-    await cluster.deploy(namespace, "configs", reading(`${namespace}/configs/value`, "configs"), { spec });
+    await cluster.deploy(namespace, "configs", functionReading(`${namespace}/configs/value`, "configs"), {
+      spec,
+    });
     const podsOf = (name: string) =>
-      cluster.incarnations(namespace, `functionName=${name},fission.io/served=true`);
+      cluster.podAndContainerIds(namespace, `functionName=${name},fission.io/served=true`);
 
     for (const [changed, spared] of [
       ["secrets", "configs"],
@@ -76,8 +78,8 @@ describe.each(TENANTS)("%s", (namespace) => {
       const load = await underLoad(summary.router, `/${namespace}/${changed}`, async () => {
         if (changed === "secrets") await kube.patch(Secrets, ref, { stringData: { value: "second" } });
         else await kube.patch(ConfigMaps, ref, { data: { value: "second" } });
-        await cluster.answers(`/${namespace}/${changed}`, "second");
-        await cluster.reason(Functions, ref, "Available");
+        await cluster.waitForResponse(`/${namespace}/${changed}`, "second");
+        await cluster.waitForReason(Functions, ref, "Available");
       });
       expect(load).toMatchObject({ failures: [], bodies: ["first", "second"] });
       expect(await podsOf(spared)).toEqual(before);
@@ -95,5 +97,5 @@ describe.each(TENANTS)("%s", (namespace) => {
 });
 
 test("no component has restarted", async () => {
-  expect(await cluster.incarnations("cladding")).toEqual(components);
+  expect(await cluster.podAndContainerIds("cladding")).toEqual(components);
 });

@@ -55,7 +55,7 @@ const ours = (name: string) => ({ namespace: "cladding", name });
 const ingress = (name: string) => kube.get(Ingresses, ours(name));
 const isGone = (name: string) => eventually(async () => expect(await ingress(name)).toBeUndefined());
 const exposed = (namespace: string, name: string, reason = "Exposed") =>
-  cluster.reason(HttpTriggers, { namespace, name }, reason, "Exposed");
+  cluster.waitForReason(HttpTriggers, { namespace, name }, reason, "Exposed");
 const edit = (namespace: string, name: string, spec: object) =>
   kube.patch(HttpTriggers, { namespace, name }, { spec });
 

@@ -10,7 +10,7 @@ import { readLimited } from "../../src/base/streams.ts";
 import { Deployments, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, secretValue, type Kind, type KubeObject } from "../../src/kube/objects.ts";
 import { ScaledObjects, TriggerAuthentications } from "../../src/triggers/keda/kinds.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { auditLog, writesIn } from "../support/observe.ts";
@@ -41,7 +41,7 @@ const CRDS =
 
 const at = (name: string) => ({ namespace, name });
 const binding = (name: string, reason: string) =>
-  cluster.reason(QueueTriggers, at(name), reason, "BindingReady");
+  cluster.waitForReason(QueueTriggers, at(name), reason, "BindingReady");
 const change = (name: string, spec: object) => kube.patch(QueueTriggers, at(name), { spec });
 const scale = (name: string, replicas: number) => kube.patch(Deployments, at(name), { spec: { replicas } });
 
@@ -110,7 +110,7 @@ beforeAll(async () => {
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
   await cluster.deploy(namespace, "own", HEADERS);
-  await cluster.deploy(namespace, "other", answering("other"));
+  await cluster.deploy(namespace, "other", functionReturning("other"));
 });
 
 afterAll(async () => {
@@ -203,7 +203,7 @@ test("KEDA's condition shows on the trigger, and neither its scaling nor a resta
   await say("False", "no such broker");
   expect(await binding("orders", "ScalerFailed")).toContain("no such broker");
   await say("True", "");
-  await cluster.reason(QueueTriggers, at("orders"), "Subscribed");
+  await cluster.waitForReason(QueueTriggers, at("orders"), "Subscribed");
   const ours = auditLog(summary.dir, since).filter(
     ({ user, objectRef }) => user.username.endsWith("-triggers") && objectRef?.namespace === namespace,
   );

@@ -23,7 +23,7 @@ import { Leases, Pods, Secrets, Services } from "../../src/kube/kinds.ts";
 import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { keyOf, refOf, secretValue } from "../../src/kube/objects.ts";
 import type { Summary } from "../../src/local/state.ts";
-import { answering, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
+import { functionReturning, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { request, underLoad } from "../support/load.ts";
@@ -43,7 +43,9 @@ const home = () => ({ kube: cluster.kube, log: silentLogger, signal, controlPlan
 const master = async () => secretValue(await cluster.kube.get(Secrets, MASTER), "secret")!;
 const status = async () => JSON.parse(await cluster.clad("keys status -o json")) as KeyStatus;
 const servers = () =>
-  cluster.recordedPods(namespace, "warm").then(() => cluster.incarnations(namespace, "functionName=warm"));
+  cluster
+    .recordedPods(namespace, "warm")
+    .then(() => cluster.podAndContainerIds(namespace, "functionName=warm"));
 
 /** Builds a source package, whose result goes through storage, and calls its function with a cold start. */
 async function buildAndCall(before = "true"): Promise<void> {
@@ -55,15 +57,15 @@ async function buildAndCall(before = "true"): Promise<void> {
   ];
   const script = `echo >> ${files.dir}/${name}.runs; ${before}; cp -r "$SRC_PKG" "$DEPLOY_PKG"`;
   await zipFiles(
-    [files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, answering(name))],
+    [files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, functionReturning(name))],
     zip,
   );
   const source = { literal: readFileSync(zip, "base64") };
   await cluster.kube.create(Packages, { metadata, spec: { environment, source, buildcmd: "sh build.sh" } });
   const pkg = { packageref: { name }, functionName: "index" };
   await cluster.kube.create(Functions, { metadata, spec: { environment, package: pkg } });
-  await cluster.reason(Packages, metadata, "BuildSucceeded", "BuildSucceeded");
-  await cluster.reason(Functions, metadata, "Available");
+  await cluster.waitForReason(Packages, metadata, "BuildSucceeded", "BuildSucceeded");
+  await cluster.waitForReason(Functions, metadata, "Available");
   expect(await cluster.clad(`fn test -n ${namespace} --name ${name}`)).toBe(name);
   expect(readFileSync(join(files.dir, `${name}.runs`), "utf8"), "a build ran again").toBe("\n");
   await cluster.kube.delete(Functions, metadata);
@@ -173,10 +175,10 @@ beforeAll(async () => {
   await cluster.restart(KEYED_COMPONENTS, { CLADDING_INTERNAL_AUTH: "false" });
   await cluster.tenant(namespace);
   await cluster.environment(namespace, "node", { builder: { image: "ghcr.io/fission/node-builder" } });
-  await cluster.deploy(namespace, "warm", answering("warm"), {
+  await cluster.deploy(namespace, "warm", functionReturning("warm"), {
     spec: { idletimeout: 3600, requestsPerPod: 9 },
   });
-  await cluster.answers("/shop/warm", "warm");
+  await cluster.waitForResponse("/shop/warm", "warm");
 });
 
 afterAll(async () => {
@@ -208,10 +210,10 @@ test("authentication is turned on under load, and no request between components 
   const until = new Date(Date.now() + 60 * MINUTE).toISOString();
   const turningOn = { CLADDING_INTERNAL_AUTH: "true", CLADDING_ACCEPT_UNSIGNED_UNTIL: until };
   const ExecutionStrategy = { ExecutorType: "newdeploy", MinScale: 1, MaxScale: 1 } as const;
-  const deployed = await cluster.deploy(namespace, "deployed", answering("warm"), {
+  const deployed = await cluster.deploy(namespace, "deployed", functionReturning("warm"), {
     spec: { InvokeStrategy: { StrategyType: "execution", ExecutionStrategy } },
   });
-  await cluster.answers(deployed, "warm");
+  await cluster.waitForResponse(deployed, "warm");
   const before = await servers();
 
   const load = await underLoad(
@@ -302,7 +304,7 @@ test("a fetcher's rejection is counted by the executor", async () => {
   await stopController();
   await cluster.kube.patch(Secrets, { ...MASTER, namespace }, { stringData: { fetcherKey: "00" } });
   await cluster.environment(namespace, "estranged");
-  const path = await cluster.deploy(namespace, "estranged", answering(""), { env: "estranged" });
+  const path = await cluster.deploy(namespace, "estranged", functionReturning(""), { env: "estranged" });
   const impatience = linkedAbortController();
   const call = httpClient(summary.router)({ target: path, signal: impatience.signal }).catch(() => undefined);
   await eventually(async () =>

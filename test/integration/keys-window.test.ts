@@ -58,7 +58,7 @@ async function takeOver(namespace: string, window: Partial<MigrationWindowRecord
     metadata: { labels: { "fission.io/enabled": "true" } },
   });
   await kube.create(FissionTenants, { metadata: { name: namespace }, spec: { namespace } });
-  await cluster.reason(FissionTenants, clusterRef(namespace), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef(namespace), "Onboarded");
 }
 
 async function expectStripped(namespace: string) {

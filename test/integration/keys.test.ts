@@ -9,7 +9,7 @@ import { signed, type Signer } from "../../src/auth/sign.ts";
 import { Secrets, Services } from "../../src/kube/kinds.ts";
 import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { secretValue } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { request } from "../support/load.ts";
@@ -79,7 +79,7 @@ describe("an archive in storage", () => {
   beforeAll(async () => {
     const code = files.file(
       "large.js",
-      `${answering("from storage")}\n// ${randomBytes(200_000).toString("hex")}`,
+      `${functionReturning("from storage")}\n// ${randomBytes(200_000).toString("hex")}`,
     );
     await cluster.clad(`fn create -n ${B} --name large --env node --url /${B}/large --code`, code);
     const fn = await cluster.kube.get(Functions, { namespace: B, name: "large" });
@@ -114,10 +114,10 @@ describe("an archive in storage", () => {
       { spec: { deployment: { literal: null, url } } },
     );
     // The Package reports this before any request, and reveals no more than if the archive did not exist.
-    await cluster.reason(Packages, { namespace: A, name: "borrower" }, "ArchiveMissing");
+    await cluster.waitForReason(Packages, { namespace: A, name: "borrower" }, "ArchiveMissing");
     await eventually(async () =>
       expect(
-        await cluster.reason(Functions, { namespace: A, name: "borrower" }, "PackageNotReady"),
+        await cluster.waitForReason(Functions, { namespace: A, name: "borrower" }, "PackageNotReady"),
       ).toContain("no such archive"),
     );
     expect((await cluster.call(path)).status).toBe(500);
@@ -127,18 +127,18 @@ describe("an archive in storage", () => {
     const ref = { namespace: B, name: "bereft" };
     const path = await cluster.deploy(B, ref.name, "");
     await cluster.kube.patch(Packages, ref, { spec: { deployment: { literal: null, url } } });
-    await cluster.reason(Packages, ref, "NoBuildRequired");
-    await cluster.reason(Functions, ref, "Available");
+    await cluster.waitForReason(Packages, ref, "NoBuildRequired");
+    await cluster.waitForReason(Functions, ref, "Available");
     const signer = { key: await keyOf(B, "storageKey"), namespace: B };
     await cluster.kubectl("scale -n cladding deployment/buildermgr --replicas 0");
     try {
       await eventually(async () => expect(await cluster.pods("cladding", "svc=buildermgr")).toEqual([]));
       expect(await status(summary.storage, signer, { method: "DELETE", target })).toBe(200);
       expect((await cluster.call(path)).status).toBe(500);
-      expect(await cluster.reason(Functions, ref, "ArchiveUnavailable")).toContain("no such archive");
+      expect(await cluster.waitForReason(Functions, ref, "ArchiveUnavailable")).toContain("no such archive");
     } finally {
       await cluster.kubectl("scale -n cladding deployment/buildermgr --replicas 1");
     }
-    await cluster.reason(Packages, ref, "ArchiveMissing");
+    await cluster.waitForReason(Packages, ref, "ArchiveMissing");
   });
 });

@@ -18,7 +18,7 @@ import { Http2Transport, type Liveness } from "../../src/kube/http2-transport.ts
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
-import { relayTo } from "../support/tcp-proxy.ts";
+import { startTcpProxy } from "../support/tcp-proxy.ts";
 
 const { kube } = cluster;
 const namespace = "plumbing";
@@ -42,7 +42,7 @@ function clientOf(target: RestConfig, liveness?: Liveness) {
 }
 
 async function throughProxy(liveness?: Liveness) {
-  const proxy = await relayTo(Number(new URL(admin.server).port));
+  const proxy = await startTcpProxy(Number(new URL(admin.server).port));
   onTestFinished(() => proxy.close());
   return { proxy, ...clientOf({ ...admin, server: `https://127.0.0.1:${proxy.port}` }, liveness) };
 }

@@ -44,8 +44,8 @@ test("200 Functions of 250 KB, and 50 each of large Packages and triggers, add l
       spec: { relativeurl: `/bulky/${i}`, methods: ["GET"], functionref },
     });
   });
-  await cluster.reason(Functions, { namespace, name: "f199" }, "EnvironmentNotFound");
-  await cluster.reason(Packages, { namespace, name: "f49" }, "NoBuildRequired");
+  await cluster.waitForReason(Functions, { namespace, name: "f199" }, "EnvironmentNotFound");
+  await cluster.waitForReason(Packages, { namespace, name: "f49" }, "NoBuildRequired");
   await eventually(async () =>
     expect((await kube.get(TimeTriggers, { namespace, name: "f49" }))?.status?.conditions).toBeDefined(),
   );

@@ -14,7 +14,7 @@ import { findCondition } from "../../src/kube/conditions.ts";
 import { Pods, Secrets } from "../../src/kube/kinds.ts";
 import { refOf } from "../../src/kube/objects.ts";
 import { listReferences } from "../../src/storage/references.ts";
-import { answering, type TestCluster } from "../support/cluster.ts";
+import { functionReturning, type TestCluster } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -26,7 +26,7 @@ const namespace = "loading";
 const ref = (name: string) => ({ namespace, name });
 const BROKEN = "module.exports = (";
 const broken = files.file("broken.js", BROKEN);
-const file = (answer: string) => files.file(`${answer}.js`, answering(answer));
+const file = (answer: string) => files.file(`${answer}.js`, functionReturning(answer));
 const setCode = (name: string, code: string) =>
   kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
 const idle = (name: string) =>
@@ -71,11 +71,13 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
       1,
       expect.stringMatching(/does not load: .*(SyntaxError|Unexpected)/s),
     ]);
-    await cluster.reason(Functions, ref(name), "LoadFailed");
+    await cluster.waitForReason(Functions, ref(name), "LoadFailed");
     expect(await member.tryClad(`doctor -n ${namespace} ${name}`)).toMatchObject({ status: 1 });
 
     await member.clad(`${update(name)} --code`, file("mended"));
-    expect(await cluster.reason(Functions, ref(name), "Available")).toBe("The function can be called.");
+    expect(await cluster.waitForReason(Functions, ref(name), "Available")).toBe(
+      "The function can be called.",
+    );
     expect(await member.clad(`${update(name)} --code`, file("mended"))).not.toContain("updated");
     expect(await member.clad(update(name))).toContain("unchanged");
     await member.clad(`fn delete -n ${namespace} --name ${name}`);
@@ -99,7 +101,7 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     await idle(name);
     await cluster.restart(["executor"]);
     expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
-    await cluster.reason(Functions, ref(name), "LoadFailed");
+    await cluster.waitForReason(Functions, ref(name), "LoadFailed");
 
     await idle(name);
     const versions = () =>
@@ -130,13 +132,13 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
 
     const gate = await closedGate();
     const fn = (await kube.get(Functions, { namespace: tenant, name }))!;
-    const deployment = { literal: btoa(gate.code + answering("new")) };
+    const deployment = { literal: btoa(gate.code + functionReturning("new")) };
     await kube.patch(Packages, { namespace: tenant, name: packageNameOf(fn) }, { spec: { deployment } });
-    await cluster.reason(Functions, { namespace: tenant, name }, "NotLoaded", "Loaded");
+    await cluster.waitForReason(Functions, { namespace: tenant, name }, "NotLoaded", "Loaded");
     expect(await cluster.call(path)).toMatchObject({ status: 200, text: "old" });
     expect(findCondition(await kube.get(Functions, refOf(fn)), "Loaded")?.reason).toBe("NotLoaded");
     gate.open();
-    await cluster.answers(path, "new");
+    await cluster.waitForResponse(path, "new");
   });
 
   const spec = (secrets: string[]) => ({ ...runBy(executor), secrets: secrets.map((name) => ({ name })) });
@@ -148,12 +150,12 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     for (const secret of [first, second]) await kube.create(Secrets, { metadata: ref(secret) });
     const code = `module.exports = async () => ({ status: 200, body: ${SECRETS} });`;
     const path = await cluster.deploy(namespace, name, code, { spec: spec([first]) });
-    await cluster.answers(path, first);
-    await cluster.reason(Functions, ref(name), "Loaded", "Loaded");
+    await cluster.waitForResponse(path, first);
+    await cluster.waitForReason(Functions, ref(name), "Loaded", "Loaded");
 
     const load = await underLoad(summary.router, path, async () => {
       await setCode(name, BROKEN);
-      await cluster.reason(Functions, ref(name), "LoadFailed");
+      await cluster.waitForReason(Functions, ref(name), "LoadFailed");
       await kube.patch(Functions, ref(name), { spec: spec([second]) });
       await eventually(async () => {
         const pods = await cluster.servingPods(namespace, name);
@@ -161,7 +163,7 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
       });
     });
     expect(load.failures).toEqual([]);
-    await cluster.answers(path, second);
+    await cluster.waitForResponse(path, second);
     await kube.delete(Functions, ref(name));
   });
 
@@ -170,10 +172,10 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     await kube.create(Secrets, { metadata: ref(name) });
     const code = `const body = ${SECRETS}; module.exports = async () => ({ status: 200, body });`;
     const path = await cluster.deploy(namespace, name, code, { spec: spec([name]) });
-    await cluster.answers(path, name);
+    await cluster.waitForResponse(path, name);
     await cluster.recordedPods(namespace, name);
     await kube.patch(Functions, ref(name), { spec: spec([]) });
-    await cluster.reason(Functions, ref(name), "LoadFailed");
+    await cluster.waitForReason(Functions, ref(name), "LoadFailed");
     expect((await cluster.call(path)).text).toBe(name);
 
     const { status } = (await kube.get(Functions, ref(name)))!;
@@ -198,16 +200,16 @@ test("new code that fails only for a while replaces the code that last loaded", 
   await Promise.all(
     EXECUTORS.map(async ([executor]) => {
       const name = `passing-${executor}`;
-      const path = await cluster.deploy(namespace, name, answering("old"), { spec: runBy(executor) });
-      await cluster.answers(path, "old");
-      await cluster.reason(Functions, ref(name), "Loaded", "Loaded");
+      const path = await cluster.deploy(namespace, name, functionReturning("old"), { spec: runBy(executor) });
+      await cluster.waitForResponse(path, "old");
+      await cluster.waitForReason(Functions, ref(name), "Loaded", "Loaded");
       await setCode(
         name,
-        `if (Date.now() < ${Date.now() + 15_000}) throw new Error("early"); ${answering("new")}`,
+        `if (Date.now() < ${Date.now() + 15_000}) throw new Error("early"); ${functionReturning("new")}`,
       );
-      await cluster.reason(Functions, ref(name), "LoadFailed");
-      await cluster.answers(path, "new");
-      await cluster.reason(Functions, ref(name), "Available");
+      await cluster.waitForReason(Functions, ref(name), "LoadFailed");
+      await cluster.waitForResponse(path, "new");
+      await cluster.waitForReason(Functions, ref(name), "Available");
       await kube.delete(Functions, ref(name));
     }),
   );
@@ -227,11 +229,11 @@ test("an update to an Environment that does not exist leaves the function servin
 test("after a restore, which brings no owners or status, the copy serves and is deleted with its Function", async () => {
   const [name, copy] = ["restored", ref("last-loaded-restored")];
   const labels = { "cladding.dev/last-loaded-of": name };
-  const spec = { environment: { name: "node" }, deployment: { literal: btoa(answering("earlier")) } };
+  const spec = { environment: { name: "node" }, deployment: { literal: btoa(functionReturning("earlier")) } };
   await kube.create(Packages, { metadata: { ...copy, labels }, spec });
   const path = await cluster.deploy(namespace, name, BROKEN);
   expect(await cluster.call(path)).toMatchObject({ status: 200, text: "earlier" });
-  await cluster.reason(Functions, ref(name), "LoadFailed");
+  await cluster.waitForReason(Functions, ref(name), "LoadFailed");
   await kube.delete(Functions, ref(name));
   await eventually(async () => expect(await kube.get(Packages, copy)).toBeUndefined());
 });
@@ -252,7 +254,9 @@ test("functions that share a pod, or that use each pod once, are loaded and kept
 
 test("code that has never been loaded is not reported as working", async () => {
   await cluster.deploy(namespace, "untried", BROKEN);
-  expect(await cluster.reason(Functions, ref("untried"), "Available")).toContain("has not been loaded");
+  expect(await cluster.waitForReason(Functions, ref("untried"), "Available")).toContain(
+    "has not been loaded",
+  );
   expect(await member.clad(`doctor -n ${namespace} untried`)).toMatch(/function +unchecked/);
   const { status, stdout } = await member.tryClad(`fn update -n ${namespace} --name untried`);
   expect([status, stdout]).toEqual([1, expect.stringContaining("unchanged")]);
@@ -261,9 +265,9 @@ test("code that has never been loaded is not reported as working", async () => {
 test("a load calls nothing and keeps no pod, and waits for an Environment that comes later", async () => {
   const code = files.file("exits.js", "module.exports = () => process.exit(1);");
   await member.clad(`fn create -n ${namespace} --name early --env later --nowait --code`, code);
-  await cluster.reason(Functions, ref("early"), "EnvironmentNotFound");
+  await cluster.waitForReason(Functions, ref("early"), "EnvironmentNotFound");
   await cluster.environment(namespace, "later");
-  await cluster.reason(Functions, ref("early"), "Loaded", "Loaded");
+  await cluster.waitForReason(Functions, ref("early"), "Loaded", "Loaded");
   await idle("early");
   await eventually(async () =>
     expect((await kube.get(Functions, ref("early")))!.metadata.annotations).toBeUndefined(),
@@ -273,7 +277,7 @@ test("a load calls nothing and keeps no pod, and waits for an Environment that c
 test("with a full budget, pooled code is still loaded, and a Deployment's code is reported as not loaded", async () => {
   await cluster.tenant("full", {}, { budget: { functionPods: 1 } });
   await cluster.environment("full");
-  await cluster.answers(await cluster.deploy("full", "first", answering("hi")), "hi");
+  await cluster.waitForResponse(await cluster.deploy("full", "first", functionReturning("hi")), "hi");
   await cluster.recordedPods("full", "first");
   const create = "fn create -n full --env node --name";
   expect((await cluster.tryClad(`${create} pooled --code`, broken)).stderr).toContain("does not load");
@@ -287,7 +291,7 @@ test("spec apply --wait loads more functions than the pool has pods, and names e
   const names = range(0, 8).map((i) => `many-${i}`);
   const documents = names.flatMap((name, i) => {
     const [head, environment] = [{ apiVersion: "fission.io/v1", metadata: ref(name) }, { name: "node" }];
-    const deployment = { literal: btoa(i % 4 === 1 ? BROKEN : answering(name)) };
+    const deployment = { literal: btoa(i % 4 === 1 ? BROKEN : functionReturning(name)) };
     return [
       { ...head, kind: "Package", spec: { environment, deployment } },
       { ...head, kind: "Function", spec: { environment, package: { packageref: { name } } } },
@@ -315,17 +319,17 @@ test("a load that waits for the tenant's other starts begins when they end", asy
   const request = (name: string) =>
     cluster.kubectl(`annotate function -n ${tenant} ${name} cladding.dev/load-requested=1`);
   for (const i of range(0, 8)) {
-    await cluster.deploy(tenant, `slow-${i}`, gate.code + answering("hi"));
+    await cluster.deploy(tenant, `slow-${i}`, gate.code + functionReturning("hi"));
     await request(`slow-${i}`);
   }
   await eventually(async () => expect(await cluster.pods(tenant, "managed=false")).toHaveLength(8), 90_000);
 
   const last = { namespace: tenant, name: "last" };
-  await cluster.deploy(tenant, "last", answering("hi"), { spec: { environment: { name: "quiet" } } });
+  await cluster.deploy(tenant, "last", functionReturning("hi"), { spec: { environment: { name: "quiet" } } });
   await request("last");
-  await cluster.reason(Functions, last, "Loading");
+  await cluster.waitForReason(Functions, last, "Loading");
   gate.open();
-  await cluster.reason(Functions, last, "Loaded", "Loaded");
+  await cluster.waitForReason(Functions, last, "Loaded", "Loaded");
 });
 
 test("with --nowait, the code that a build makes is loaded", async () => {
@@ -340,7 +344,7 @@ test("with --nowait, the code that a build makes is loaded", async () => {
   const named = `-n ${namespace} --name built`;
   await member.clad(
     `fn create ${named} --env building --entrypoint index --src`,
-    source(answering("first")),
+    source(functionReturning("first")),
     "--buildcmd",
     "sh build.sh",
   );
@@ -349,8 +353,8 @@ test("with --nowait, the code that a build makes is loaded", async () => {
     source(BROKEN, `until [ -e ${gate} ]; do sleep 0.1; done`),
   );
   // This is the earlier code, whose load does not answer the load request.
-  await cluster.reason(Functions, ref("built"), "Loaded", "Loaded");
+  await cluster.waitForReason(Functions, ref("built"), "Loaded", "Loaded");
   await member.clad(`fn update ${named} --idletimeout 9`);
   files.file("built.open", "");
-  await cluster.reason(Functions, ref("built"), "LoadFailed");
+  await cluster.waitForReason(Functions, ref("built"), "LoadFailed");
 });

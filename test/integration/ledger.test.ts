@@ -71,7 +71,7 @@ test("a restored entry is merged with the existing one, and a damaged entry or o
 test("a new tenant with a reused name neither reads nor replaces the first tenant's record, which is intact when that tenant returns", async () => {
   const { ledger, identities, signal } = await ledgerIn("ledger-reused");
   const serve = (uid: string, tenants: string[] = []) =>
-    identities.change("a", (identity) => identity.servedIn(uid, tenants), signal);
+    identities.change("a", (identity) => identity.withNamespace(uid, tenants), signal);
   await ledger.write("a", { first: 1 }, signal);
   await serve("one");
   expect(ledger.read("a")).toEqual({ first: 1 });

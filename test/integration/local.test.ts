@@ -9,11 +9,11 @@ import { Secrets } from "../../src/kube/kinds.ts";
 import { locateBinaries } from "../../src/local/binaries/locate.ts";
 import { onPath } from "../../src/local/paths.ts";
 import { findRunning, readState } from "../../src/local/state.ts";
-import { reading, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
+import { functionReading, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { CLAD, succeed } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { files, summary } from "../support/fixtures.ts";
-import { familyOf, processes } from "../support/processes.ts";
+import { processTreeOf, processes } from "../support/processes.ts";
 
 /** A function that ignores SIGTERM and starts a child process. */
 const IGNORES_SIGTERM = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => {});
@@ -60,7 +60,7 @@ test.each([
     "stubborn",
   );
 
-  const family = await familyOf(up.pid!);
+  const family = await processTreeOf(up.pid!);
   for (const program of ["etcd", "kube-apiserver", "serve router", "fetcher.cjs", "grandchild"]) {
     expect(family.map(({ command }) => command)).toContainEqual(expect.stringContaining(program));
   }
@@ -89,7 +89,7 @@ test("the cluster runs without Python or bubblewrap, and its state survives a ki
   const cluster = await connect(first);
   const large = files.file(
     "large.js",
-    `${reading("team-a/db/password")} // ${randomBytes(200_000).toString("hex")}`,
+    `${functionReading("team-a/db/password")} // ${randomBytes(200_000).toString("hex")}`,
   );
   await cluster.kube.patch(
     Secrets,

@@ -7,7 +7,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { Functions, type Fn } from "../../src/api/kinds.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { asMember } from "../support/member.ts";
@@ -48,7 +48,7 @@ const fissionToken = (claims: object, key = SIGNING_KEY) =>
 const post = (body: string, headers: Record<string, string>) => fetch(url, { method: "POST", body, headers });
 
 const exposure = (namespace: string, name: string, reason: string) =>
-  cluster.reason(Functions, { namespace, name }, reason, "ToolExposed");
+  cluster.waitForReason(Functions, { namespace, name }, reason, "ToolExposed");
 
 const declare = (name: string, tool: Fn["spec"]["tool"]) =>
   cluster.kube.create(Functions, {
@@ -60,8 +60,10 @@ beforeAll(async () => {
   await Promise.all([A, B].map((name) => cluster.tenant(name).then(() => cluster.environment(name))));
   await cluster.deploy(A, "echo", ECHO, { spec: { tool: { description: "echoes", inputSchema: SCHEMA } } });
   for (const tenant of [A, B])
-    await cluster.deploy(tenant, "mine", answering(tenant), { spec: { tool: { toolName: "shared" } } });
-  await cluster.deploy(B, "private", answering("private"), { spec: { tool: {} } });
+    await cluster.deploy(tenant, "mine", functionReturning(tenant), {
+      spec: { tool: { toolName: "shared" } },
+    });
+  await cluster.deploy(B, "private", functionReturning("private"), { spec: { tool: {} } });
   await exposure(B, "private", "ToolExposed");
   const member = await asMember(cluster, files, A, "admin");
   tokenOfA = (await member.clad(`token create --mcp -n ${A}`)).trim();

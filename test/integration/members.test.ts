@@ -1,7 +1,7 @@
 /** Tests what a tenant's members may do with Kubernetes' `admin` and `view` roles. */
 
 import { beforeAll, expect, test } from "vitest";
-import { may } from "../support/access.ts";
+import { isAuthorized } from "../support/access.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 
@@ -29,7 +29,7 @@ test("a tenant's admin deploys a large archive with the tenant's own key, and re
     { verb: "patch", group, resource: "fissiontenants" },
     { verb: "patch", group, resource: "httptriggers", subresource: "status", namespace },
   ])
-    expect(await may(cluster.kube, admin.user, denied), JSON.stringify(denied)).toBe(false);
+    expect(await isAuthorized(cluster.kube, admin.user, denied), JSON.stringify(denied)).toBe(false);
 });
 
 test("a viewer sees functions and changes none", async () => {

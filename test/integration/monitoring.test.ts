@@ -16,7 +16,7 @@ import { SECOND } from "../../src/base/time.ts";
 import { withQuery } from "../../src/kube/client.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
 import { LOOPBACK, loopbackResolver } from "../../src/kube/address-resolver.ts";
-import { answering, type TestCluster } from "../support/cluster.ts";
+import { functionReturning, type TestCluster } from "../support/cluster.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
@@ -53,7 +53,7 @@ beforeAll(async () => {
 test("usage counts calls, errors, cold starts and pod time, and keeps the counts of a deleted function", async () => {
   const failing = "module.exports = async () => ({ status: 503, body: '' });";
   const [good, bad] = [
-    await cluster.deploy(namespace, "good", answering("ok")),
+    await cluster.deploy(namespace, "good", functionReturning("ok")),
     await cluster.deploy(namespace, "bad", failing),
   ];
   const before = performance.now();

@@ -5,7 +5,7 @@ import { FissionTenants, Functions, Packages, TimeTriggers } from "../../src/api
 import { Label } from "../../src/api/names.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 
@@ -29,7 +29,7 @@ const creating = (text: string) => eventually(async () => expect(await tryCreate
 beforeAll(async () => {
   for (const name of [namespace, "modest"]) await cluster.tenant(name);
   await cluster.environment(namespace);
-  await cluster.deploy(namespace, "hello", answering("hello"));
+  await cluster.deploy(namespace, "hello", functionReturning("hello"));
 });
 
 test("a tenant at its object limit can change them, but can add none until it deletes one", async () => {
@@ -51,7 +51,7 @@ test("a tenant at its byte limit can neither add nor change objects, and is stil
   for (const patch of [{ spec: { functionTimeout: 9 } }, { metadata: { annotations: { more: "x" } } }])
     expect(await tryUpdate(patch)).toContain("--object-bytes SIZE");
   expect(await tryUpdate({ metadata: { finalizers: ["example.com/hold"] } })).toBe("accepted");
-  await cluster.answers(`/${namespace}/hello`, "hello");
+  await cluster.waitForResponse(`/${namespace}/hello`, "hello");
 });
 
 test("a restore is admitted, and a member who copies the restore label is not", async () => {
@@ -88,8 +88,11 @@ test("the copy of a Function's last loaded code is not counted, and its label ex
     (await kube.get(FissionTenants, clusterRef(tenant)))!.metadata.labels?.[Label.overBudget];
   await cluster.clad(`tenant enable -n ${tenant} --objects 50 --object-bytes 100Ki`);
   await cluster.environment(tenant);
-  await cluster.answers(await cluster.deploy(tenant, "f", `${answering("hi")}//${"x".repeat(50_000)}`), "hi");
-  await cluster.reason(Functions, { namespace: tenant, name: "f" }, "Loaded", "Loaded");
+  await cluster.waitForResponse(
+    await cluster.deploy(tenant, "f", `${functionReturning("hi")}//${"x".repeat(50_000)}`),
+    "hi",
+  );
+  await cluster.waitForReason(Functions, { namespace: tenant, name: "f" }, "Loaded", "Loaded");
 
   for (const [name, fn] of Object.entries({ "last-loaded-none": "none", second: "f" })) {
     const metadata = { namespace: tenant, name, labels: { [Label.lastLoadedOf]: fn } };

@@ -1,9 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Functions, Packages, type Archive } from "../../src/api/kinds.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { cluster, files } from "../support/fixtures.ts";
-import type { Served } from "../support/program.ts";
-import { askingForLogin, LOGIN, pusher, REGISTRY_PROGRAM, startRegistry } from "../support/registry.ts";
+import type { RunningServer } from "../support/program.ts";
+import { loginRequiredConfig, LOGIN, pusher, REGISTRY_PROGRAM, startRegistry } from "../support/registry.ts";
 
 const { kube } = cluster;
 const namespace = "shippers";
@@ -11,9 +11,13 @@ const namespace = "shippers";
 describe.runIf(REGISTRY_PROGRAM)(
   "Packages in a real registry (needs docker-registry or REGISTRY_PROGRAM)",
   () => {
-    let registry: Served;
+    let registry: RunningServer;
     const push = (word: string) =>
-      pusher(registry.host, "shop").image("v1", { "etc/motd": "" }, { "app/index.js": answering(word) });
+      pusher(registry.host, "shop").image(
+        "v1",
+        { "etc/motd": "" },
+        { "app/index.js": functionReturning(word) },
+      );
 
     async function deploy(name: string, oci: Partial<Archive["oci"]> = {}, env = "node") {
       const [metadata, environment] = [{ namespace, name }, { name: env }];
@@ -27,11 +31,11 @@ describe.runIf(REGISTRY_PROGRAM)(
     async function refusal(name: string, oci: Partial<Archive["oci"]>, reason: string) {
       await deploy(name, oci);
       expect((await cluster.tryClad(`fn test -n ${namespace} --name ${name}`)).status).toBe(1);
-      return cluster.reason(Functions, { namespace, name }, reason);
+      return cluster.waitForReason(Functions, { namespace, name }, reason);
     }
 
     beforeAll(async () => {
-      registry = await startRegistry(files, askingForLogin(files));
+      registry = await startRegistry(files, loginRequiredConfig(files));
       await cluster.tenant(namespace);
       await cluster.environment(namespace, "node", { poolsize: 2 });
       const login = `--docker-username ${LOGIN.username} --docker-password ${LOGIN.password}`;
@@ -44,13 +48,13 @@ describe.runIf(REGISTRY_PROGRAM)(
     test("a function runs from its pinned digest, and updates when the digest changes", async () => {
       const [first, second] = [await push("one"), await push("two")];
       const path = await deploy("pinned", { digest: first.digest, imagePullSecrets: [{ name: "login" }] });
-      await cluster.answers(path, "one");
+      await cluster.waitForResponse(path, "one");
       await kube.patch(
         Packages,
         { namespace, name: "pinned" },
         { spec: { deployment: { oci: { digest: second.digest } } } },
       );
-      await cluster.answers(path, "two");
+      await cluster.waitForResponse(path, "two");
     });
 
     test("a Function says why its image cannot be pulled", async () => {
@@ -67,10 +71,10 @@ describe.runIf(REGISTRY_PROGRAM)(
     test("the pull Secrets of the Environment and of the fetcher's ServiceAccount are used", async () => {
       await push("inherited");
       await cluster.environment(namespace, "private", { imagepullsecret: "login" });
-      await cluster.answers(await deploy("by-environment", {}, "private"), "inherited");
+      await cluster.waitForResponse(await deploy("by-environment", {}, "private"), "inherited");
       const patch = JSON.stringify({ imagePullSecrets: [{ name: "login" }] });
       await cluster.kubectl(`patch serviceaccount fission-fetcher -n ${namespace} -p`, patch);
-      await cluster.answers(await deploy("by-account"), "inherited");
+      await cluster.waitForResponse(await deploy("by-account"), "inherited");
     });
   },
 );

@@ -9,11 +9,11 @@ import { Ledger } from "../../src/api/ledger.ts";
 import { TENANT_RECORDS } from "../../src/api/ledger-records.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { linkedAbortController } from "../../src/base/time.ts";
-import { flip } from "../../src/install/tenancy-migration.ts";
+import { migrateFromStaticMode } from "../../src/install/tenancy-migration.ts";
 import { seedTenants } from "../../src/install/seed-tenants.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 import { metricsOf } from "../support/observe.ts";
@@ -42,16 +42,16 @@ test("the label onboards a namespace with its existing objects; removing the lab
   const [name, ref] = ["by-label", clusterRef("by-label")];
   await kube.create(Namespaces, { metadata: { name } });
   await cluster.environment(name);
-  const deployed = cluster.deploy(name, "early", answering("alive"));
+  const deployed = cluster.deploy(name, "early", functionReturning("alive"));
   await label(name, "true");
   expect((await cluster.call(await deployed)).text).toBe("alive");
   expect((await tenant(name))?.metadata.annotations).toEqual({ "fission.io/managed-by": "label" });
 
   await label(name, null);
-  expect(await cluster.reason(FissionTenants, ref, "LabelRemoved", "Labelled")).toContain(
+  expect(await cluster.waitForReason(FissionTenants, ref, "LabelRemoved", "Labelled")).toContain(
     "offboards nothing",
   );
-  await cluster.reason(FissionTenants, ref, "Onboarded");
+  await cluster.waitForReason(FissionTenants, ref, "Onboarded");
   expect((await cluster.tryClad("tenant list")).stderr).toContain("clad tenant disable -n by-label");
   expect((await cluster.call("/by-label/early")).text).toBe("alive");
   await cluster.dropTenant(name);
@@ -64,14 +64,14 @@ test("a tenant that was deleted is not brought back by the label that it had, bu
   await kube.create(Namespaces, {
     metadata: { name: "deleted-witness", labels: { "fission.io/enabled": "true" } },
   });
-  await cluster.reason(FissionTenants, clusterRef("deleted-witness"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("deleted-witness"), "Onboarded");
   expect(await tenant("deleted")).toBeUndefined();
 
   const { records } = await installer();
   await label("deleted", null);
   await eventually(() => expect(records.read("deleted")?.offboarded).toEqual({ labelled: false }));
   await label("deleted", "true");
-  await cluster.reason(FissionTenants, clusterRef("deleted"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("deleted"), "Onboarded");
 });
 
 test("a namespace that is restored while its tenant is being offboarded becomes a tenant again", async () => {
@@ -86,7 +86,7 @@ test("a namespace that is restored while its tenant is being offboarded becomes 
   await kube.create(Namespaces, { metadata: { name, labels: { "fission.io/enabled": "true" } } });
   await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 1");
 
-  await cluster.reason(FissionTenants, ref, "Onboarded");
+  await cluster.waitForReason(FissionTenants, ref, "Onboarded");
   expect((await tenant(name))!.metadata.uid).not.toBe(uid);
 });
 
@@ -98,7 +98,7 @@ test("a tenant created for a label is replaced by one that a user creates under 
   await kube.create(Namespaces, { metadata: { name: "stand-in", labels: { "fission.io/enabled": "true" } } });
   await kube.create(FissionTenants, { metadata: { name: "the-real-one" }, spec: { namespace: "stand-in" } });
   await eventually(async () => expect(await tenant("stand-in")).toBeUndefined());
-  await cluster.reason(FissionTenants, clusterRef("the-real-one"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("the-real-one"), "Onboarded");
 });
 
 test("a suspended tenant finishes its requests, keeps its routes and keys, runs nothing, and resumes", async () => {
@@ -112,14 +112,14 @@ test("a suspended tenant finishes its requests, keeps its routes and keys, runs 
   );
 
   await cluster.clad(`tenant suspend -n ${namespace}`);
-  expect(await cluster.answers(path, 503)).toMatchObject({
+  expect(await cluster.waitForResponse(path, 503)).toMatchObject({
     headers: { "retry-after": "60" },
     text: expect.stringContaining("tenant_suspended"),
   });
   expect((await slow).status).toBe(200);
-  await cluster.reason(FissionTenants, clusterRef(namespace), "Suspended");
-  await cluster.reason(Functions, { namespace, name: "slow" }, "TenantSuspended");
-  await cluster.reason(Environments, { namespace, name: "node" }, "TenantSuspended");
+  await cluster.waitForReason(FissionTenants, clusterRef(namespace), "Suspended");
+  await cluster.waitForReason(Functions, { namespace, name: "slow" }, "TenantSuspended");
+  await cluster.waitForReason(Environments, { namespace, name: "node" }, "TenantSuspended");
   await eventually(async () => expect(await cluster.pods(namespace)).toEqual([]));
   expect(await kube.get(Secrets, { namespace, name: "fission-internal-auth" })).toBeDefined();
 
@@ -133,7 +133,8 @@ test("seeding twice writes nothing, and never recreates an offboarded tenant, ev
   const listing = { namespaces: ["seed-kept", "seed-left"], placement: {} };
   const seed = () => seedTenants(context, listing, { always: false, records: context.records });
   expect(await seed()).toEqual(listing.namespaces);
-  for (const name of listing.namespaces) await cluster.reason(FissionTenants, clusterRef(name), "Onboarded");
+  for (const name of listing.namespaces)
+    await cluster.waitForReason(FissionTenants, clusterRef(name), "Onboarded");
   expect(await seed()).toEqual([]);
 
   await cluster.kubectl("delete ftenant seed-left");
@@ -147,7 +148,7 @@ test("the migration from static mode keeps serving a namespace without a Fission
   await cluster.tenant("flip-paused", {}, { budget: { functionPods: 1 } });
   await cluster.changeTenant("flip-paused", { suspended: true }, "Suspended");
   const served = { namespaces: ["team-a", "flip-kept", "flip-dropped", "flip-paused"], placement: {} };
-  const { held, differences } = await flip(await installer(), served, "dynamic");
+  const { held, differences } = await migrateFromStaticMode(await installer(), served, "dynamic");
 
   expect(held).toEqual(["flip-dropped", "flip-kept"]);
   expect(differences.join("\n")).toMatch(
@@ -158,8 +159,8 @@ test("the migration from static mode keeps serving a namespace without a Fission
     eventually(async () =>
       expect((await metricsOf(cluster, "tenantcontroller")).get("cladding_tenants_held")).toBe(count),
     );
-  await cluster.reason(FissionTenants, clusterRef("flip-kept"), "Onboarded");
-  await cluster.reason(FissionTenants, clusterRef("flip-kept"), "HeldByFlip", "Declared");
+  await cluster.waitForReason(FissionTenants, clusterRef("flip-kept"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("flip-kept"), "HeldByFlip", "Declared");
   await holding(2);
 
   await cluster.clad("tenant enable -n flip-kept");

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
 import { ConfigMaps } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 
@@ -16,7 +16,7 @@ async function route(
   reason = "RouteAdmitted",
 ) {
   await cluster.route({ namespace, name }, { functionref: { type: "name", name: "who" }, ...spec });
-  return cluster.reason(HttpTriggers, { namespace, name }, reason);
+  return cluster.waitForReason(HttpTriggers, { namespace, name }, reason);
 }
 const who = async (path: string, host?: string) =>
   (await cluster.call(path, { headers: host ? { host } : {} })).text;
@@ -31,7 +31,7 @@ beforeAll(async () => {
     [shop, rival].map(async (name) => {
       await cluster.tenant(name);
       await cluster.environment(name);
-      await cluster.deploy(name, "who", answering(name));
+      await cluster.deploy(name, "who", functionReturning(name));
     }),
   );
 });
@@ -49,7 +49,7 @@ test("a more specific trigger takes no request from another tenant until that te
   expect([await who("/cart/pay"), await who("/cart/x", "shop.example")]).toEqual([shop, shop]);
 
   await kube.delete(HttpTriggers, { namespace: shop, name: "cart" });
-  await cluster.reason(HttpTriggers, { namespace: rival, name: "pay" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace: rival, name: "pay" }, "RouteAdmitted");
   await route(shop, "cart", { prefix: "/cart" });
   expect([await who("/cart/pay"), await who("/cart/x")]).toEqual([rival, shop]);
 });
@@ -65,10 +65,10 @@ test("an old trigger gains no precedence when its function comes late, and a pat
   await route(shop, "api", { prefix: "/api" });
   expect((await cluster.call("/api/x", { method: "POST" })).status).toBe(405);
   await kube.patch(HttpTriggers, { namespace: rival, name: "get" }, { spec: { methods: ["GET", "POST"] } });
-  await cluster.deploy(rival, "late", answering(rival));
+  await cluster.deploy(rival, "late", functionReturning(rival));
 
-  await cluster.reason(HttpTriggers, { namespace: rival, name: "sleeper" }, "RouteConflict");
-  await cluster.answers("/api/x", rival, { method: "POST" });
+  await cluster.waitForReason(HttpTriggers, { namespace: rival, name: "sleeper" }, "RouteConflict");
+  await cluster.waitForResponse("/api/x", rival, { method: "POST" });
   expect([await who("/api/x"), await who("/api/y")]).toEqual([rival, shop]);
   const message = await route(shop, "put", { relativeurl: "/api/x", methods: ["PUT"] }, "RouteConflict");
   expect(message).toContain("for all methods");
@@ -80,17 +80,17 @@ test("a route keeps its precedence while its function or tenant is missing, unle
   await route(shop, "wide", { prefix: "/wide" });
   const { spec } = (await kube.get(Functions, { namespace: rival, name: "who" }))!;
   await kube.delete(Functions, { namespace: rival, name: "who" });
-  await cluster.answers("/wide/narrow", 404);
+  await cluster.waitForResponse("/wide/narrow", 404);
   await kube.create(Functions, { metadata: { namespace: rival, name: "who" }, spec });
-  await cluster.answers("/wide/narrow", rival);
+  await cluster.waitForResponse("/wide/narrow", rival);
 
   await cluster.clad(`tenant disable -n ${rival} --force`);
   await route(shop, "newcomer", { prefix: "/vacant" });
   // A tenant that returns while its path is still reserved keeps the path.
-  await cluster.answers("/vacant/spot", shop);
+  await cluster.waitForResponse("/vacant/spot", shop);
   await cluster.clad(`tenant enable -n ${rival}`);
-  await cluster.answers("/wide/narrow", rival);
-  await cluster.reason(HttpTriggers, { namespace: rival, name: "vacant" }, "RouteConflict");
+  await cluster.waitForResponse("/wide/narrow", rival);
+  await cluster.waitForReason(HttpTriggers, { namespace: rival, name: "vacant" }, "RouteConflict");
   expect(await who("/vacant/spot")).toBe(shop);
 });
 
@@ -100,7 +100,7 @@ test("where a tenant owns a host or a prefix, no other tenant is served, not eve
   await route(rival, "wild", { relativeurl: "/{first:st[a-z]+}/wild/{rest}" });
   await cluster.clad(`tenant enable -n ${shop} --own /store,Brand.example`);
 
-  await cluster.reason(HttpTriggers, { namespace: rival, name: "squat" }, "RouteNotOwned");
+  await cluster.waitForReason(HttpTriggers, { namespace: rival, name: "squat" }, "RouteNotOwned");
   await route(rival, "brand", { prefix: "/new", host: "brand.example" }, "RouteNotOwned");
   await route(shop, "store", { relativeurl: "/store/front" });
   expect([await who("/store/front"), await who("/stand/wild/x")]).toEqual([shop, rival]);
@@ -110,12 +110,12 @@ test("where a tenant owns a host or a prefix, no other tenant is served, not eve
   expect((await cluster.tryClad(`tenant enable -n ${rival} --own /store/`)).stderr).toContain(
     `${shop} has been given /store too`,
   );
-  await cluster.reason(FissionTenants, clusterRef(shop), "ClaimConflict", "RoutesOwned");
+  await cluster.waitForReason(FissionTenants, clusterRef(shop), "ClaimConflict", "RoutesOwned");
   for (const name of [rival, shop]) await cluster.clad(`tenant enable -n ${name} --own`, "");
-  await cluster.reason(HttpTriggers, { namespace: rival, name: "squat" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace: rival, name: "squat" }, "RouteAdmitted");
 
   await cluster.changeTenant(rival, { allow: null });
-  await cluster.reason(HttpTriggers, { namespace: rival, name: "wild" }, "CatchAllNotAllowed");
+  await cluster.waitForReason(HttpTriggers, { namespace: rival, name: "wild" }, "CatchAllNotAllowed");
   expect(await who("/stand/wild/x")).toContain("no_route");
 });
 
@@ -134,7 +134,7 @@ test("a restarted router routes in the same way, and ignores a status that a ten
   await kube.patch(HttpTriggers, refOf(forged), { status }, { subresource: "status" });
   await cluster.kubectl("scale -n cladding deployment/router --replicas 1");
 
-  await cluster.answers("/docs/forged", shop);
+  await cluster.waitForResponse("/docs/forged", shop);
   expect([await who("/cart/pay"), await who("/api/y")]).toEqual([rival, shop]);
 });
 
@@ -151,7 +151,7 @@ test("routes whose ledger is lost rank by creation time, whatever their status s
   await kube.patch(HttpTriggers, forged, { status }, { subresource: "status" });
   await cluster.kubectl("scale -n cladding deployment/router --replicas 1");
 
-  await cluster.answers("/docs/forged", shop);
+  await cluster.waitForResponse("/docs/forged", shop);
   await route(rival, "later", { relativeurl: "/docs/later" }, "RouteConflict");
   await eventually(async () =>
     expect(await ledger("cladding.dev/ledger=routes,cladding.dev/tenant=")).toHaveLength(1),
@@ -177,7 +177,7 @@ test("a catch-all needs a grant, and even then gets none of another tenant's req
   expect(await route(rival, "any", { relativeurl: "/{any:.*}" }, "CatchAllNotAllowed")).toContain(fix);
   expect(await who("/unclaimed")).toContain("no_route");
   await cluster.clad(fix);
-  await cluster.answers("/unclaimed", rival);
+  await cluster.waitForResponse("/unclaimed", rival);
   await route(rival, "bank", { relativeurl: "/bank/{x:.*}" });
   expect(await statusOf("POST")).toBe(405);
 
@@ -188,18 +188,18 @@ test("a catch-all needs a grant, and even then gets none of another tenant's req
   const { spec } = (await kube.get(HttpTriggers, pay))!;
   const manifest = { apiVersion: "fission.io/v1", kind: "HTTPTrigger", metadata: pay, spec };
   await cluster.kubectl("replace --force -f", files.file("pay.json", JSON.stringify(manifest)));
-  await cluster.reason(HttpTriggers, pay, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, pay, "RouteAdmitted");
   expect(await who("/bank/pay")).toBe(shop);
 
   await kube.delete(HttpTriggers, pay);
-  await cluster.answers("/bank/pay", 404);
+  await cluster.waitForResponse("/bank/pay", 404);
   await cluster.restart(["router"]);
   expect([await statusOf(), await statusOf("POST")]).toEqual([404, 404]);
   await route(shop, "pay-again", spec);
   expect(await who("/bank/pay")).toBe(shop);
 
   await cluster.clad(`tenant suspend -n ${shop}`);
-  await cluster.answers("/bank/pay", 503);
+  await cluster.waitForResponse("/bank/pay", 503);
   expect(await statusOf("POST")).toBe(405);
 
   // The tests in other files expect an unused path to be free when its reservation has ended.

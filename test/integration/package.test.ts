@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import type { Summary } from "../../src/local/state.ts";
-import { answering, NODE_IMAGE } from "../support/cluster.ts";
+import { functionReturning, NODE_IMAGE } from "../support/cluster.ts";
 import { attempt, ROOT, scratch, succeed, words, type Scratch } from "../support/commands.ts";
 import { request } from "../support/load.ts";
 
@@ -44,7 +44,7 @@ test.each(Object.entries(SOURCES))(
     const started = await succeed(clad("local up --detach --dir cluster -o json"), { cwd });
     const summary = JSON.parse(started) as Summary & { console: string };
     const options = { cwd, env: { KUBECONFIG: summary.kubeconfig } };
-    files.file("app/mine.js", answering("installed"));
+    files.file("app/mine.js", functionReturning("installed"));
     await succeed(clad("tenant enable -n mine"), options);
     await succeed(clad(`env create -n mine --name node --poolsize 1 --image ${NODE_IMAGE}`), options);
     await succeed(clad("fn create -n mine --name mine --env node --code mine.js --url /mine"), options);

@@ -13,8 +13,8 @@ import {
   Services,
 } from "../../src/kube/kinds.ts";
 import { clusterRef, type KubeObject } from "../../src/kube/objects.ts";
-import { accountOf, may, tryBinding } from "../support/access.ts";
-import { answering, NODE_IMAGE, reading } from "../support/cluster.ts";
+import { accountOf, isAuthorized, tryBinding } from "../support/access.ts";
+import { functionReturning, NODE_IMAGE, functionReading } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -36,7 +36,7 @@ test("pods run in the function namespace, with the tenant's own Secrets, archive
   for (const namespace of [home, first])
     await kube.create(Secrets, { metadata: { namespace, name: "db" }, stringData: { password: namespace } });
   await cluster.environment(home);
-  const code = `console.log("loaded"); ${reading(`${home}/db/password`)} // ${randomBytes(200_000).toString("hex")}`;
+  const code = `console.log("loaded"); ${functionReading(`${home}/db/password`)} // ${randomBytes(200_000).toString("hex")}`;
   await cluster.clad(
     `fn create -n ${home} --name large --env node --secret db --requestsperpod 10 --url /placed/large --code`,
     files.file("large.js", code),
@@ -54,7 +54,7 @@ test("pods run in the function namespace, with the tenant's own Secrets, archive
     (await kube.get(Secrets, { namespace, name: "fission-internal-auth" }))!.data;
   expect([await keysIn(first), await keysIn(builds)]).toEqual([await keysIn(home), await keysIn(home)]);
   const packages = { verb: "get", group: "fission.io", resource: "packages", namespace: home };
-  expect(await may(kube, accountOf("fission-builder", builds), packages)).toBe(true);
+  expect(await isAuthorized(kube, accountOf("fission-builder", builds), packages)).toBe(true);
   await kube.delete(Secrets, { namespace: first, name: "db" });
 });
 
@@ -63,10 +63,10 @@ test("a Secret that the kubelet needs where the pods run is a condition until it
   const [ref, stringData] = [{ namespace: home, name: "needy" }, { value: "x" }];
   await kube.create(Secrets, { metadata: { namespace: home, name: "token" }, stringData });
   await cluster.environment(home, "needy", { runtime: { image: NODE_IMAGE, container: { name: "", env } } });
-  expect(await cluster.reason(Environments, ref, "SecretNotFound")).toContain(`Create it in ${first}`);
+  expect(await cluster.waitForReason(Environments, ref, "SecretNotFound")).toContain(`Create it in ${first}`);
 
   await kube.create(Secrets, { metadata: { namespace: first, name: "token" }, stringData });
-  await cluster.reason(Environments, ref, "PoolReady");
+  await cluster.waitForReason(Environments, ref, "PoolReady");
   await kube.delete(Environments, ref);
   await eventually(async () => expect(await cluster.pods(first, "environmentName=needy")).toEqual([]));
   await kube.delete(Secrets, { namespace: first, name: "token" });
@@ -88,7 +88,7 @@ test("no other tenant can use the workload namespace", async () => {
     `cladding.dev/tenant=${home}`,
   );
   await kube.create(FissionTenants, { metadata: { name: first }, spec: { namespace: first } });
-  await cluster.reason(FissionTenants, clusterRef(first), "NamespaceInUse");
+  await cluster.waitForReason(FissionTenants, clusterRef(first), "NamespaceInUse");
   await cluster.kubectl(`delete ftenant ${first}`);
 
   await cluster.tenant("envious");
@@ -107,7 +107,7 @@ test("a move that fails and is reverted leaves no keys or rights there", async (
   await kube.create(Namespaces, { metadata: { name: namespace } });
   await cluster.kubectl(`create quota none -n ${namespace} --hard count/networkpolicies.networking.k8s.io=0`);
   await cluster.clad(`tenant enable -n ${home} --function-namespace ${namespace} --nowait`);
-  await cluster.reason(FissionTenants, tenant, "ProvisioningFailed");
+  await cluster.waitForReason(FissionTenants, tenant, "ProvisioningFailed");
   expect(await kube.get(Secrets, { namespace, name: "fission-internal-auth" })).toBeDefined();
   expect((await cluster.call("/placed/large")).text).toBe(home);
   await cluster.changeTenant(home, { functionNamespace: first });
@@ -116,12 +116,16 @@ test("a move that fails and is reverted leaves no keys or rights there", async (
 
 test("moving to another namespace and then back to the tenant's own fails no request and leaves nothing behind", async () => {
   await kube.create(Namespaces, { metadata: { name: second } });
-  const deployed = await cluster.deploy(home, "deployed", answering(home), { spec: runBy("newdeploy") });
+  const deployed = await cluster.deploy(home, "deployed", functionReturning(home), {
+    spec: runBy("newdeploy"),
+  });
   const load = await underLoad(summary.router, ["/placed/large", deployed], async () => {
-    await cluster.answers(deployed, home);
+    await cluster.waitForResponse(deployed, home);
     const message = await cluster.changeTenant(home, { functionNamespace: second }, "NamespaceNotLabelled");
     for (const [, command] of message.matchAll(/"kubectl ([^"]*)"/g)) await cluster.kubectl(command!);
-    expect((await cluster.call(await cluster.deploy(home, "cold", answering("cold")))).text).toBe("cold");
+    expect((await cluster.call(await cluster.deploy(home, "cold", functionReturning("cold")))).text).toBe(
+      "cold",
+    );
     await isEmptied(first);
     expect(await cluster.servingPods(second, "large")).toHaveLength(1);
 
@@ -132,7 +136,7 @@ test("moving to another namespace and then back to the tenant's own fails no req
   expect(load).toMatchObject({ failures: [], bodies: [home] });
   const reads = { verb: "get", resource: "secrets", namespace: home };
   await eventually(async () =>
-    expect(await may(kube, accountOf("fission-fetcher", second), reads)).toBe(false),
+    expect(await isAuthorized(kube, accountOf("fission-fetcher", second), reads)).toBe(false),
   );
 
   // Without this RoleBinding, the controller cannot list or delete anything in the namespace.

@@ -20,11 +20,11 @@ import type { Ref } from "../../src/kube/objects.ts";
 import { Http2Transport } from "../../src/kube/http2-transport.ts";
 import { startPropagator } from "../../src/propagation/propagator.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
-import { accountOf, may } from "../support/access.ts";
+import { accountOf, isAuthorized } from "../support/access.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { request } from "../support/load.ts";
-import { relayTo } from "../support/tcp-proxy.ts";
+import { startTcpProxy } from "../support/tcp-proxy.ts";
 import { asking, granting, secretsOn, TO } from "../support/secrets.ts";
 
 const { create, link, arrives, rotate, annotate, passwordOf, reported } = secretsOn(cluster.kube);
@@ -43,12 +43,12 @@ async function propagator(controlPlane: string) {
     await cluster.kube.apply(object);
   await eventually(async () =>
     expect(
-      await may(cluster.kube, user, { verb: "list", resource: "secrets", namespace: namespaces[1] }),
+      await isAuthorized(cluster.kube, user, { verb: "list", resource: "secrets", namespace: namespaces[1] }),
     ).toBe(true),
   );
 
   const direct = await loadKubeconfig([summary.kubeconfig]);
-  const relay = await relayTo(Number(new URL(direct.server).port));
+  const relay = await startTcpProxy(Number(new URL(direct.server).port));
   const transport = new Http2Transport(
     { ...direct, server: `https://127.0.0.1:${relay.port}` },
     { pingEveryMs: 500, deadlineMs: 5000 },
@@ -152,7 +152,7 @@ test("a rotation is not copied if consent is revoked while the data is being rea
   await create(target, asking(source)).then(() => arrives(target, "first"));
 
   const listsTarget = async () => (await cluster.kube.get(Propagations, source))!.status!.targets!.length > 0;
-  await cluster.reason(Propagations, source, "Synced");
+  await cluster.waitForReason(Propagations, source, "Synced");
   faults.before = async (request) => {
     if (request.method || !request.target.endsWith("/midway-a/secrets/db")) return;
     await cluster.kube.patch(Propagations, source, { spec: { propagateTo: [] } });
@@ -234,7 +234,9 @@ test("33: the propagator works where it has rights, and reports other namespaces
     metadata: source,
     spec: { secretRef: { name: "db" }, propagateTo: [{ secretRef: closed }] },
   });
-  expect(await cluster.reason(Propagations, source, "TargetsBehind")).toContain("partial-c/db is Forbidden");
+  expect(await cluster.waitForReason(Propagations, source, "TargetsBehind")).toContain(
+    "partial-c/db is Forbidden",
+  );
   for (const object of standaloneAccess("partial", closed.namespace).listed) await cluster.kube.apply(object);
   await arrives(hopeful, "first");
 });

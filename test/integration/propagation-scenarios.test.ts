@@ -9,7 +9,7 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Propagations, type Propagation } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
-import { enforced, writesTo } from "../../src/install/cel.ts";
+import { policyWithBinding, writesTo } from "../../src/install/cel.ts";
 import { ConfigMaps, Events, kindOf, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, controlledBy, keyOf, refOf, type Ref, type Stored } from "../../src/kube/objects.ts";
 import { attempt } from "../support/commands.ts";
@@ -114,7 +114,7 @@ describe.concurrent("restores", () => {
     await create(source, {}, "first");
     await resource(source, [target], { onRevoke: "Clear" });
     await create(target, asking(source)).then(() => arrives(target, "first"));
-    await cluster.reason(Propagations, source, "Synced");
+    await cluster.waitForReason(Propagations, source, "Synced");
 
     const saved = await read(source);
     await kube.delete(Secrets, source).then(() => reported(target, "Stale"));
@@ -175,7 +175,7 @@ describe.concurrent("restores", () => {
       labels: { "velero.io/restore-name": "r" },
       annotations: { ...own, "cladding.dev/filled-as": keyOf(target) },
     });
-    await cluster.reason(Propagations, source, "Synced");
+    await cluster.waitForReason(Propagations, source, "Synced");
     await cluster.kubectl("delete -n platform csp/tracked secret/tracked");
   });
 });
@@ -226,7 +226,7 @@ describe.concurrent("consent", () => {
       await resource(source, [filled, own], { onRevoke: "Clear" });
       await create(filled, asking(source), "old", tls);
       await create(own, asking(source), "first", tls);
-      await cluster.reason(Propagations, source, "Synced");
+      await cluster.waitForReason(Propagations, source, "Synced");
 
       await (how === "edited"
         ? kube.patch(Propagations, source, { spec: { propagateTo: null } })
@@ -462,7 +462,7 @@ describe.concurrent("content", () => {
   test("26: a malformed entry or a target that a policy protects blocks no other target, and the policy's message is not repeated", async () => {
     const [source, guarded, fine] = ends("partly");
     await create(guarded, asking(source));
-    const policy = enforced("guard-partly", {
+    const policy = policyWithBinding("guard-partly", {
       matchConstraints: writesTo("", ["secrets"]),
       matchConditions: [
         { name: "this", expression: "request.namespace == 'share-a' && request.name == 'partly'" },

@@ -6,8 +6,8 @@
 import { beforeAll, expect, test } from "vitest";
 import { Functions, Propagations } from "../../src/api/kinds.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
-import { accountOf, may } from "../support/access.ts";
-import { reading } from "../support/cluster.ts";
+import { accountOf, isAuthorized } from "../support/access.ts";
+import { functionReading } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
@@ -99,7 +99,7 @@ test("the resource has each target's state, in its status and in kubectl's colum
     data: { "tls.crt": "Yw==", "tls.key": "aw==" },
   });
   await cluster.clad("secret share -n giver cert --to taker,default --on-revoke Clear");
-  const message = await cluster.reason(Propagations, source, "TargetsBehind");
+  const message = await cluster.waitForReason(Propagations, source, "TargetsBehind");
   await cluster.clad(commandIn(message));
   expect(await read({ namespace: taker, name: "cert" })).toMatchObject({
     type: "kubernetes.io/tls",
@@ -119,7 +119,7 @@ test("the resource has each target's state, in its status and in kubectl's colum
     /Receiving:.*giver\/cert +taker\/cert +resource cert +Synced.*no target.*default\/cert/s,
   );
   await cluster.clad("secret revoke -n giver cert --to default");
-  await cluster.reason(Propagations, source, "Synced");
+  await cluster.waitForReason(Propagations, source, "Synced");
 
   await cluster.clad("secret share -n giver cert --to taker/other --on-revoke Retain");
   const { items } = await kube.list(Propagations, { namespace: giver });
@@ -143,9 +143,9 @@ test("only someone who may read a Secret can create a resource for it, or change
     );
   }
   await eventually(async () =>
-    expect(await may(kube, user, { verb: "get", resource: "secrets", namespace: giver, name: "open" })).toBe(
-      true,
-    ),
+    expect(
+      await isAuthorized(kube, user, { verb: "get", resource: "secrets", namespace: giver, name: "open" }),
+    ).toBe(true),
   );
   const asClerk = (line: string, ...more: string[]) =>
     cluster.kubectl(`${line} -n giver --as ${user}`, ...more);
@@ -210,10 +210,10 @@ test(
         const path = await cluster.deploy(
           target.namespace,
           "db",
-          reading(`${target.namespace}/db/password`),
+          functionReading(`${target.namespace}/db/password`),
           { spec },
         );
-        return cluster.answers(path, `${SECRET_MARK}first`).then(() => path);
+        return cluster.waitForResponse(path, `${SECRET_MARK}first`).then(() => path);
       }),
     );
     const deliveries = async () =>
@@ -222,8 +222,8 @@ test(
 
     const load = await underLoad(summary.router, paths, async () => {
       await rotate(source, "second");
-      for (const path of paths) await cluster.answers(path, `${SECRET_MARK}second`);
-      for (const target of targets) await cluster.reason(Functions, target, "Available");
+      for (const path of paths) await cluster.waitForResponse(path, `${SECRET_MARK}second`);
+      for (const target of targets) await cluster.waitForReason(Functions, target, "Available");
     });
     expect(load).toMatchObject({ failures: [], bodies: [`${SECRET_MARK}first`, `${SECRET_MARK}second`] });
     expect((await deliveries()) - before).toBe(20);

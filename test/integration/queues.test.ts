@@ -22,7 +22,7 @@ import {
 } from "../support/brokers.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
-import { familyOf } from "../support/processes.ts";
+import { processTreeOf } from "../support/processes.ts";
 import { metricsOf } from "../support/observe.ts";
 import { kafkaTopics, natsTopics, startCallRecorder, type Topics } from "../support/queues.ts";
 
@@ -40,7 +40,7 @@ const numbered = (count: number) => Array.from({ length: count }, (_, i) => `m${
 const waitForBodies = (topic: string, bodies: string[]) =>
   eventually(() => expect(recorder.bodies(topic)).toEqual(bodies));
 const waitForReason = (name: string, reason: string, namespace = TENANT) =>
-  cluster.reason(QueueTriggers, ref(name, namespace), reason, "BindingReady");
+  cluster.waitForReason(QueueTriggers, ref(name, namespace), reason, "BindingReady");
 
 /** Creates a trigger. Its topic has the same name, unless `spec` gives another. */
 async function createTrigger(name: string, spec: Spec, namespace = TENANT) {
@@ -64,7 +64,7 @@ function gate(topic: string, held: string) {
 }
 
 async function killTriggers() {
-  const family = await familyOf((await findRunning(summary.dir))!.pid);
+  const family = await processTreeOf((await findRunning(summary.dir))!.pid);
   const isTriggers = (command: string) => /^\S*node .*serve triggers$/.test(command);
   process.kill(family.find(({ command }) => isTriggers(command))!.pid, "SIGKILL");
 }
@@ -216,7 +216,7 @@ describe.for(BROKERS)("$type", (broker) => {
       await broker.topics().create(topic);
       await createTrigger(topic, { ...specFor(broker), respTopic, functionref: { type: "name", name } });
       await broker.topics().publish(topic, numbered(3));
-      await cluster.reason(QueueTriggers, ref(topic), "Refused", "Delivered");
+      await cluster.waitForReason(QueueTriggers, ref(topic), "Refused", "Delivered");
 
       await kube.create(Functions, {
         metadata: ref(name),
@@ -246,7 +246,7 @@ describe.for(BROKERS)("$type", (broker) => {
           `request succeeded, but its response is larger than the broker takes in ${respTopic}`,
         ]),
       );
-      await cluster.reason(QueueTriggers, ref(topic), "ResponseTooLarge", "Delivered");
+      await cluster.waitForReason(QueueTriggers, ref(topic), "ResponseTooLarge", "Delivered");
 
       await broker.topics().publish(topic, ["small"]);
       await eventually(async () =>
@@ -519,14 +519,14 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
     await createTrigger("bystander", shared);
     await onKafka.publish("bystander", numbered(2));
     await held.reached();
-    const before = await cluster.incarnations("cladding", "svc=triggers");
+    const before = await cluster.podAndContainerIds("cladding", "svc=triggers");
 
     const bootstrapServers = `127.0.0.1:${(flood.address() as AddressInfo).port}`;
     await createTrigger("flooded", { ...shared, metadata: { bootstrapServers } }, NEIGHBOUR);
     expect(await waitForReason("flooded", "SubscribeFailed", NEIGHBOUR)).toContain("more than 256 MiB");
     held.open();
     await waitForBodies("bystander", numbered(2));
-    expect(await cluster.incarnations("cladding", "svc=triggers")).toEqual(before);
+    expect(await cluster.podAndContainerIds("cladding", "svc=triggers")).toEqual(before);
   });
 });
 

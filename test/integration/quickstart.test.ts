@@ -10,8 +10,8 @@ test("a new tenant deploys and serves a function, and no request of another tena
   await cluster.recordedPods("team-a", "hello");
   await cluster.warmPods("team-a", "node", 2);
   const untouched = async () => [
-    ...(await cluster.incarnations("team-a")),
-    ...(await cluster.incarnations("cladding")),
+    ...(await cluster.podAndContainerIds("team-a")),
+    ...(await cluster.podAndContainerIds("cladding")),
   ];
   let before: string[] = [];
 

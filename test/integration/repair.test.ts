@@ -4,8 +4,8 @@ import { beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { ClusterRoles, NetworkPolicies, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { accountOf, may } from "../support/access.ts";
-import { answering } from "../support/cluster.ts";
+import { accountOf, isAuthorized } from "../support/access.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 
@@ -50,7 +50,7 @@ test.each(["router", "executor", "fetcher"])(
   async (name) => {
     const binding = inTenant(`cladding-tenant-${name}`);
     await kube.delete(RoleBindings, binding);
-    await cluster.answers(await cluster.deploy(namespace, name, answering(name)), name);
+    await cluster.waitForResponse(await cluster.deploy(namespace, name, functionReturning(name)), name);
     // A cold start does not wait for the executor's writes, so the response can arrive before the repair.
     await eventually(async () => expect(await kube.get(RoleBindings, binding)).toBeDefined());
   },
@@ -59,7 +59,10 @@ test.each(["router", "executor", "fetcher"])(
 test("deleted keys are recreated when a pod cannot start without them", async () => {
   await kube.delete(Secrets, KEYS);
   await cluster.kubectl(`delete pods -n ${namespace} -l managed=true`);
-  await cluster.answers(await cluster.deploy(namespace, "keyless", answering("back")), "back");
+  await cluster.waitForResponse(
+    await cluster.deploy(namespace, "keyless", functionReturning("back")),
+    "back",
+  );
 });
 
 test("a revoked ClusterRole shows on the tenant that needs it, affects no other, and clears when the role is back", async () => {
@@ -72,25 +75,25 @@ test("a revoked ClusterRole shows on the tenant that needs it, affects no other,
   try {
     const listing = { verb: "list", group: "apps", resource: "deployments", namespace: "deprived" };
     await eventually(async () =>
-      expect(await may(kube, accountOf("fission-executor", "cladding"), listing)).toBe(false),
+      expect(await isAuthorized(kube, accountOf("fission-executor", "cladding"), listing)).toBe(false),
     );
     await cluster.environment("deprived");
-    const message = await cluster.reason(
+    const message = await cluster.waitForReason(
       FissionTenants,
       clusterRef("deprived"),
       "WatchRefused",
       "WatchActive",
     );
     expect(message).toMatch(/fission-executor.*cannot list resource "deployments"/);
-    await cluster.reason(FissionTenants, clusterRef("deprived"), "WatchRefused");
-    await cluster.reason(FissionTenants, clusterRef("team-a"), "Onboarded");
-    expect((await cluster.call(await cluster.deploy(namespace, "spared", answering("spared")))).text).toBe(
-      "spared",
-    );
+    await cluster.waitForReason(FissionTenants, clusterRef("deprived"), "WatchRefused");
+    await cluster.waitForReason(FissionTenants, clusterRef("team-a"), "Onboarded");
+    expect(
+      (await cluster.call(await cluster.deploy(namespace, "spared", functionReturning("spared")))).text,
+    ).toBe("spared");
   } finally {
     await kube.patch(ClusterRoles, role, { rules });
   }
-  await cluster.reason(FissionTenants, clusterRef("deprived"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("deprived"), "Onboarded");
   await cluster.warmPods("deprived", "node", 1);
   await cluster.dropTenant("deprived");
 });

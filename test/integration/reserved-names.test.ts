@@ -4,7 +4,7 @@ import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { SAFE_TO_EVICT } from "../../src/api/pods/eviction.ts";
 import { Autoscalers, Deployments, Services } from "../../src/kube/kinds.ts";
 import type { Kind } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
@@ -50,8 +50,10 @@ test.concurrent.each([Services, Autoscalers, Deployments] as Kind[])(
     const name = kind.plural.slice(0, 8);
     const like = kind === Deployments ? undefined : { executorType: "newdeploy", functionName: name };
     const isIntact = await occupy(kind, `newdeploy-${name}`, like);
-    await cluster.deploy(namespace, name, answering("hi"), { spec: runBy("newdeploy") });
-    expect(await cluster.reason(Functions, ref(name), `${kind.kind}Refused`)).toContain("kubectl delete");
+    await cluster.deploy(namespace, name, functionReturning("hi"), { spec: runBy("newdeploy") });
+    expect(await cluster.waitForReason(Functions, ref(name), `${kind.kind}Refused`)).toContain(
+      "kubectl delete",
+    );
 
     await kube.delete(Functions, ref(name));
     await eventually(async () => expect(await cluster.pods(namespace, `functionName=${name}`)).toEqual([]));
@@ -62,33 +64,37 @@ test.concurrent.each([Services, Autoscalers, Deployments] as Kind[])(
 test.concurrent("nor is one with a pool's name, and the pool comes once the name is free", async () => {
   const isIntact = await occupy(Deployments, "poolmgr-taken");
   await cluster.environment(namespace, "taken");
-  expect(await cluster.reason(Environments, ref("taken"), "PoolRefused")).toContain("is not Cladding's");
+  expect(await cluster.waitForReason(Environments, ref("taken"), "PoolRefused")).toContain(
+    "is not Cladding's",
+  );
   await isIntact();
   await kube.delete(Deployments, ref("poolmgr-taken"));
-  await cluster.reason(Environments, ref("taken"), "PoolReady");
+  await cluster.waitForReason(Environments, ref("taken"), "PoolReady");
 });
 
 test("a tenant's own Package with the name of the last loaded copy is left unchanged", async () => {
   const spec = { environment: { name: "node" }, deployment: { literal: btoa("mine") } };
   await kube.create(Packages, { metadata: ref("last-loaded-clash"), spec });
-  await cluster.answers(await cluster.deploy(namespace, "clash", answering("hi")), "hi");
-  expect(await cluster.reason(Functions, ref("clash"), "NotKept", "Loaded")).toContain("another name");
+  await cluster.waitForResponse(await cluster.deploy(namespace, "clash", functionReturning("hi")), "hi");
+  expect(await cluster.waitForReason(Functions, ref("clash"), "NotKept", "Loaded")).toContain("another name");
   expect((await kube.get(Packages, ref("last-loaded-clash")))!.spec).toEqual(spec);
 });
 
 test("fields that have no effect are named in the condition, and by the command that saves them", async () => {
   const podspec = { containers: [{ name: "node", env: [{ name: "A", value: "1" }] }] };
-  await cluster.deploy(namespace, "vain", answering("hi"), { spec: { podspec } });
-  expect(await cluster.reason(Functions, ref("vain"), "Available")).toContain("Ignored: podspec");
+  await cluster.deploy(namespace, "vain", functionReturning("hi"), { spec: { podspec } });
+  expect(await cluster.waitForReason(Functions, ref("vain"), "Available")).toContain("Ignored: podspec");
   const { stderr } = await cluster.tryClad(`fn update -n ${namespace} --name vain --maxmemory 64`);
   expect(stderr).toMatch(/no effect.*podspec.*resources/);
 
   await cluster.environment(namespace, "vain", { poolsize: 0, allowAccessToExternalNetwork: true });
-  expect(await cluster.reason(Environments, ref("vain"), "NoPool")).toContain("allowAccessToExternalNetwork");
+  expect(await cluster.waitForReason(Environments, ref("vain"), "NoPool")).toContain(
+    "allowAccessToExternalNetwork",
+  );
 });
 
 test("cluster-autoscaler may evict a warm pod, but not one that serves", async () => {
-  await cluster.answers(await cluster.deploy(namespace, "busy", answering("hi")), "hi");
+  await cluster.waitForResponse(await cluster.deploy(namespace, "busy", functionReturning("hi")), "hi");
   const pods = [
     ...(await cluster.recordedPods(namespace, "busy")),
     ...(await cluster.warmPods(namespace, "node", 1)),

@@ -101,9 +101,9 @@ async function expectRestored() {
 
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
   await secretsOn(cluster.kube).arrives(REUSED, "second");
-  for (const path of READERS) await cluster.answers(path, `${SECRET_MARK}second`);
+  for (const path of READERS) await cluster.waitForResponse(path, `${SECRET_MARK}second`);
   await secretsOn(cluster.kube).rotate(SOURCE, "first");
-  for (const path of READERS) await cluster.answers(path, `${SECRET_MARK}first`);
+  for (const path of READERS) await cluster.waitForResponse(path, `${SECRET_MARK}first`);
 }
 
 beforeAll(async () => {
@@ -114,7 +114,7 @@ beforeAll(async () => {
   expect(responses).toEqual(EXPECTED_RESPONSES);
   for (const namespace of ["zeta", "alpha-pods"]) await cluster.warmPods(namespace, "node", 1);
   for (const namespace of ["zeta", "alpha"])
-    await cluster.reason(Functions, { namespace, name: "deployed" }, "Available");
+    await cluster.waitForReason(Functions, { namespace, name: "deployed" }, "Available");
   before = { responses, states: await specsAndReasonsOf(cluster), archives: archivesIn(dir) };
   for (const each of new Set([fakeVelero, tool])) await each.backup();
   cpSync(join(dir, "archives"), join(files.dir, "saved", "archives"), { recursive: true });
@@ -196,7 +196,7 @@ test.for(SCENARIOS)(
 
     if (lateTenants) await tool.restore({ ...scope, kinds: ["namespaces"] });
     if (lateTenants && controllers === "running")
-      await cluster.reason(FissionTenants, clusterRef("alpha"), "Onboarded");
+      await cluster.waitForReason(FissionTenants, clusterRef("alpha"), "Onboarded");
     for (const step of order ? kinds.sort((a, b) => rank(a) - rank(b)).map((kind) => [kind]) : [undefined]) {
       await tool.restore({ ...scope, kinds: step });
       await sleepOrAbort(Number(RESTORE_PAUSE_SECONDS) * SECOND);
@@ -205,10 +205,10 @@ test.for(SCENARIOS)(
 
     if (archives === "last") {
       // The missing archive is reported before any function has been called.
-      expect(await cluster.reason(Packages, await largePackage("zeta"), "ArchiveMissing")).toContain(
+      expect(await cluster.waitForReason(Packages, await largePackage("zeta"), "ArchiveMissing")).toContain(
         "Restore the volume",
       );
-      await cluster.reason(Functions, { namespace: "zeta", name: "large" }, "PackageNotReady");
+      await cluster.waitForReason(Functions, { namespace: "zeta", name: "large" }, "PackageNotReady");
       restoreArchives();
     }
     await expectRestored();
@@ -228,22 +228,22 @@ test("a single tenant is restored into an install that has changed since its del
     expect(await cluster.kube.get(Namespaces, clusterRef("zeta"))).toBeUndefined(),
   );
   await cluster.dropTenant("zeta");
-  await cluster.answers("/clash", 404);
+  await cluster.waitForResponse("/clash", 404);
   // This simulates the end of the ten minutes for which the deleted tenant's paths stay reserved.
   await cluster.restart(["router"], { CLADDING_ROUTE_HOLD: "1s" });
-  await cluster.answers("/clash", "alpha");
+  await cluster.waitForResponse("/clash", "alpha");
   await cluster.route(
     { namespace: "alpha", name: "who-else" },
     { prefix: "/wide/new", functionref: { type: "name", name: "who" } },
   );
-  await cluster.answers("/wide/new", "alpha");
+  await cluster.waitForResponse("/wide/new", "alpha");
 
   await tool.restore({ namespaces: ["zeta"] });
-  await cluster.answers("/zeta/large", "large");
+  await cluster.waitForResponse("/zeta/large", "large");
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
-  await cluster.answers("/zeta/db", `${SECRET_MARK}second`);
+  await cluster.waitForResponse("/zeta/db", `${SECRET_MARK}second`);
   // The tenant gets back the paths that it had, but takes no path from a route that was created since.
-  await cluster.answers("/clash", "large");
+  await cluster.waitForResponse("/clash", "large");
   expect((await cluster.call("/wide/new")).text).toBe("alpha");
 });
 
@@ -299,7 +299,7 @@ test("a restored pool that selects on an old UID is replaced, whatever its Deplo
     expect(pools.map(({ spec }) => spec!.selector)).toEqual([saved.spec!.selector]);
   });
   await cluster.warmPods("zeta", "node", 1);
-  await cluster.reason(Environments, { namespace: "zeta", name: "node" }, "PoolReady");
+  await cluster.waitForReason(Environments, { namespace: "zeta", name: "node" }, "PoolReady");
 });
 
 test(

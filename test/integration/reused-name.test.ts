@@ -10,7 +10,7 @@ import type { Signer } from "../../src/auth/sign.ts";
 import { readMasterKey } from "../../src/cli/client/discovery.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { largeFunction } from "../support/member.ts";
@@ -176,7 +176,7 @@ describe("with its FissionTenant left in place", () => {
 
   const route = async (name: string, spec: object, reason: string) => {
     await cluster.route({ namespace, name }, { functionref: { type: "name", name: "who" }, ...spec });
-    await cluster.reason(HttpTriggers, { namespace, name }, reason);
+    await cluster.waitForReason(HttpTriggers, { namespace, name }, reason);
   };
   const calls = async () => {
     const { usage } = JSON.parse(await cluster.clad("tenant usage -o json")) as {
@@ -194,11 +194,11 @@ describe("with its FissionTenant left in place", () => {
     await cluster.clad(`tenant remap ${namespace} ${copy}`);
 
     await cluster.environment(namespace);
-    await cluster.answers(await cluster.deploy(namespace, "who", answering("old")), "old");
+    await cluster.waitForResponse(await cluster.deploy(namespace, "who", functionReturning("old")), "old");
     expect(await calls()).toBeGreaterThan(0);
-    await cluster.deploy(OWNER, "who", answering("owner"));
+    await cluster.deploy(OWNER, "who", functionReturning("owner"));
     await cluster.route(trespasser, { prefix: "/reuse-vault", functionref: { type: "name", name: "who" } });
-    await cluster.reason(HttpTriggers, trespasser, "RouteNotOwned");
+    await cluster.waitForReason(HttpTriggers, trespasser, "RouteNotOwned");
 
     await deleteNamespace(namespace);
     await cluster.clad(`tenant enable -n ${namespace}`);
@@ -209,7 +209,7 @@ describe("with its FissionTenant left in place", () => {
     const message = await identified(namespace, "NameReused");
     for (const grant of ["routes=/reuse-vault", "allow.metadataService", `archivesOf=${OWNER}`, pods])
       expect(message).toContain(grant);
-    await cluster.reason(HttpTriggers, trespasser, "RouteAdmitted");
+    await cluster.waitForReason(HttpTriggers, trespasser, "RouteAdmitted");
     expect(await calls()).toBe(0);
     expect(await kube.get(Secrets, { namespace: pods, name: AUTH_SECRET })).toBeUndefined();
     const { status } = (await kube.get(FissionTenants, clusterRef(namespace)))!;
@@ -233,7 +233,7 @@ describe("with its FissionTenant left in place", () => {
 
   test("a grant that is given again applies, and no other", async () => {
     await cluster.clad(`tenant enable -n ${namespace} --own /reuse-vault,/reuse-safe`);
-    await cluster.reason(HttpTriggers, trespasser, "RouteNotOwned");
+    await cluster.waitForReason(HttpTriggers, trespasser, "RouteNotOwned");
     await reads(await signerOf(namespace), ofOwner, 404);
   });
 
@@ -251,7 +251,7 @@ describe("with its FissionTenant left in place", () => {
     for (const archive of [old.archive, own, ofOwner]) await reads(old.signer, archive, 200);
     await secrets.arrives(old.target, "first");
     await route("rebuilt", { relativeurl: "/reuse-vault/who" }, "RouteAdmitted");
-    await cluster.answers("/reuse-vault/who", "rebuilt");
+    await cluster.waitForResponse("/reuse-vault/who", "rebuilt");
     await cluster.warmPods(pods, "node", 1);
     await cluster.clad(`tenant enable -n ${namespace} --reclaim`);
     await cluster.dropTenant(namespace);
@@ -280,7 +280,7 @@ test("a tenant that deletes its id stays the same tenant, gets a new id, and can
     expect(await signerOf(namespace)).toEqual(signer);
     for (const id of [archive, meanwhile]) await reads(signer, id, 200);
     await secrets.arrives(target, "first");
-    await cluster.reason(FissionTenants, clusterRef(namespace), "RoutesOwned", "RoutesOwned");
+    await cluster.waitForReason(FissionTenants, clusterRef(namespace), "RoutesOwned", "RoutesOwned");
   }
 });
 
@@ -305,10 +305,10 @@ test("a new tenant with the same trigger does not inherit the earlier tenant's p
   const namespace = "reuse-lead";
   const claim = async (tenant: string, reason: string) => {
     await cluster.environment(tenant, "contested");
-    await cluster.deploy(tenant, "contested", answering(tenant), { env: "contested" });
+    await cluster.deploy(tenant, "contested", functionReturning(tenant), { env: "contested" });
     const ref = { namespace: tenant, name: "claim" };
     await cluster.route(ref, { relativeurl: "/contested", functionref: { type: "name", name: "contested" } });
-    await cluster.reason(HttpTriggers, ref, reason);
+    await cluster.waitForReason(HttpTriggers, ref, reason);
   };
   await cluster.clad(`tenant enable -n ${namespace}`);
   await claim(namespace, "RouteAdmitted");
@@ -317,5 +317,5 @@ test("a new tenant with the same trigger does not inherit the earlier tenant's p
   await deleteNamespace(namespace);
   await cluster.clad(`tenant enable -n ${namespace}`);
   await claim(namespace, "RouteConflict");
-  await cluster.answers("/contested", OWNER);
+  await cluster.waitForResponse("/contested", OWNER);
 });

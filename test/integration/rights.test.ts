@@ -2,7 +2,7 @@
 
 import { beforeAll, describe, expect, test } from "vitest";
 import { Namespaces } from "../../src/kube/kinds.ts";
-import { accountOf, may, tryBinding } from "../support/access.ts";
+import { accountOf, isAuthorized, tryBinding } from "../support/access.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 
@@ -26,14 +26,14 @@ test.each([...components, ...workloads])(
       for (const verb of ["get", "list", "watch"]) {
         for (const namespace of [undefined, "default", "kube-system"]) {
           expect(
-            await may(kube, user, { verb, resource, namespace }),
+            await isAuthorized(kube, user, { verb, resource, namespace }),
             `${verb} ${resource} in ${namespace}`,
           ).toBe(false);
         }
       }
     }
     expect(
-      await may(kube, user, {
+      await isAuthorized(kube, user, {
         verb: "get",
         resource: "secrets",
         namespace: "cladding",
@@ -45,13 +45,13 @@ test.each([...components, ...workloads])(
 
 test("a fetcher reads its own tenant's Secrets, and no other's", async () => {
   const reads = (namespace: string) =>
-    may(kube, workloads[0]!, { verb: "get", resource: "secrets", namespace, name: "db" });
+    isAuthorized(kube, workloads[0]!, { verb: "get", resource: "secrets", namespace, name: "db" });
   expect([await reads("team-a"), await reads("team-b")]).toEqual([true, false]);
 });
 
 test("the tenant controller reads no Secret of a tenant but the one with its keys", async () => {
   const reads = (name: string) =>
-    may(kube, accountOf("fission-tenant-controller", "cladding"), {
+    isAuthorized(kube, accountOf("fission-tenant-controller", "cladding"), {
       verb: "get",
       resource: "secrets",
       namespace: "team-a",

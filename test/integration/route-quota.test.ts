@@ -1,6 +1,6 @@
 import { afterAll, expect, test } from "vitest";
 import { HttpTriggers } from "../../src/api/kinds.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { cluster } from "../support/fixtures.ts";
 
 const namespace = "capped";
@@ -15,7 +15,7 @@ test("a route over the tenant's limit reports that, displaces no route at a rest
   await capAt("2");
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
-  await cluster.deploy(namespace, "y", answering("ok"));
+  await cluster.deploy(namespace, "y", functionReturning("ok"));
   const route = (name: string) =>
     cluster.route(
       { namespace, name },
@@ -25,7 +25,7 @@ test("a route over the tenant's limit reports that, displaces no route at a rest
   const statuses = () =>
     Promise.all(["a", "y", "z"].map(async (name) => (await cluster.call(`/capped/${name}`)).status));
 
-  expect(await cluster.reason(HttpTriggers, { namespace, name: "a" }, "TooManyRoutes")).toContain(
+  expect(await cluster.waitForReason(HttpTriggers, { namespace, name: "a" }, "TooManyRoutes")).toContain(
     "A tenant may have 2 routes.",
   );
   expect(await statuses()).toEqual([404, 200, 200]);
@@ -33,14 +33,14 @@ test("a route over the tenant's limit reports that, displaces no route at a rest
   expect(await statuses()).toEqual([404, 200, 200]);
 
   await cluster.kube.delete(HttpTriggers, { namespace, name: "z" });
-  await cluster.reason(HttpTriggers, { namespace, name: "a" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "a" }, "RouteAdmitted");
   expect(await statuses()).toEqual([200, 200, 404]);
 
   // The order is by name, because a router that has just started cannot know which trigger came first.
   for (const name of ["c", "b"]) {
     await route(name);
-    await cluster.reason(HttpTriggers, { namespace, name }, "TooManyRoutes");
+    await cluster.waitForReason(HttpTriggers, { namespace, name }, "TooManyRoutes");
   }
   await cluster.kube.delete(HttpTriggers, { namespace, name: "a" });
-  await cluster.reason(HttpTriggers, { namespace, name: "b" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "b" }, "RouteAdmitted");
 });

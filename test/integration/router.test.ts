@@ -6,7 +6,7 @@ import { Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.t
 import { sha256 } from "../../src/base/data.ts";
 import { httpClient } from "../../src/base/http-client.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { auditLog, writesIn } from "../support/observe.ts";
@@ -20,7 +20,7 @@ const ECHO = `module.exports = async ({ request: { method, url, headers } }) => 
 
 async function echoAt(name: string, spec: Partial<HttpTrigger["spec"]>) {
   await cluster.route({ namespace, name }, { functionref: { type: "name", name: "echo" }, ...spec });
-  await cluster.reason(HttpTriggers, { namespace, name }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace, name }, "RouteAdmitted");
 }
 
 async function seen(...call: Parameters<typeof cluster.call>) {
@@ -96,15 +96,15 @@ test("a request that matches no route gets an error with the reason", async () =
 
 test("a route that is served keeps its path, even against an older trigger that is edited to take it", async () => {
   await echoAt("older", { relativeurl: "/routes/elsewhere" });
-  const path = await cluster.deploy(namespace, "holder", answering("holder"));
+  const path = await cluster.deploy(namespace, "holder", functionReturning("holder"));
   await cluster.kube.patch(HttpTriggers, { namespace, name: "older" }, { spec: { relativeurl: path } });
 
-  expect(await cluster.reason(HttpTriggers, { namespace, name: "older" }, "RouteConflict")).toContain(
+  expect(await cluster.waitForReason(HttpTriggers, { namespace, name: "older" }, "RouteConflict")).toContain(
     '"holder"',
   );
   expect((await cluster.call(path)).text).toBe("holder");
   await cluster.kube.delete(HttpTriggers, { namespace, name: "holder" });
-  await cluster.reason(HttpTriggers, { namespace, name: "older" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "older" }, "RouteAdmitted");
   expect((await cluster.call(path)).status).toBe(201);
 });
 
@@ -130,7 +130,7 @@ test("a timeout is a 504 and frees the pod; after a client disconnects, the pod 
   });
 
   await cluster.kube.patch(Functions, { namespace, name: "slow" }, { spec: { functionTimeout: 600 } });
-  await cluster.reason(Functions, { namespace, name: "slow" }, "Available");
+  await cluster.waitForReason(Functions, { namespace, name: "slow" }, "Available");
   const [leaving, startedAt] = [new AbortController(), Date.now()];
   const left = httpClient(summary.router)({ target: `${path}?ms=6000`, signal: leaving.signal }).catch(
     () => undefined,
@@ -146,21 +146,21 @@ test("a timeout is a 504 and frees the pod; after a client disconnects, the pod 
 
 test("a served route survives its own edit, though an older trigger is waiting for the path", async () => {
   await echoAt("squatter", { relativeurl: "/routes/waiting" });
-  const path = await cluster.deploy(namespace, "owner", answering("owner"));
+  const path = await cluster.deploy(namespace, "owner", functionReturning("owner"));
   await cluster.kube.patch(HttpTriggers, { namespace, name: "squatter" }, { spec: { relativeurl: path } });
-  await cluster.reason(HttpTriggers, { namespace, name: "squatter" }, "RouteConflict");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "squatter" }, "RouteConflict");
 
   await cluster.kube.patch(
     HttpTriggers,
     { namespace, name: "owner" },
     { spec: { methods: ["GET", "POST", "PUT"] } },
   );
-  await cluster.reason(HttpTriggers, { namespace, name: "owner" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "owner" }, "RouteAdmitted");
   expect((await cluster.call(path)).text).toBe("owner");
 });
 
 test("a response that comes before the body has been read leaves the connection usable", async () => {
-  const path = await cluster.deploy(namespace, "hasty", answering("no need"));
+  const path = await cluster.deploy(namespace, "hasty", functionReturning("no need"));
   const socket = connect(Number(new URL(summary.router).port), "127.0.0.1");
   onTestFinished(() => void socket.destroy());
   let received = "";
@@ -202,9 +202,9 @@ test("a route is created, changed and deleted without a list, and without a writ
     { namespace, name: "passing" },
     { spec: { relativeurl: "/routes/moved" } },
   );
-  await cluster.reason(HttpTriggers, { namespace, name: "passing" }, "RouteAdmitted");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "passing" }, "RouteAdmitted");
   await cluster.kube.delete(HttpTriggers, { namespace, name: "passing" });
-  await cluster.answers("/routes/moved", 404);
+  await cluster.waitForResponse("/routes/moved", 404);
 
   const events = auditLog(summary.dir, since).filter(
     ({ objectRef }) => objectRef?.resource === "httptriggers",
@@ -217,13 +217,13 @@ test("a route is created, changed and deleted without a list, and without a writ
 test("a mistake in corsConfig is reported and allows no origin, while the route goes on serving", async () => {
   const [ref, origin] = [{ namespace, name: "cors" }, "https://shop.example"];
   const allowed = async () =>
-    (await cluster.answers("/routes/cors", 201, { headers: { origin } })).headers[
+    (await cluster.waitForResponse("/routes/cors", 201, { headers: { origin } })).headers[
       "access-control-allow-origin"
     ];
   await echoAt("cors", { relativeurl: "/routes/cors", corsConfig: { allowOrigins: [origin] } });
   expect(await allowed()).toBe(origin);
   await cluster.kube.patch(HttpTriggers, ref, { spec: { corsConfig: { maxAge: "soon" } } });
-  expect(await cluster.reason(HttpTriggers, ref, "InvalidCorsConfig")).toContain("soon");
+  expect(await cluster.waitForReason(HttpTriggers, ref, "InvalidCorsConfig")).toContain("soon");
   expect(await allowed()).toBeUndefined();
 });
 
@@ -241,7 +241,7 @@ test("with authentication on, a trigger loses the login path, and routes need a 
   });
   await cluster.restart(["router"], { CLADDING_JWT: "true", CLADDING_JWT_LOGIN_PATH: "/routes/login" });
 
-  await cluster.reason(HttpTriggers, { namespace, name: "login" }, "RouteNotOwned");
+  await cluster.waitForReason(HttpTriggers, { namespace, name: "login" }, "RouteNotOwned");
   expect((await cluster.call("/routes/echo")).status).toBe(401);
   const { text } = await cluster.call("/routes/login", { method: "POST", body: JSON.stringify(credentials) });
   const authorization = `Bearer ${(JSON.parse(text) as { accesstoken: string }).accesstoken}`;

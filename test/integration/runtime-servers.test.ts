@@ -11,7 +11,7 @@ import { startCommand as startCommand } from "../../runtimes/process.ts";
 import { isListening } from "../../src/base/http-client.ts";
 import { listen, sendText } from "../../src/base/http-server.ts";
 import { stdoutLogger } from "../../src/base/log.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { python, startBuilder, startRuntime, type Code, type Runtime } from "../support/runtime-servers.ts";
@@ -28,7 +28,7 @@ async function load(runtime: "binary" | "node", code: Code, functionName = "") {
 
 test.for([
   ["binary", (word: string) => ({ run: `printf ${word}` })],
-  ["node", (word: string) => ({ "index.js": answering(word) })],
+  ["node", (word: string) => ({ "index.js": functionReturning(word) })],
   ["python", (word: string) => ({ "main.py": "from lib import main", "lib.py": `main = lambda: "${word}"` })],
 ] as const)("%s holds one function for good, or many by UID", async ([runtime, saying], { skip }) => {
   if (runtime === "python") await python.system().catch(() => skip("needs Python"));

@@ -128,7 +128,7 @@ describe.skipIf(withoutPython)("Python", () => {
       `fn create -n ${namespace} --name orders --env python --requestsperpod 40 --concurrency 1 --url /runtimes/orders/{order_id} --code`,
       files.file("orders.py", code),
     );
-    await cluster.answers("/runtimes/orders/42", "42");
+    await cluster.waitForResponse("/runtimes/orders/42", "42");
     const ids = Array.from({ length: 36 }, (_, id) => String(id));
     const answers = await Promise.all(ids.map((id) => cluster.call(`/runtimes/orders/${id}?together=1`)));
     expect(answers.map(({ text }) => text)).toEqual(ids);
@@ -158,7 +158,7 @@ describe.skipIf(withoutPython)("Python", () => {
 
   test("says on which line the code fails to load", async () => {
     expect((await cluster.call(await deploy("unloadable", "x = 1\nimport absent\n"))).status).toBe(500);
-    const message = await cluster.reason(Functions, { namespace, name: "unloadable" }, "LoadFailed");
+    const message = await cluster.waitForReason(Functions, { namespace, name: "unloadable" }, "LoadFailed");
     expect(message).toContain("No module named 'absent' (line 2)");
   });
 

@@ -5,12 +5,12 @@ import { beforeAll, expect, test } from "vitest";
 import { Functions } from "../../src/api/kinds.ts";
 import { toYaml } from "../../src/base/yaml.ts";
 import { OwnerAnnotation } from "../../src/cli/spec/ownership.ts";
-import { answering, type TestCluster } from "../support/cluster.ts";
+import { functionReturning, type TestCluster } from "../support/cluster.ts";
 import { attempt, CLAD, ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { asMember } from "../support/member.ts";
-import { follow } from "../support/background-cli.ts";
+import { startBackgroundCli } from "../support/background-cli.ts";
 
 const [namespace, neighbour] = ["specs", "specs-next-door"];
 const KINDS =
@@ -59,8 +59,8 @@ beforeAll(async () => {
 const shop = application("shop");
 
 test("specs that --spec wrote are applied by a member, and a second apply writes nothing", async () => {
-  shop.file("cart.js", answering("cart"));
-  shop.file("large/index.js", answering("large"));
+  shop.file("cart.js", functionReturning("cart"));
+  shop.file("large/index.js", functionReturning("large"));
   shop.file("large/ballast", randomBytes(400_000));
   shop.file(
     "built/index.js",
@@ -116,7 +116,7 @@ test("specs that --spec wrote are applied by a member, and a second apply writes
 
 test("an error that only the cluster can detect is reported with its line, and nothing is applied", async () => {
   const before = await written();
-  shop.file("cart.js", answering("must not be seen"));
+  shop.file("cart.js", functionReturning("must not be seen"));
   const file = shop.file(
     "specs/late.yaml",
     manifests(
@@ -134,7 +134,7 @@ test("an error that only the cluster can detect is reported with its line, and n
   expect(stderr).toMatch(/^specs\/late.yaml:1\d: spec\S*: messageQueueType must be/m);
   expect(await written()).toBe(before);
   rmSync(file);
-  shop.file("cart.js", answering("cart"));
+  shop.file("cart.js", functionReturning("cart"));
 });
 
 test("fn update --spec changes one field, and keeps the file's comments and spelling", async () => {
@@ -151,24 +151,30 @@ test("fn update --spec changes one field, and keeps the file's comments and spel
 });
 
 test("--watch applies each edit, and keeps running after an error", async () => {
-  const watcher = follow(`spec apply -n ${namespace} --watch --wait`, { cwd: shop.cwd, env: member.env });
+  const watcher = startBackgroundCli(`spec apply -n ${namespace} --watch --wait`, {
+    cwd: shop.cwd,
+    env: member.env,
+  });
   await watcher.prints("Watching for changes");
   const broken = shop.file("specs/broken.yaml", "kind: [");
   await watcher.prints("broken.yaml:1: This is not valid YAML");
-  shop.file("cart.js", answering("edited"));
+  shop.file("cart.js", functionReturning("edited"));
   rmSync(broken);
   await watcher.prints("updated\nEverything is ready.");
   expect((await cluster.call("/specs/cart")).text).toBe("edited");
-  shop.file("cart.js", answering("again"));
-  await cluster.answers("/specs/cart", "again");
+  shop.file("cart.js", functionReturning("again"));
+  await cluster.waitForResponse("/specs/cart", "again");
   expect(await watcher.stop()).toBe(0);
 });
 
 test("--wait streams a build's log and fails with it, while the last successful build keeps serving", async () => {
   shop.file("built/build.sh", "#!/bin/sh\necho half way\nsleep 600\n", 0o755);
-  const applying = follow(`spec apply -n ${namespace} --wait`, { cwd: shop.cwd, env: member.env });
+  const applying = startBackgroundCli(`spec apply -n ${namespace} --wait`, {
+    cwd: shop.cwd,
+    env: member.env,
+  });
   await applying.prints("built | half way");
-  const info = follow(`pkg info -n ${namespace} --name built --follow`, { env: member.env });
+  const info = startBackgroundCli(`pkg info -n ${namespace} --name built --follow`, { env: member.env });
   await info.prints("half way");
 
   shop.file("built/build.sh", "#!/bin/sh\necho gave up at $(date +%s.%N)\nexit 3\n", 0o755);
@@ -207,12 +213,12 @@ test("--delete and destroy keep the objects of other owners, of copies of the De
   for (const [name, text] of Object.entries(others)) {
     const other = application(name);
     other.file("specs/config.yaml", text);
-    other.file("code.js", answering(name));
+    other.file("code.js", functionReturning(name));
     await other.draft(`fn create --spec --name ${name} --env node --code code.js`);
     expect(await other.clad("spec apply --delete")).not.toContain("deleted");
   }
   await cluster.clad(`spec apply -n ${neighbour} --specdir ${files.dir}/copied/specs`);
-  await cluster.deploy(namespace, "by-hand", answering("mine"));
+  await cluster.deploy(namespace, "by-hand", functionReturning("mine"));
 
   const claim = shop.file(
     "specs/claim.yaml",

@@ -16,7 +16,7 @@ import type { Signer } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { ClusterRoleBindings, ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { findMinio, s3Variables, startMinio, type Minio } from "../support/minio.ts";
@@ -105,24 +105,24 @@ describe.skipIf(!program)("on S3", () => {
   test("code that the CLI uploads is run by a function's pod", async () => {
     const code = files.file(
       "large.js",
-      `${answering("from S3")}\n// ${randomBytes(200_000).toString("hex")}`,
+      `${functionReturning("from S3")}\n// ${randomBytes(200_000).toString("hex")}`,
     );
     await cluster.clad(`fn create -n ${SHOP} --name large --env node --url /${SHOP}/large --code`, code);
-    await cluster.answers(`/${SHOP}/large`, "from S3");
+    await cluster.waitForResponse(`/${SHOP}/large`, "from S3");
     expect(await stored()).toEqual([expect.stringMatching(`^code/_tenant_/${SHOP}/`)]);
   });
 
   test("an upload without a tenant can be read once a Package has its SHA-256", async () => {
-    const code = answering("unscoped");
+    const code = functionReturning("unscoped");
     const url = archiveUrl("cladding", await storage.upload(as(), code));
     const ref = { namespace: SHOP, name: "stock" };
     const path = await cluster.deploy(SHOP, ref.name, "// to be replaced");
     await kube.patch(Packages, ref, { spec: { deployment: { literal: null, url } } });
-    await cluster.reason(Packages, ref, "ArchiveMissing");
+    await cluster.waitForReason(Packages, ref, "ArchiveMissing");
     await kube.patch(Packages, ref, {
       spec: { deployment: { checksum: { type: "sha256", sum: sha256(code) } } },
     });
-    await cluster.answers(path, "unscoped");
+    await cluster.waitForResponse(path, "unscoped");
   });
 
   test("a request or a Package ends a quarantine, and the pruner writes nothing when nothing changes", async () => {
@@ -169,8 +169,8 @@ describe.skipIf(!program)("on S3", () => {
     await eventually(async () => expect(await kube.get(Namespaces, clusterRef(RESTORED))).toBeUndefined());
     await kube.create(Namespaces, { metadata: { name: RESTORED, labels: { "fission.io/enabled": "true" } } });
     await namesOn(cluster).restoreIds(ids);
-    await cluster.reason(FissionTenants, clusterRef(RESTORED), "IdRecorded", "Identified");
-    await cluster.reason(FissionTenants, clusterRef(RESTORED), "Onboarded");
+    await cluster.waitForReason(FissionTenants, clusterRef(RESTORED), "IdRecorded", "Identified");
+    await cluster.waitForReason(FissionTenants, clusterRef(RESTORED), "Onboarded");
 
     const before = await stored();
     expect(before).toEqual(expect.arrayContaining([due, borrowed, ofLeft, inherited, awaited]));

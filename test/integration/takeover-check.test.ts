@@ -32,7 +32,7 @@ import {
 } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue, type Stored } from "../../src/kube/objects.ts";
 import { OWNER_RECORDS } from "../../src/storage/fission/archive-owners.ts";
-import { accountOf, may } from "../support/access.ts";
+import { accountOf, isAuthorized } from "../support/access.ts";
 import { startApiServer } from "../support/api-server.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -284,7 +284,7 @@ describe.each([
     test("Fission's executor can no longer watch FissionTenants, until a rollback", async () => {
       const { kube } = server.cluster;
       const watching = { verb: "watch", group: "fission.io", resource: "fissiontenants" };
-      const mayWatch = (account: string) => may(kube, accountOf(account, "fission"), watching);
+      const mayWatch = (account: string) => isAuthorized(kube, accountOf(account, "fission"), watching);
       expect(await mayWatch("fission-executor")).toBe(false);
       expect(await mayWatch("cladding-executor-reader")).toBe(true);
       await setFissionPatches(kube, "fission", false);

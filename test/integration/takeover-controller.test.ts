@@ -34,7 +34,7 @@ import { CHROMIUM, openPage, startConsole } from "../support/browser.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { follow } from "../support/background-cli.ts";
+import { startBackgroundCli } from "../support/background-cli.ts";
 import { auditLog, metricsOf } from "../support/observe.ts";
 
 const files = scratch();
@@ -274,7 +274,7 @@ test("a migration window closes when its namespace is deleted, but not if a list
     placed: undefined,
   });
   expect(await masterIn("holds")).toEqual(master);
-  await cluster.reason(FissionTenants, clusterRef("holds"), "WindowOpen", "Isolated");
+  await cluster.waitForReason(FissionTenants, clusterRef("holds"), "WindowOpen", "Isolated");
 });
 
 test("offboarding a tenant closes its migration window", async () => {
@@ -292,7 +292,7 @@ test("finish names what keeps a migration window open, and changes nothing", asy
 });
 
 test("an interrupted finish --force can be repeated, and rotates the master key once", async () => {
-  const first = follow("upgrade finish --force", { env: cluster.env });
+  const first = startBackgroundCli("upgrade finish --force", { env: cluster.env });
   await first.prints("for the executor to replace the workloads that Fission created");
   await Promise.all([first.stop(), killController()]);
   expect(closed()).toMatchObject({ holds: "forced", placed: "forced" });
@@ -300,7 +300,7 @@ test("an interrupted finish --force can be repeated, and rotates the master key 
     "holds: the tenant still has 1 ReplicaSet",
   );
 
-  const second = follow("upgrade finish --force --timeout 1s", { env: cluster.env });
+  const second = startBackgroundCli("upgrade finish --force --timeout 1s", { env: cluster.env });
   await second.prints("Deleted ReplicaSet holds/old");
   await eventually(async () => expect((await secretIn("cladding"))?.data).toHaveProperty("oldSecret"));
   await Promise.all([second.stop(), killController()]);

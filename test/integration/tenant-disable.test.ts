@@ -70,7 +70,7 @@ test("a tenant that is enabled again while its pods drain gets its settings back
 
   await cluster.kubectl(`label namespace ${namespace} fission.io/enabled=false --overwrite`);
   await cluster.kubectl(`delete ftenant ${namespace} --wait=false`);
-  await cluster.reason(FissionTenants, clusterRef(namespace), "Offboarding");
+  await cluster.waitForReason(FissionTenants, clusterRef(namespace), "Offboarding");
   await cluster.kubectl(`label namespace ${namespace} fission.io/enabled=true --overwrite`);
   await kube.patch(Pods, pod, { metadata: { finalizers: null } });
   await eventually(async () => expect((await read(namespace))?.metadata.uid).not.toBe(uid));

@@ -12,7 +12,7 @@ import {
   ServiceAccounts,
 } from "../../src/kube/kinds.ts";
 import { clusterRef, type KubeObject } from "../../src/kube/objects.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 
@@ -29,7 +29,7 @@ test("no pod is created before the tenant has its keys", async () => {
   await cluster.environment("gated");
   await createTenant("gated");
 
-  expect(await cluster.reason(FissionTenants, clusterRef("gated"), "ProvisioningFailed")).toContain(
+  expect(await cluster.waitForReason(FissionTenants, clusterRef("gated"), "ProvisioningFailed")).toContain(
     "exceeded quota",
   );
   const tenant = await kube.get(FissionTenants, clusterRef("gated"));
@@ -46,25 +46,25 @@ test("no pod is created before the tenant has its keys", async () => {
 
 test("a tenant that cannot be served says why, and is served once the cause is fixed", async () => {
   await createTenant("late");
-  expect(await cluster.reason(FissionTenants, clusterRef("late"), "NamespaceNotFound")).toContain(
+  expect(await cluster.waitForReason(FissionTenants, clusterRef("late"), "NamespaceNotFound")).toContain(
     "clad tenant enable -n late",
   );
   await kube.create(Namespaces, { metadata: { name: "late" } });
-  const message = await cluster.reason(FissionTenants, clusterRef("late"), "NamespaceNotLabelled");
+  const message = await cluster.waitForReason(FissionTenants, clusterRef("late"), "NamespaceNotLabelled");
   await cluster.kubectl(/"kubectl (.*)"/.exec(message)![1]!);
-  await cluster.reason(FissionTenants, clusterRef("late"), "Onboarded");
+  await cluster.waitForReason(FissionTenants, clusterRef("late"), "Onboarded");
 });
 
 test.each(["kube-system", "cladding"])("%s cannot be a tenant", async (namespace) => {
   expect((await cluster.tryClad(`tenant enable -n ${namespace}`)).stderr).toContain("cannot be a tenant");
   await createTenant(namespace);
-  await cluster.reason(FissionTenants, clusterRef(namespace), "ReservedNamespace");
+  await cluster.waitForReason(FissionTenants, clusterRef(namespace), "ReservedNamespace");
   await kube.delete(FissionTenants, clusterRef(namespace));
 });
 
 test("a second tenant for a namespace is reported, and deleting it deprovisions nothing", async () => {
   await createTenant("another-a", "team-a");
-  await cluster.reason(FissionTenants, clusterRef("another-a"), "DuplicateTenant");
+  await cluster.waitForReason(FissionTenants, clusterRef("another-a"), "DuplicateTenant");
   await cluster.kubectl("delete ftenant another-a");
   expect(await kube.get(Secrets, { namespace: "team-a", name: "fission-internal-auth" })).toBeDefined();
   expect((await cluster.call("/team-a/hello")).status).toBe(200);
@@ -100,7 +100,9 @@ test("disabling drains requests and removes Cladding's objects; enabling brings 
 test("deleting a tenant's namespace does not wait for the pods' grace period", async () => {
   await cluster.tenant("doomed");
   await cluster.environment("doomed", "node", { terminationGracePeriod: 3600 });
-  expect((await cluster.call(await cluster.deploy("doomed", "hello", answering("hi")))).text).toBe("hi");
+  expect((await cluster.call(await cluster.deploy("doomed", "hello", functionReturning("hi")))).text).toBe(
+    "hi",
+  );
 
   await kube.delete(Namespaces, clusterRef("doomed"));
   await eventually(async () => expect(await kube.get(Namespaces, clusterRef("doomed"))).toBeUndefined());

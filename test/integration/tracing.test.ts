@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { startCollector } from "../support/collector.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
@@ -111,7 +111,7 @@ test("a start that fails is marked and logged by its reason, without the tenant'
 
 test("without the collector, requests still succeed and the log says that spans are lost", async () => {
   collector.close();
-  const path = await cluster.deploy(namespace, "alone", answering("ok"));
+  const path = await cluster.deploy(namespace, "alone", functionReturning("ok"));
   expect(await call(path)).toMatchObject({ text: "ok" });
   const lost = expect.objectContaining({ message: expect.stringContaining("spans were lost") });
   await eventually(() => expect(logOf("router")).toContainEqual(lost));

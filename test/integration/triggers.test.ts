@@ -52,7 +52,7 @@ test("a timer calls its function once for each tick, through a restart and a cha
   const seconds = secondsOf(calls).sort();
   expect(seconds).toEqual(seconds.map((_, i) => seconds[0]! + i));
 
-  await cluster.reason(TimeTriggers, { namespace, name: "beat" }, "Answered", "Delivered");
+  await cluster.waitForReason(TimeTriggers, { namespace, name: "beat" }, "Answered", "Delivered");
   expect(await clad("tt list")).toMatch(/beat +@every 1s +ticked +\d{4}-\S+Z +Answered +True/);
   await clad("tt delete --name beat");
 });
@@ -71,7 +71,7 @@ test("a function that relays the router's error, with its headers, runs once for
   await moreThan(calls, 2);
   expect(new Set(secondsOf(calls)).size).toBe(calls.length);
   expect(
-    await cluster.reason(TimeTriggers, { namespace, name: "relaying" }, "FunctionFailed", "Delivered"),
+    await cluster.waitForReason(TimeTriggers, { namespace, name: "relaying" }, "FunctionFailed", "Delivered"),
   ).toContain("404");
   await clad("tt delete --name relaying");
 });
@@ -82,14 +82,14 @@ test("a timer says why it does not work, and works once that is fixed", async ()
     metadata: ref,
     spec: { cron: "61 * * * *", functionref: calling("late") },
   });
-  expect(await cluster.reason(TimeTriggers, ref, "InvalidCron")).toContain("Use 0 to 59");
+  expect(await cluster.waitForReason(TimeTriggers, ref, "InvalidCron")).toContain("Use 0 to 59");
   const { stderr } = await cluster.tryClad(`tt update -n ${namespace} --name mended --cron`, "* * * * * *");
   expect(stderr).toContain('Function "late" does not exist');
-  await cluster.reason(TimeTriggers, ref, "CronRegistered", "Scheduled");
+  await cluster.waitForReason(TimeTriggers, ref, "CronRegistered", "Scheduled");
 
   await cluster.deploy(namespace, "late", (await recorder(() => 503)).code);
-  await cluster.reason(TimeTriggers, ref, "CronRegistered");
-  expect(await cluster.reason(TimeTriggers, ref, "FunctionFailed", "Delivered")).toContain("503");
+  await cluster.waitForReason(TimeTriggers, ref, "CronRegistered");
+  expect(await cluster.waitForReason(TimeTriggers, ref, "FunctionFailed", "Delivered")).toContain("503");
   await clad("tt delete --name mended");
 });
 
@@ -104,10 +104,10 @@ test("timers follow the tenant set, and cannot call another tenant's function", 
   expect(JSON.stringify((await kube.get(TimeTriggers, ref))!.status)).toContain("clad tenant enable");
 
   await cluster.clad(`tenant enable -n ${name}`);
-  await cluster.reason(TimeTriggers, ref, "Refused", "Delivered");
+  await cluster.waitForReason(TimeTriggers, ref, "Refused", "Delivered");
   expect(calls).toEqual([]);
   await cluster.clad(`tenant suspend -n ${name}`);
-  await cluster.reason(TimeTriggers, ref, "TenantSuspended");
+  await cluster.waitForReason(TimeTriggers, ref, "TenantSuspended");
   await cluster.dropTenant(name);
 });
 
@@ -187,7 +187,7 @@ test("a watch that Fission served replays nothing, and a restored watch ignores 
     });
   });
   await restored.waitForEvents("ADDED restored");
-  await cluster.reason(WatchTriggers, { namespace, name: "inherited" }, "Subscribed");
+  await cluster.waitForReason(WatchTriggers, { namespace, name: "inherited" }, "Subscribed");
   await kube.delete(Services, { namespace, name: "inherited" });
   await inherited.waitForEvents("DELETED inherited");
 });

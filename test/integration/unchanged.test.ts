@@ -3,11 +3,11 @@
 import { beforeAll, expect, test } from "vitest";
 import { Functions, type Fn } from "../../src/api/kinds.ts";
 import { createProgram } from "../../src/cli/program.ts";
-import { answering } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { cluster, files } from "../support/fixtures.ts";
 
 const clad = (line: string) => cluster.clad(`-n unchanged ${line} --nowait`);
-const code = files.file("same.js", answering("same"));
+const code = files.file("same.js", functionReturning("same"));
 
 /**
  * For each update command: the command that creates its object, a flag that changes nothing, and a flag that

@@ -6,7 +6,7 @@ import type { KubeClient } from "../../src/kube/client.ts";
 export const accountOf = (name: string, namespace: string) => `system:serviceaccount:${namespace}:${name}`;
 
 /** Returns the result of a SubjectAccessReview. Without a namespace, the review is for the whole cluster. */
-export async function may(
+export async function isAuthorized(
   kube: KubeClient,
   user: string,
   resourceAttributes: {

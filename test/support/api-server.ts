@@ -17,7 +17,7 @@ import { Kubernetes } from "../../src/local/kubernetes.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { PortBlock } from "../../src/local/ports.ts";
 import { TestCluster } from "./cluster.ts";
-import { attempt, CLAD, scratch, type Outcome, type RunOptions } from "./commands.ts";
+import { attempt, CLAD, scratch, type CommandResult, type RunOptions } from "./commands.ts";
 
 const Jobs = defineKind<Job>("batch/v1", "Job");
 
@@ -36,7 +36,7 @@ export async function startApiServer(flags?: Flags) {
   const cluster = await TestCluster.connect({ kubeconfig: kubernetes.kubeconfig, kubectl: binaries.kubectl });
 
   /** Runs the command of one of the chart's Jobs, with only the rights of the Job's ServiceAccount. */
-  async function runHook({ metadata: { namespace = "" }, spec }: Stored<Job>): Promise<Outcome> {
+  async function runHook({ metadata: { namespace = "" }, spec }: Stored<Job>): Promise<CommandResult> {
     const { serviceAccountName: name = "", containers } = spec!.template.spec!;
     const { command = [], env = [] } = containers[0]!;
     const { status } = await cluster.kube.json<{ status: { token: string } }>({
@@ -76,7 +76,7 @@ export async function startApiServer(flags?: Flags) {
      * Runs a command, and each Job that the command creates. Returns the results of the Jobs too, by name.
      */
     async withHooks(command: string[], options?: RunOptions) {
-      const hooks: Record<string, Outcome> = {};
+      const hooks: Record<string, CommandResult> = {};
       const ended = attempt(command, { ...options, env: { ...cluster.env, ...options?.env } });
       for (;;) {
         const outcome = await Promise.race([ended, sleepOrAbort(100)]);

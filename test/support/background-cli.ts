@@ -7,7 +7,7 @@ import { CLAD, words, type RunOptions } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 
 /** Starts `clad` in the background. The process is killed when the test ends. */
-export function follow(line: string, options: Pick<RunOptions, "cwd" | "env">) {
+export function startBackgroundCli(line: string, options: Pick<RunOptions, "cwd" | "env">) {
   const [node = "", ...args] = [...CLAD, ...words(line)];
   const child = spawn(node, args, options);
   const ended = once(child, "close").then(([status]) => status as number | null);

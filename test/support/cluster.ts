@@ -98,7 +98,12 @@ export class TestCluster {
   }
 
   /** Waits until the object's condition `type` has this reason, and returns the condition's message. */
-  reason<T extends HasConditions>(kind: Kind<T>, ref: Ref, reason: string, type = "Ready"): Promise<string> {
+  waitForReason<T extends HasConditions>(
+    kind: Kind<T>,
+    ref: Ref,
+    reason: string,
+    type = "Ready",
+  ): Promise<string> {
     return eventually(async () => {
       const condition = currentCondition(await this.kube.get(kind, ref), type);
       if (condition?.reason === reason) return condition.message;
@@ -116,13 +121,13 @@ export class TestCluster {
       metadata: { name, labels: { "fission.io/enabled": "true", ...labels } },
     });
     await this.kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name, ...spec } });
-    await this.reason(FissionTenants, { namespace: "", name }, "Onboarded");
+    await this.waitForReason(FissionTenants, { namespace: "", name }, "Onboarded");
   }
 
-  /** Patches a tenant's spec, and waits until its `Ready` condition has `reason` for the new generation. */
+  /** Patches a tenant's spec, and waits until its `Ready` condition has `waitForReason` for the new generation. */
   async changeTenant(name: string, spec: object, reason = "Onboarded"): Promise<string> {
     await this.kube.patch(FissionTenants, clusterRef(name), { spec });
-    return this.reason(FissionTenants, clusterRef(name), reason);
+    return this.waitForReason(FissionTenants, clusterRef(name), reason);
   }
 
   /** Deletes the FissionTenant, so that its pods stop using CPU. It does not wait for the offboarding. */
@@ -131,7 +136,7 @@ export class TestCluster {
   }
 
   /** Waits until a request to the path returns this status or this body. */
-  answers(path: string, expected: string | number, options?: Parameters<typeof request>[2]) {
+  waitForResponse(path: string, expected: string | number, options?: Parameters<typeof request>[2]) {
     return eventually(async () => {
       const response = await this.call(path, options);
       if ([response.status, response.text].includes(expected)) return response;
@@ -180,7 +185,7 @@ export class TestCluster {
     const pkg = { packageref: { name }, functionName: entryPoint };
     await this.kube.create(Functions, { metadata, spec: { environment, package: pkg, ...spec } });
     await this.route(metadata, { relativeurl: path, ...route });
-    await this.reason(HttpTriggers, metadata, "RouteAdmitted");
+    await this.waitForReason(HttpTriggers, metadata, "RouteAdmitted");
     return path;
   }
 
@@ -224,7 +229,7 @@ export class TestCluster {
   }
 
   /** Returns a line for each container. The result changes when a pod is replaced or a container restarts. */
-  async incarnations(namespace: string, labelSelector?: string): Promise<string[]> {
+  async podAndContainerIds(namespace: string, labelSelector?: string): Promise<string[]> {
     return (await this.pods(namespace, labelSelector)).flatMap(({ metadata, status }) =>
       (status?.containerStatuses ?? []).map(
         (each) => `${metadata.name} ${metadata.uid} ${each.containerID} ${each.restartCount}`,
@@ -234,7 +239,7 @@ export class TestCluster {
 }
 
 /** Returns the code of a function that responds with `body`. */
-export const answering = (body: string) =>
+export const functionReturning = (body: string) =>
   `module.exports = async () => ({ status: 200, body: ${JSON.stringify(body)} });`;
 
 /** A function that waits for `?ms=` milliseconds, and responds with its pod's name. */
@@ -250,7 +255,7 @@ export const ABRUPT_SLEEPER = `process.removeAllListeners("SIGTERM").on("SIGTERM
 /**
  * Returns the code of a function that responds with 409 if its pod has more than `limit` requests at once.
  */
-export const crowdLimited = (limit: number) => `let active = 0;
+export const concurrencyLimitedFunction = (limit: number) => `let active = 0;
 module.exports = async ({ request }) => {
   const crowded = ++active > ${limit};
   await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms)));
@@ -261,7 +266,7 @@ module.exports = async ({ request }) => {
 /**
  * Returns the code of a function that responds with a file of a Secret or ConfigMap, such as `ns/name/key`.
  */
-export const reading = (path: string, root: "secrets" | "configs" = "secrets") =>
+export const functionReading = (path: string, root: "secrets" | "configs" = "secrets") =>
   `module.exports = async () => ({
     status: 200,
     body: require("fs").readFileSync((process.env.${root.toUpperCase()}_DIR ?? "/${root}") + "/${path}", "utf8"),

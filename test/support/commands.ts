@@ -9,7 +9,7 @@ import { fileURLToPath } from "node:url";
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const CLAD = [process.execPath, join(ROOT, "dist/clad.js")];
 
-export interface Outcome {
+export interface CommandResult {
   status: number;
   stdout: string;
   stderr: string;
@@ -25,7 +25,7 @@ export interface RunOptions {
 export function attempt(
   [program = "", ...args]: string[],
   { env, cwd = ROOT, input }: RunOptions = {},
-): Promise<Outcome> {
+): Promise<CommandResult> {
   // The developer's `FISSION_*` variables are removed, because they could point a test at another install.
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("FISSION_"));
   const options = { cwd, env: { ...Object.fromEntries(inherited), ...env }, maxBuffer: 2 ** 26 };

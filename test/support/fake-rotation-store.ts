@@ -18,7 +18,7 @@ import {
 import { TENANT_SERVICES, type TenantService } from "../../src/auth/derive.ts";
 import { getOrCreate } from "../../src/base/data.ts";
 import type { Stored } from "../../src/kube/objects.ts";
-import type { MasterState, Stage } from "../../src/tenancy/keys/rotator.ts";
+import type { MasterState, RotationStore } from "../../src/tenancy/keys/rotator.ts";
 
 export const TENANTS = ["a", "b"];
 export const FIRST_MASTER = Buffer.from("the first master");
@@ -55,7 +55,7 @@ export interface TenantKeys {
   builder: Buffer;
 }
 
-export class FakeRotationStore implements Stage {
+export class FakeRotationStore implements RotationStore {
   secret: MasterState = { masters: [FIRST_MASTER] };
   epochs: Epochs = {};
   readonly controller = new Component("tenantcontroller");
@@ -151,11 +151,11 @@ export class FakeRotationStore implements Stage {
     });
   }
 
-  entriesIn(namespace: string) {
+  secretDataIn(namespace: string) {
     return this.#respond(() => tenantEntries(this.#tenant(namespace).secret));
   }
 
-  ask({ metadata: { namespace = "", name } }: Stored<Pod>, _: number, tenant?: string) {
+  requestKeyReport({ metadata: { namespace = "", name } }: Stored<Pod>, _: number, tenant?: string) {
     return this.#respond(() => {
       if (name === "silent") return undefined;
       const component = this.components.find((each) => each.name === name);
@@ -168,11 +168,11 @@ export class FakeRotationStore implements Stage {
 
   tenants = () => TENANTS;
   namespacesOf = (tenant: string) => [tenant];
-  isWindowOpen = () => false;
-  fissionsMaster = () => undefined;
+  isMigrationWindowOpen = () => false;
+  fissionMasterKeyId = () => undefined;
   isBuilding = () => this.#respond(() => true);
-  urge = () => this.#respond(() => undefined);
-  restartFissions = () => Promise.reject(new Error("nothing of Fission's is here"));
+  triggerSecretRefresh = () => this.#respond(() => undefined);
+  restartFissionComponents = () => Promise.reject(new Error("nothing of Fission's is here"));
 
   #tenant(name: string): TenantKeys {
     return this.holders.find((each) => each.name === name)!;

@@ -2,8 +2,8 @@
 
 import { randomBytes } from "node:crypto";
 import { expect } from "vitest";
-import { accountOf, may } from "./access.ts";
-import { answering, TestCluster } from "./cluster.ts";
+import { accountOf, isAuthorized } from "./access.ts";
+import { functionReturning, TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 
@@ -22,7 +22,7 @@ export async function asMember(
   );
   const user = accountOf(role, namespace);
   const functions = { verb: "list", group: "fission.io", resource: "functions", namespace };
-  await eventually(async () => expect(await may(cluster.kube, user, functions)).toBe(true));
+  await eventually(async () => expect(await isAuthorized(cluster.kube, user, functions)).toBe(true));
 
   const config = JSON.parse(await cluster.kubectl("config view --raw --flatten --minify -o json")) as {
     users: { user: object }[];
@@ -35,5 +35,5 @@ export async function asMember(
 
 /** Writes a function that is too large to be stored in a Package, and returns the file's path. */
 export function largeFunction(files: Scratch, body: string, bytes: number): string {
-  return files.file(`${body}.js`, `${answering(body)} // ${randomBytes(bytes / 2).toString("hex")}`);
+  return files.file(`${body}.js`, `${functionReturning(body)} // ${randomBytes(bytes / 2).toString("hex")}`);
 }

@@ -18,7 +18,7 @@ export async function processes() {
 }
 
 /** Returns the process `root` and all of its descendants. */
-export async function familyOf(root: number) {
+export async function processTreeOf(root: number) {
   const all = await processes();
   const tree = all.filter(({ pid }) => pid === root);
   for (const member of tree) tree.push(...all.filter(({ parent }) => parent === member.pid));

@@ -7,7 +7,7 @@ import { SECOND } from "../../src/base/time.ts";
 import { Child } from "../../src/local/child-process.ts";
 import { eventually } from "./eventually.ts";
 
-export interface Served {
+export interface RunningServer {
   /** The address and port. */
   host: string;
   output: () => string;
@@ -19,7 +19,7 @@ export async function serveProgram(
   launch: (port: number) => { command: string[]; env?: NodeJS.ProcessEnv },
   address = "127.0.0.1",
   fixedPort = 0,
-): Promise<Served> {
+): Promise<RunningServer> {
   const probe = createServer().listen(fixedPort, address);
   await once(probe, "listening");
   const { port } = probe.address() as AddressInfo;

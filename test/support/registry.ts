@@ -16,7 +16,7 @@ export const ENCODED_LOGIN = btoa(`${LOGIN.username}:${LOGIN.password}`);
 const BCRYPTED = "$2b$04$Q1q.5d1m/kJmJZ7.S1a4j.rjmYV37iVSmSx69l8sxQQfSIfaB9dwK";
 
 /** Returns the registry settings that require `LOGIN`. */
-export const askingForLogin = (files: Scratch) => ({
+export const loginRequiredConfig = (files: Scratch) => ({
   auth: { htpasswd: { realm: "test", path: files.file("htpasswd", `${LOGIN.username}:${BCRYPTED}\n`) } },
 });
 

@@ -21,7 +21,7 @@ export function namesOn(cluster: TestCluster) {
     restoreIds: (ids: Stored<ConfigMap>[]) =>
       Promise.all(ids.map((id) => kube.create<KubeObject>(ConfigMaps, restored("configmaps", id)))),
     identified: (name: string, reason: string) =>
-      cluster.reason(FissionTenants, clusterRef(name), reason, "Identified"),
+      cluster.waitForReason(FissionTenants, clusterRef(name), reason, "Identified"),
     deleteNamespace: async (name: string) => {
       await kube.delete(Namespaces, clusterRef(name));
       await eventually(async () => expect(await kube.get(Namespaces, clusterRef(name))).toBeUndefined());

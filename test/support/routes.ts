@@ -34,7 +34,7 @@ export function routeFor(
   const object = triggerWith(trigger, spec);
   const parsed = parseRoute(object);
   const methods = new Map(methodsOf(object).map((method) => [method, { claimedAt, inheritedFromFission }]));
-  return parsed.ok ? { ...parsed.value, since: methods } : parsed.condition;
+  return parsed.ok ? { ...parsed.value, precedence: methods } : parsed.condition;
 }
 
 /** Returns a table in which the triggers were claimed at the times 0, 1 and so on. The first `inherited` are from Fission. */

@@ -5,7 +5,7 @@ import { onTestFinished } from "vitest";
 import { Python, REQUIREMENTS } from "../../src/local/node/python.ts";
 import { cacheDir } from "../../src/local/paths.ts";
 import { ROOT, type Scratch } from "./commands.ts";
-import { serveProgram, type Served } from "./program.ts";
+import { serveProgram, type RunningServer } from "./program.ts";
 
 export type Runtime = "binary" | "node" | "python";
 export type Code = string | Buffer | Record<string, string | Buffer>;
@@ -25,7 +25,7 @@ export function writeCode(files: Scratch, name: string, code: Code, mode?: numbe
 }
 
 /** Returns a client for a server, and stops the server when the test ends. */
-export function clientOf(server: Served) {
+export function clientOf(server: RunningServer) {
   onTestFinished(server.stop);
   const call = (path: string, options?: RequestInit) => fetch(`http://${server.host}${path}`, options);
   const post = (path: string, body: object) =>

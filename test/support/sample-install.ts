@@ -15,7 +15,7 @@ import { Label } from "../../src/api/names.ts";
 import { findCondition, type HasConditions } from "../../src/kube/conditions.ts";
 
 import { keyOf, refOf, type Kind } from "../../src/kube/objects.ts";
-import { answering, type TestCluster } from "./cluster.ts";
+import { functionReturning, type TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { runBy } from "./deployments.ts";
 import { largeFunction } from "./member.ts";
@@ -77,7 +77,7 @@ export async function populate(cluster: TestCluster, files: Scratch): Promise<vo
       spec: { ...runBy("newdeploy"), secrets: [{ name: "db" }] },
     });
   for (const namespace of ["alpha", "left", "paused"])
-    await cluster.deploy(namespace, "who", answering(namespace));
+    await cluster.deploy(namespace, "who", functionReturning(namespace));
 
   // In each conflict, the winner's name sorts last, so a restore creates it last.
   const route = async (
@@ -88,7 +88,7 @@ export async function populate(cluster: TestCluster, files: Scratch): Promise<vo
     reason: string,
   ) => {
     await cluster.route({ namespace, name }, { functionref: { type: "name", name: fn }, ...spec });
-    await cluster.reason(HttpTriggers, { namespace, name }, reason);
+    await cluster.waitForReason(HttpTriggers, { namespace, name }, reason);
   };
   await route("zeta", "clash", "large", { relativeurl: "/clash" }, "RouteAdmitted");
   await route("alpha", "clash", "who", { relativeurl: "/clash" }, "RouteConflict");

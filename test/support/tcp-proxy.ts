@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 
 /** Starts a proxy to a port on loopback. */
-export async function relayTo(port: number) {
+export async function startTcpProxy(port: number) {
   const pairs = new Set<[Socket, Socket]>();
   let isPartitioned = false;
   let opened = 0;

@@ -7,7 +7,7 @@ import { AUTH_SECRET, UPGRADE_GRANTS } from "../../src/api/names.ts";
 import type { RequiredGrants } from "../../src/install/required-grants.ts";
 import { ConfigMaps, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, keyOf } from "../../src/kube/objects.ts";
-import { answering, type TestCluster } from "./cluster.ts";
+import { functionReturning, type TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { largeFunction } from "./member.ts";
@@ -30,7 +30,7 @@ const TICK_COUNTER = `let ticks = 0;
 module.exports = async ({ request }) => ({ status: 200, body: String(request.method === "POST" ? ++ticks : ticks) });`;
 
 async function waitForTimerTick(cluster: TestCluster): Promise<void> {
-  const ticks = async () => Number((await cluster.answers("/alpha/ticks", 200)).text);
+  const ticks = async () => Number((await cluster.waitForResponse("/alpha/ticks", 200)).text);
   const before = await ticks();
   await eventually(async () => expect(await ticks()).toBeGreaterThan(before));
 }
@@ -60,7 +60,9 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
   await populate(released, files);
   await released.deploy("alpha", "ticks", TICK_COUNTER, { spec: { concurrency: 1, requestsPerPod: 50 } });
   await released.clad("tt create -n alpha --name beat --function ticks --cron", "@every 1s");
-  await released.deploy("zeta", "caught", answering("caught"), { route: { relativeurl: "/{org}/caught" } });
+  await released.deploy("zeta", "caught", functionReturning("caught"), {
+    route: { relativeurl: "/{org}/caught" },
+  });
   // This function is not called before the upgrade, so no pod has its archive.
   const dormant = largeFunction(files, "dormant", 300_000);
   await released.clad("fn create -n zeta --name dormant --env node --url /zeta/dormant --code", dormant);
@@ -92,7 +94,7 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
     }
 
     await eventually(async () => expect(await storedIn(upgraded)).toEqual(before));
-    await upgraded.answers(CATCH_ALL_PATH, "caught");
+    await upgraded.waitForResponse(CATCH_ALL_PATH, "caught");
     expect(await responsesOf(upgraded)).toEqual(EXPECTED_RESPONSES);
     await waitForTimerTick(upgraded);
 
@@ -100,7 +102,7 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
     expect(await upgraded.clad("fn get -n zeta --name dormant")).toBe(readFileSync(dormant, "utf8"));
 
     await secretsOn(upgraded.kube).rotate(SOURCE, "second");
-    for (const tenant of TENANTS) await upgraded.answers(`/${tenant}/db`, `${SECRET_MARK}second`);
+    for (const tenant of TENANTS) await upgraded.waitForResponse(`/${tenant}/db`, `${SECRET_MARK}second`);
 
     await upgraded.clad("keys rotate -n zeta");
     expect((await storedIn(upgraded)).epochs).toEqual({ ...before.epochs, zeta: 2 });

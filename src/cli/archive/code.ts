@@ -9,7 +9,7 @@ import { errorCodeOf, messageOf, UserError } from "../../base/errors.ts";
 import { limited, TooLargeError } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/is-zip.ts";
-import { LARGEST_DOWNLOAD } from "../../fetcher/limits.ts";
+import { MAX_DOWNLOAD_BYTES } from "../../fetcher/limits.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
 import { requireArchiveSize, LARGE_FILES_HINT } from "./size-limit.ts";
 import { repeated, text, toggle, type Values } from "../framework/flags.ts";
@@ -82,7 +82,7 @@ export function packerFor(connection: Connection): Packer {
     const only = matches.length === 1 ? (matches[0]?.path ?? "") : "";
     if (only && selection.entries.size === 1 && (await stat(only)).isFile() && isZip(only))
       return fromFile(only);
-    return withScratch(async (dir) => {
+    return withTempDir(async (dir) => {
       await packing.zip(selection, join(dir, "code.zip"));
       return fromFile(join(dir, "code.zip"));
     });
@@ -91,7 +91,7 @@ export function packerFor(connection: Connection): Packer {
 }
 
 /** Runs `work` in a temporary directory, which is deleted afterwards. */
-export async function withScratch<T>(work: (dir: string) => Promise<T>): Promise<T> {
+export async function withTempDir<T>(work: (dir: string) => Promise<T>): Promise<T> {
   const dir = await mkdtemp(join(tmpdir(), "clad-"));
   return work(dir).finally(() => rm(dir, { recursive: true, force: true }));
 }
@@ -113,7 +113,7 @@ export async function literalOf(path: string): Promise<Archive | undefined> {
 
 async function checksumOfUrl(url: string, flag: string): Promise<string> {
   const hashContent = async (signal: AbortSignal) =>
-    sha256Of(limited(await contentAt(url, signal), LARGEST_DOWNLOAD));
+    sha256Of(limited(await contentAt(url, signal), MAX_DOWNLOAD_BYTES));
   return withDeadline(10 * MINUTE, undefined, hashContent).catch((error: unknown) => {
     if (error instanceof TooLargeError)
       throw new UserError(`${shownUrl(url)} has ${error.message}. ${LARGE_FILES_HINT}`);

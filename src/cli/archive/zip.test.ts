@@ -6,7 +6,7 @@ import yauzl, { type Entry } from "yauzl";
 import { attempt, CLAD, scratch } from "../../../test/support/commands.ts";
 import { GIB, MIB, readLimited } from "../../base/streams.ts";
 import { packAll } from "../spec/archives.ts";
-import { Findings } from "../spec/model.ts";
+import { Diagnostics } from "../spec/model.ts";
 import { packerFor } from "./code.ts";
 import type { Connection } from "../framework/context.ts";
 
@@ -52,10 +52,10 @@ async function byFlags(...inputs: string[]) {
 async function bySpec(...include: string[]) {
   const uploads = [{ name: "code", source: { file: "app.yaml", lineOf: () => 1 }, include }];
   const specs = { dir: join(folder.dir, "specs"), deployment: { name: "", uid: "" }, entries: [], uploads };
-  const [findings, work] = [new Findings(), scratch()];
+  const [findings, work] = [new Diagnostics(), scratch()];
   onTestFinished(() => work.remove());
   const archives = await packAll(specs, work.dir, findings, false);
-  findings.settle();
+  findings.flush();
   return contentOf(readFileSync(archives.get("code")!.file));
 }
 

@@ -7,11 +7,11 @@ import { getOrCreate } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { formatBytes, KIB } from "../../base/streams.ts";
 import { writeZip, zipEntries, type FoundFile, type ZipEntries, type ZipEntry } from "../../base/zip.ts";
-import { LARGEST_DOWNLOAD, UNPACKED } from "../../fetcher/limits.ts";
+import { MAX_DOWNLOAD_BYTES, UNPACK_LIMITS } from "../../fetcher/limits.ts";
 import { requireArchiveSize, LARGE_FILES_HINT } from "./size-limit.ts";
 import type { Match } from "./globs.ts";
 import { Exclusions, IGNORE_FILE, type ExclusionReason } from "./exclusions.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 
 export interface Selection {
   entries: ZipEntries;
@@ -52,10 +52,10 @@ export async function select(
 async function checkSelection({ entries, leftOut }: Selection): Promise<void> {
   for (const [reason, paths] of leftOut) {
     const more = paths.size > MAX_SHOWN ? ` and ${paths.size - MAX_SHOWN} more` : "";
-    note(`Left out (${reason}): ${[...paths].slice(0, MAX_SHOWN).join(", ")}${more}`);
+    warnOnce(`Left out (${reason}): ${[...paths].slice(0, MAX_SHOWN).join(", ")}${more}`);
   }
   if (leftOut.has("credentials") || leftOut.has("links that lead outside"))
-    note(
+    warnOnce(
       `To include such a file, name it explicitly or add "!PATH" to ${IGNORE_FILE}. Anyone who can read the Package can then read the file.`,
     );
   if (entries.size === 0) throw new UserError("There is no file to pack. Name the code's files or folder.");
@@ -67,16 +67,16 @@ async function checkSelection({ entries, leftOut }: Selection): Promise<void> {
     const largest = `The largest is ${relative(".", real)} (${formatBytes(size)}).`;
     return new UserError(`${cause} ${largest} List unneeded files in ${IGNORE_FILE}. ${LARGE_FILES_HINT}`);
   };
-  if (files.length > UNPACKED.entries)
-    throw limitError(`There are ${files.length} files, over the limit of ${UNPACKED.entries}.`);
-  if (bytes > UNPACKED.bytes)
+  if (files.length > UNPACK_LIMITS.entries)
+    throw limitError(`There are ${files.length} files, over the limit of ${UNPACK_LIMITS.entries}.`);
+  if (bytes > UNPACK_LIMITS.bytes)
     throw limitError(
-      `The files total ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACKED.bytes)}.`,
+      `The files total ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACK_LIMITS.bytes)}.`,
     );
-  const zipped = bytes > LARGEST_DOWNLOAD ? bytes * (await compressionRatio(files, bytes)) : 0;
-  if (zipped > LARGEST_DOWNLOAD * ESTIMATE_MARGIN)
+  const zipped = bytes > MAX_DOWNLOAD_BYTES ? bytes * (await compressionRatio(files, bytes)) : 0;
+  if (zipped > MAX_DOWNLOAD_BYTES * ESTIMATE_MARGIN)
     throw limitError(
-      `The zip would be about ${formatBytes(zipped)}, over the limit of ${formatBytes(LARGEST_DOWNLOAD)}.`,
+      `The zip would be about ${formatBytes(zipped)}, over the limit of ${formatBytes(MAX_DOWNLOAD_BYTES)}.`,
     );
 }
 

@@ -10,7 +10,7 @@ const egress = { blockedRanges: ["192.0.2.0/24", "2001:db8::1/128"], openPorts: 
 
 const [made] = networkPolicyStep(
   { spec: { namespace: "a" } },
-  { functionNamespace: "a", builderNamespace: "a", away: [] },
+  { functionNamespace: "a", builderNamespace: "a", workloadNamespaces: [] },
   { controlPlane: "cladding", networkPolicy: true, egress, keys: undefined, defaults: {} },
 ).objects as NetworkPolicy[];
 

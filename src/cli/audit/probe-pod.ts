@@ -11,7 +11,7 @@ import { MINUTE, poll, SECOND, terminationSignal } from "../../base/time.ts";
 import { isRejectedByApiServer, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { kubectlCommand } from "./findings.ts";
 import { PROBE_COMMAND, PROBE_VARIABLE, type ProbeResult, type ProbeRequest } from "./probe-request.ts";
 
@@ -100,7 +100,7 @@ export async function runProbePod(kube: KubeClient, pod: Pod): Promise<ProbeResu
 
 export async function deleteProbePod(kube: KubeClient, ref: Ref): Promise<void> {
   await kube.delete(Pods, ref, { gracePeriodSeconds: 0 }).catch((error: unknown) => {
-    note(
+    warnOnce(
       `Pod ${keyOf(ref)} could not be deleted: ${messageOf(error)}. Run: ${kubectlCommand("delete", "Pod", ref)}`,
     );
   });

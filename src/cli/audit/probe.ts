@@ -15,7 +15,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { variablesIn } from "../../component/env.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { breach, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { closedPortsOf } from "./network.ts";
 import type { ProbeResult, ProbeRequest, ProbeTarget } from "./probe-request.ts";
@@ -80,7 +80,7 @@ export async function probeNetwork(kube: KubeClient, snapshot: Snapshot): Promis
     variablesIn(snapshot.components.executor),
     tenantPods.find(isFunctionPod),
   );
-  note(`Trying connections from pod ${keyOf(ref)}.`);
+  warnOnce(`Trying connections from pod ${keyOf(ref)}.`);
   let result: ProbeResult;
   try {
     result = await runProbePod(kube, pod);

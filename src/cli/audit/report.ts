@@ -144,7 +144,7 @@ function effectiveSpec(
   // In static mode only the tenant controller reads FissionTenants. It creates the NetworkPolicy, so
   // `metadataService` still comes from the spec.
   const { allow, budget } =
-    (identity.isPresent(undefined) ? snapshot.upgradeGrants?.get(name) : undefined) ?? {};
+    (identity.isCurrent(undefined) ? snapshot.upgradeGrants?.get(name) : undefined) ?? {};
   const { metadataService: _, ...others } = allow ?? {};
   const metadataService = spec?.allow?.metadataService;
   return { budget, allow: { ...others, ...(metadataService !== undefined && { metadataService }) } };
@@ -200,7 +200,7 @@ function archiveFindings({ name }: AuditedTenant, snapshot: Snapshot, mode: stri
   return (snapshot.tenants ?? [])
     .filter((other) => other.name !== name && other.object?.spec.archivesOf?.length)
     .filter((other) =>
-      grantsArchives(effectiveSpec(other, snapshot, mode).archivesOf, name, identity)(identity.present),
+      grantsArchives(effectiveSpec(other, snapshot, mode).archivesOf, name, identity)(identity.current),
     )
     .map((other) =>
       notice(

@@ -2,8 +2,8 @@
 
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
-import { judge } from "../../propagation/link-policy.ts";
-import type { Survey } from "../commands/secret/link-inspector.ts";
+import { evaluateLink } from "../../propagation/link-policy.ts";
+import type { LinkInspector } from "../commands/secret/link-inspector.ts";
 
 export interface SecretFlow {
   source: string;
@@ -20,11 +20,11 @@ interface Link {
   target: Ref;
 }
 
-const indexes = new WeakMap<Survey, Map<string, Link[]>>();
+const indexes = new WeakMap<LinkInspector, Map<string, Link[]>>();
 
 export async function secretFlowsOf(
   tenant: string,
-  inspector: Survey,
+  inspector: LinkInspector,
 ): Promise<{ in: SecretFlow[]; out: SecretFlow[] }> {
   const index = indexes.get(inspector) ?? linksByNamespace(inspector);
   indexes.set(inspector, index);
@@ -37,7 +37,7 @@ export async function secretFlowsOf(
   return { in: await flows("target"), out: await flows("source") };
 }
 
-function linksByNamespace(inspector: Survey): Map<string, Link[]> {
+function linksByNamespace(inspector: LinkInspector): Map<string, Link[]> {
   const index = new Map<string, Link[]>();
   for (const { source, target } of inspector.pairs()) {
     if (!source || source.namespace === target.namespace) continue;
@@ -47,10 +47,11 @@ function linksByNamespace(inspector: Survey): Map<string, Link[]> {
   return index;
 }
 
-async function flowOf(link: Link, inspector: Survey): Promise<SecretFlow> {
+async function flowOf(link: Link, inspector: LinkInspector): Promise<SecretFlow> {
   const [source, target] = [keyOf(link.source), keyOf(link.target)];
-  const secret = inspector.asks(target, source) && inspector.secret(link.target);
-  const decision = secret && inspector.access(link.target.namespace) === "known" && judge(secret, inspector);
+  const secret = inspector.accepts(target, source) && inspector.secret(link.target);
+  const decision =
+    secret && inspector.access(link.target.namespace) === "known" && evaluateLink(secret, inspector);
   const isFlowing = typeof decision === "object" && "grant" in decision;
   return { source, target, state: isFlowing ? "Flowing" : (await inspector.report(link)).state };
 }

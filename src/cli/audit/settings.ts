@@ -11,7 +11,13 @@ import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../.
 import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
-import { egressSettings, listSetting, tenantDefaults, wasStatic, variablesIn } from "../../component/env.ts";
+import {
+  egressSettings,
+  listSetting,
+  tenantDefaults,
+  isStaticMode,
+  variablesIn,
+} from "../../component/env.ts";
 import { breach, chartFix, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { ENABLE_POLICIES } from "./network.ts";
 import type { Snapshot } from "./snapshot.ts";
@@ -39,7 +45,7 @@ export function settingsOf({ components }: Snapshot): InstallSettings | undefine
   if (!components) return undefined;
   const [router, controller] = [variablesIn(components.router), variablesIn(components.tenantcontroller)];
   return {
-    mode: wasStatic(router) ? "static" : (router.FISSION_TENANCY_MODE ?? "").trim().toLowerCase(),
+    mode: isStaticMode(router) ? "static" : (router.FISSION_TENANCY_MODE ?? "").trim().toLowerCase(),
     requiresToken: isOn(router.CLADDING_JWT),
     egress: egressSettings(controller),
     defaults: tenantDefaults(router),
@@ -85,7 +91,8 @@ const PROTECTIONS: Protection[] = [
     check: "tenancy-mode",
     in: ["router"],
     violation: (env) =>
-      wasStatic(env) && "In static mode, reserved routes, suspension and a tenant's own budget do not apply.",
+      isStaticMode(env) &&
+      "In static mode, reserved routes, suspension and a tenant's own budget do not apply.",
     fix: chartFix("tenancy.mode=dynamic"),
   },
   {

@@ -35,9 +35,9 @@ import {
   Secrets,
 } from "../../kube/kinds.ts";
 import { selector, type Stored } from "../../kube/objects.ts";
-import { configuredListing, variablesIn, wasStatic } from "../../component/env.ts";
+import { configuredNamespaces, variablesIn, isStaticMode } from "../../component/env.ts";
 import { findControlPlane, masterSecretName, podNamespaces } from "../client/discovery.ts";
-import { Survey } from "../commands/secret/link-inspector.ts";
+import { LinkInspector } from "../commands/secret/link-inspector.ts";
 import { listIfAllowed, mapLimited, listInNamespaces, type NamespacedList } from "./namespaced-list.ts";
 
 export interface AuditedTenant {
@@ -80,7 +80,7 @@ export interface Snapshot {
   /** The bindings whose policy exists. */
   admissionBindings: Stored<ValidatingAdmissionPolicyBinding>[] | undefined;
   /** Returns the Secret links of a tenant, as far as the user may see them. */
-  inspectorFor(tenant: string): Survey | undefined;
+  inspectorFor(tenant: string): LinkInspector | undefined;
 }
 
 export async function takeSnapshot(
@@ -158,7 +158,7 @@ function tenantsAmong(
 ): AuditedTenant[] {
   const claims = groupBy(objects, ({ spec }) => spec.namespace);
   const listed =
-    Object.keys(router).length > 0 && wasStatic(router) ? configuredListing(router).namespaces : [];
+    Object.keys(router).length > 0 && isStaticMode(router) ? configuredNamespaces(router).namespaces : [];
   return [...new Set([...claims.keys(), ...listed])]
     .filter((name) => !isReservedNamespace(name, controlPlane))
     .sort()
@@ -225,10 +225,10 @@ async function readLinkInspectors(
   audited: AuditedTenant[],
   tenantName: string | undefined,
 ): Promise<Snapshot["inspectorFor"]> {
-  const inspector = await Survey.of(kube, tenantName);
+  const inspector = await LinkInspector.of(kube, tenantName);
   if (inspector || tenantName) return () => inspector;
   const inspectors = new Map(
-    await mapLimited(audited, async ({ name }) => [name, await Survey.of(kube, name)] as const),
+    await mapLimited(audited, async ({ name }) => [name, await LinkInspector.of(kube, name)] as const),
   );
   return (tenant) => inspectors.get(tenant);
 }

@@ -84,7 +84,7 @@ export async function connectToRouter(session: Session): Promise<HttpClient> {
 }
 
 /** Returns a client for the tenant controller. It sends the metrics token if the user can read that token. */
-export async function reachController(kube: KubeClient, namespace: string): Promise<HttpClient> {
+export async function connectToController(kube: KubeClient, namespace: string): Promise<HttpClient> {
   const [{ send }, secret] = await Promise.all([
     connectToService(kube, namespace, CONTROLLER_SERVICE),
     kube.get(Secrets, { namespace, name: METRICS_SECRET }).catch(ignoreStatus(403)),

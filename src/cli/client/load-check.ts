@@ -9,7 +9,7 @@ import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { notReady, persistsFor, FAILURE_GRACE_MS, warnAboutIgnoredFields } from "../resources/wait.ts";
 
 /**
@@ -64,7 +64,7 @@ export async function requireLoaded(
       lastWarnedAt = now + 25 * SECOND;
       const others = waiting.size > 1 ? ` and ${waiting.size - 1} more` : "";
       const message = findCondition(next.fn, "Ready")?.message ?? "";
-      note(`Waiting for Function "${next.fn.metadata.name}"${others}. ${message}`);
+      warnOnce(`Waiting for Function "${next.fn.metadata.name}"${others}. ${message}`);
     }
     await sleepOrAbort(waiting.size > 1 ? 500 : 50, signal);
     signal?.throwIfAborted();
@@ -94,7 +94,7 @@ function outcomeOf(fn: Stored<Fn>): "works" | "failed" | "blocked" | undefined {
 function warnAboutCaveats(fn: Stored<Fn>): void {
   const [ready, loaded] = [findCondition(fn, "Ready"), findCondition(fn, "Loaded")];
   if (ready) warnAboutIgnoredFields(Functions, fn, ready);
-  if (loaded && loaded.reason !== "Loaded") note(`Function "${fn.metadata.name}": ${loaded.message}`);
+  if (loaded && loaded.reason !== "Loaded") warnOnce(`Function "${fn.metadata.name}": ${loaded.message}`);
 }
 
 /**

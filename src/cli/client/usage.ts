@@ -18,7 +18,7 @@ import { proxyForbiddenError, signedRouter } from "./signed-clients.ts";
 import { withStatusErrors } from "./status-errors.ts";
 
 /** Returns a tenant's budget, and how much of it is in use. */
-export async function askUse(controller: HttpClient, tenant: string): Promise<BudgetUsage> {
+export async function fetchBudgetUsage(controller: HttpClient, tenant: string): Promise<BudgetUsage> {
   const errorFor = (status: number) =>
     new Error(
       [401, 403].includes(status)
@@ -32,7 +32,7 @@ export async function askUse(controller: HttpClient, tenant: string): Promise<Bu
   throw errorFor(200);
 }
 
-export function amountOf(budget: BudgetName, amount: number): string {
+export function formatBudgetAmount(budget: BudgetName, amount: number): string {
   return budget.endsWith("Bytes") ? asQuantity(amount) : String(amount);
 }
 
@@ -40,7 +40,10 @@ export function amountOf(budget: BudgetName, amount: number): string {
  * Returns the calls and pod time of each function. A request that is signed with a tenant's key gets only
  * that tenant's usage, whatever `tenant` is.
  */
-export async function askActivity(connection: Connection, tenant: string | undefined): Promise<UsageReport> {
+export async function fetchUsageReport(
+  connection: Connection,
+  tenant: string | undefined,
+): Promise<UsageReport> {
   const { router, controlPlane } = await signedRouter(connection);
   const errorFor = (status: number, body: string) =>
     proxyForbiddenError("the router", status, body, controlPlane) ??

@@ -12,7 +12,7 @@ import { findControlPlane } from "../client/discovery.ts";
 import { listObjects, requireTenant } from "../resources/crud.ts";
 import { OUTPUT, printData, table } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
-import { note, print } from "../output/terminal.ts";
+import { warnOnce, print } from "../output/terminal.ts";
 import { callStorage, download, storedId, uploadFile } from "../client/storage.ts";
 
 const ID = { id: required(text("the ID of the archive")) };
@@ -40,7 +40,7 @@ const list = action({
     const ids = JSON.parse(await requestText(connection, "GET", ARCHIVE_PATH)) as string[];
     const archives = ids.sort().map((id) => ({ id, packages: using(id) }));
     if (await printData(archives, flags.output)) return;
-    if (archives.length === 0) return note("No archives found.");
+    if (archives.length === 0) return warnOnce("No archives found.");
     print(
       table([["ID", "PACKAGES"], ...archives.map(({ id, packages }) => [id, packages.join(",") || "-"])]),
     );

@@ -10,7 +10,7 @@ import { assignGiven, NAME, NO_WAIT } from "../resources/common-flags.ts";
 import { createObject, requireTenant, updateAndWait } from "../resources/crud.ts";
 import { type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { waitForCondition, notReady } from "../resources/wait.ts";
 import { standardActions } from "../resources/generic-commands.ts";
 
@@ -55,7 +55,7 @@ async function requireStarted(connection: Connection, canary: Stored<CanaryConfi
   const condition = await waitForCondition(connection, CanaryConfigs, canary, { type: "Progressing" });
   const hasSucceeded =
     currentCondition(await connection.kube.get(CanaryConfigs, refOf(canary)), "Ready")?.status === "True";
-  if (condition?.status === "True" || (condition && hasSucceeded)) return note(condition.message);
+  if (condition?.status === "True" || (condition && hasSucceeded)) return warnOnce(condition.message);
   throw notReady(CanaryConfigs, canary, condition);
 }
 

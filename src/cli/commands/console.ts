@@ -2,7 +2,7 @@
 
 import { terminationSignal, whenAborted } from "../../base/time.ts";
 import { action, port } from "../framework/flags.ts";
-import { note, print } from "../output/terminal.ts";
+import { warnOnce, print } from "../output/terminal.ts";
 
 export const consoleCommand = action({
   names: ["console"],
@@ -14,7 +14,9 @@ export const consoleCommand = action({
     await connection.kube.json({ target: "/apis/fission.io/v1" });
     const { startConsole } = await import("../console/server.ts");
     const signal = terminationSignal();
-    note("Each link works for one browser. A new link is printed when one is used. Press Ctrl-C to stop.");
+    warnOnce(
+      "Each link works for one browser. A new link is printed when one is used. Press Ctrl-C to stop.",
+    );
     await startConsole(connection, { port: flags.port, signal, onLink: print });
     await whenAborted(signal);
   },

@@ -31,7 +31,7 @@ import { type Listing } from "../output/printers.ts";
 import { RESOURCES, withResources } from "../framework/cpu-memory-flags.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { checkedName, type Connection } from "../framework/context.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { requireReady } from "../resources/wait.ts";
 
 const SETTINGS = {
@@ -85,7 +85,7 @@ function applySettings(env: Environment, flags: Values<typeof SETTINGS>): void {
     );
   }
   if (flags.poolsize !== undefined && spec.version < 3)
-    note("Environments of version 1 and 2 always have a pool of 3.");
+    warnOnce("Environments of version 1 and 2 always have a pool of 3.");
 }
 
 function withVariables(
@@ -131,7 +131,7 @@ async function waitForUpdate(connection: Connection, env: Stored<Environment>): 
     env.status?.observedGeneration === undefined &&
     (await listPods(connection, { labelSelector: FUNCTION_SELECTOR })).some(isFissionPod);
   if (!isUnreported) return requireReady(connection, Environments, env);
-  note(
+  warnOnce(
     'An Environment gets no status while Fission\'s pods remain. Check its functions with "clad fn list".',
   );
 }

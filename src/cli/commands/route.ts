@@ -25,7 +25,7 @@ import { assignGiven, DELETION, NAME, NO_WAIT, OPTIONAL_NAME } from "../resource
 import { createAndWait, deleteObject, listObjects, SPEC, updateAndWait } from "../resources/crud.ts";
 import { LISTING, printObjects, type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { generatedName, NAMESPACE_ALIASES } from "./trigger/shared.ts";
 import { waitForCondition, notReady, requireReady } from "../resources/wait.ts";
 
@@ -111,7 +111,7 @@ async function warnIfNotExposed(connection: Connection, trigger: Stored<HttpTrig
     timeoutMs: 5 * SECOND,
   });
   if (condition && condition.status !== "True")
-    note(`The route is served, but not exposed. ${condition.message}`);
+    warnOnce(`The route is served, but not exposed. ${condition.message}`);
 }
 
 function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTINGS>>): void {

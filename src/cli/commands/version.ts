@@ -6,12 +6,12 @@ import { textOf } from "../../base/http-client.ts";
 import { SECOND, whenAborted, withDeadline } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
 import { bearer } from "../../kube/rest-config.ts";
-import { explain } from "../framework/format-error.ts";
+import { formatError } from "../framework/format-error.ts";
 import { action, toggle } from "../framework/flags.ts";
 import { connectToRouter } from "../client/discovery.ts";
 import { OUTPUT, printData } from "../output/printers.ts";
 import type { Session } from "../framework/context.ts";
-import { note, print } from "../output/terminal.ts";
+import { warnOnce, print } from "../output/terminal.ts";
 
 async function serverVersion(session: Session, signal: AbortSignal): Promise<string> {
   const router = await connectToRouter(session);
@@ -46,7 +46,7 @@ export const version = action({
     const server = flags["client-only"]
       ? undefined
       : await serverVersionInTime(session).catch((error: unknown) =>
-          note(`The server's version is unknown: ${explain(error)}`),
+          warnOnce(`The server's version is unknown: ${formatError(error)}`),
         );
     if (await printData({ client, server }, flags.output)) return;
     print(`clad ${client}${server ? `\nserver ${server}` : ""}`);

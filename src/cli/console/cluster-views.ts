@@ -2,11 +2,11 @@
 
 import type { LinksPage, UpgradePage } from "../../console/api-types.ts";
 import { SYNCED } from "../../propagation/link-controller.ts";
-import { mustSurvey, reports } from "../commands/secret/inspect.ts";
+import { requireLinkInspector, linkReports } from "../commands/secret/inspect.ts";
 import { adminAccess } from "../commands/upgrade/access.ts";
 import { headline, upgradeStatusOf } from "../commands/upgrade/status.ts";
 import type { Connection } from "../framework/context.ts";
-import { Survey } from "../commands/secret/link-inspector.ts";
+import { LinkInspector } from "../commands/secret/link-inspector.ts";
 import { TakeoverState } from "../../takeover/state.ts";
 
 /** The most tenants that the upgrade page shows. Each one takes several requests. */
@@ -14,9 +14,9 @@ const MAX_TENANTS = 50;
 
 /** Returns all Secret links if the user may see them, and otherwise the links of the user's namespace. */
 export async function linksView({ kube, namespace }: Connection): Promise<LinksPage> {
-  const clusterWide = await Survey.of(kube, undefined);
-  const inspector = clusterWide ?? (await mustSurvey(kube, namespace));
-  const links = await reports(inspector, clusterWide ? undefined : (end) => end.namespace === namespace);
+  const clusterWide = await LinkInspector.of(kube, undefined);
+  const inspector = clusterWide ?? (await requireLinkInspector(kube, namespace));
+  const links = await linkReports(inspector, clusterWide ? undefined : (end) => end.namespace === namespace);
   return {
     only: clusterWide ? undefined : namespace,
     links: links.map(({ source, target, state: reason, message }) => {

@@ -10,7 +10,7 @@ import { onAbort } from "../../base/time.ts";
 import type { ConsoleApi } from "../../console/api-types.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { packaged } from "../../local/paths.ts";
-import { explain } from "../framework/format-error.ts";
+import { formatError } from "../framework/format-error.ts";
 import { checkedName, type Connection } from "../framework/context.ts";
 import { ConsoleAuth } from "./auth.ts";
 import { linksView, upgradeView } from "./cluster-views.ts";
@@ -69,7 +69,7 @@ export async function startConsole(connection: Connection, { port = 0, signal, o
         try {
           sendJson(response, 200, await handler(field));
         } catch (error) {
-          throw new HttpError(422, explain(error));
+          throw new HttpError(422, formatError(error));
         }
       },
     ],

@@ -11,10 +11,10 @@ import type { BudgetView, TenantRow, TenantsPage } from "../../console/api-types
 import { hasStatus } from "../../kube/client.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
 import type { Stored } from "../../kube/objects.ts";
-import { findControlPlane, reachController } from "../client/discovery.ts";
+import { findControlPlane, connectToController } from "../client/discovery.ts";
 import { requireTenant } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
-import { amountOf, askUse } from "../client/usage.ts";
+import { formatBudgetAmount, fetchBudgetUsage } from "../client/usage.ts";
 
 /**
  * The number of tenants on a page. Budget usage takes a request to every component, so it is fetched for one
@@ -80,9 +80,9 @@ export class TenantsView {
     const { kube } = this.#connection;
     const limiter = createLimiter(8);
     try {
-      const controller = await reachController(kube, await findControlPlane(kube));
+      const controller = await connectToController(kube, await findControlPlane(kube));
       const add = async (row: TenantRow) =>
-        void (row.budgets = budgetsOf(await askUse(controller, row.name)));
+        void (row.budgets = budgetsOf(await fetchBudgetUsage(controller, row.name)));
       const failures = await Promise.all(rows.map((row) => limiter(() => add(row)).catch(messageOf)));
       return [...new Set(failures)].flatMap((cause) =>
         cause ? `Some budget usage is not shown: ${cause}` : [],
@@ -106,8 +106,11 @@ function budgetsOf({ budget, use }: BudgetUsage): BudgetView[] {
     const [used = 0, limit] = [use[name], budget[name]];
     return {
       name,
-      used: amountOf(name, used),
-      ...(limit !== undefined && { limit: amountOf(name, limit), share: limit > 0 ? used / limit : 1 }),
+      used: formatBudgetAmount(name, used),
+      ...(limit !== undefined && {
+        limit: formatBudgetAmount(name, limit),
+        share: limit > 0 ? used / limit : 1,
+      }),
     };
   });
 }

@@ -14,12 +14,12 @@ import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { ROUTES } from "../commands/route.ts";
 import { callFunction, type FunctionCall } from "../client/invoke.ts";
-import { explain } from "../framework/format-error.ts";
+import { formatError } from "../framework/format-error.ts";
 import { recentLog } from "../client/logs.ts";
 import { podNamespaces } from "../client/discovery.ts";
 import { listObjects, listPods, mustGet } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
-import { askActivity } from "../client/usage.ts";
+import { fetchUsageReport } from "../client/usage.ts";
 
 const LOG_LINES = 200;
 const MAX_RESPONSE_BYTES = 256 * KIB;
@@ -30,12 +30,12 @@ export async function tenantView(connection: Connection, row: TenantRow | undefi
   const functions = await listObjects(connection, Functions);
   const notes: string[] = [];
   const orNote = <T>(what: string, read: Promise<T>) =>
-    read.catch((error: unknown) => void notes.push(`${what} are not shown. ${explain(error)}`));
+    read.catch((error: unknown) => void notes.push(`${what} are not shown. ${formatError(error)}`));
   const [routes = [], packages, pods = [], activity] = await Promise.all([
     orNote("Routes", listObjects(connection, HttpTriggers)),
     orNote("Builds", kube.list(Packages, { namespace }, { transform: transformPackage })),
     orNote("Pods", listPods(connection, { labelSelector: Label.executorType })),
-    orNote("Charts", askActivity(connection, namespace)),
+    orNote("Charts", fetchUsageReport(connection, namespace)),
   ]);
 
   return {

@@ -5,7 +5,7 @@ import { ApiError } from "../../kube/client.ts";
 import { ConnectionError } from "../../kube/transport.ts";
 
 /** Returns the message to print for an error, with a suggested fix where one is known. */
-export function explain(error: unknown): string {
+export function formatError(error: unknown): string {
   if (error instanceof ConnectionError) {
     return `${error.message}\nCheck KUBECONFIG, or start the embedded cluster with "clad local up".`;
   }
@@ -15,7 +15,9 @@ export function explain(error: unknown): string {
   if (error.status === 404 && !error.details?.kind)
     return "This cluster does not have Cladding. Install its chart, or check KUBECONFIG.";
 
-  const errors = flawsOf(error).map(({ field, message }) => `\n  ${field && `${field}: `}${message}`);
+  const errors = validationErrorsOf(error).map(
+    ({ field, message }) => `\n  ${field && `${field}: `}${message}`,
+  );
   return errors.length > 0
     ? `The ${error.details?.kind ?? "object"} is not valid:${errors.join("")}`
     : error.message;
@@ -24,7 +26,7 @@ export function explain(error: unknown): string {
 /**
  * Returns the API server's validation errors for an object. An error from an admission policy has no field.
  */
-export function flawsOf({ status, details }: ApiError): { field: string; message: string }[] {
+export function validationErrorsOf({ status, details }: ApiError): { field: string; message: string }[] {
   return (status === 422 ? (details?.causes ?? []) : [])
     .filter(({ field }) => field !== "<nil>")
     .map(({ field = "", message = "" }) => ({

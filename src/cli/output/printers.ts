@@ -3,7 +3,7 @@
 import { findCondition, type HasConditions } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { oneOf, toggle, type Values } from "../framework/flags.ts";
-import { note, print } from "./terminal.ts";
+import { warnOnce, print } from "./terminal.ts";
 
 export const OUTPUT = {
   output: oneOf(["wide", "json", "yaml"], "the output format (default: a table)", "o"),
@@ -87,7 +87,7 @@ export async function printObjects<T extends HasConditions>(
   flags: Partial<Values<typeof LISTING>>,
 ): Promise<void> {
   if (await printManifests(kind, objects, flags.output)) return;
-  if (objects.length === 0) return note(`No ${kind.plural} found.`);
+  if (objects.length === 0) return warnOnce(`No ${kind.plural} found.`);
 
   const shown: Columns<T> = {
     ...(flags["all-namespaces"] && { NAMESPACE: namespaceOf }),
@@ -102,6 +102,6 @@ export async function printObjects<T extends HasConditions>(
   for (const object of objects) {
     const ready = findCondition(object, "Ready");
     const name = flags["all-namespaces"] ? keyOf(refOf(object)) : object.metadata.name;
-    if (ready && ready.status !== "True") note(`\n${name}: ${ready.message}`);
+    if (ready && ready.status !== "True") warnOnce(`\n${name}: ${ready.message}`);
   }
 }

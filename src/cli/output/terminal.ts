@@ -8,14 +8,14 @@ export function print(text: string): void {
 }
 
 /** Prints a warning or a progress message on standard error. */
-export function remark(text: string): void {
+export function warn(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
 }
 
 const printed = new Set<string>();
 
 /** Prints a message on standard error at most once, even if the code that prints it is retried. */
-export function note(text: string): void {
-  if (!printed.has(text)) remark(text);
+export function warnOnce(text: string): void {
+  if (!printed.has(text)) warn(text);
   printed.add(text);
 }

@@ -26,17 +26,17 @@ export const SPEC = { ...TO_SPEC, dry: toggle("print the spec, without saving an
  */
 export async function specWriterFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
   if (!flags.spec && !flags.dry) return undefined;
-  return (await import("../spec/writer.ts")).Draft.open(flags, session.givenNamespace);
+  return (await import("../spec/writer.ts")).SpecWriter.open(flags, session.givenNamespace);
 }
 
 /**
  * Throws unless the namespace is a tenant. No controller would reconcile an object in any other namespace.
  */
 export async function requireTenant(connection: Connection): Promise<void> {
-  if (!(await isTenant(connection))) throw new UserError(noTenant(connection.namespace));
+  if (!(await isTenant(connection))) throw new UserError(notATenantMessage(connection.namespace));
 }
 
-export function noTenant(namespace: string): string {
+export function notATenantMessage(namespace: string): string {
   return `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}", or choose a tenant with -n.`;
 }
 

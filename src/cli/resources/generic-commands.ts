@@ -20,7 +20,7 @@ import {
   table,
   type Listing,
 } from "../output/printers.ts";
-import { note, print } from "../output/terminal.ts";
+import { warnOnce, print } from "../output/terminal.ts";
 
 /**
  * Builds a command that shows one object: as a single manifest in JSON or YAML, or as a table with one row.
@@ -125,7 +125,7 @@ export function podsAction(summary: string, kind: Kind, isOf: (pod: FunctionPod,
       const labelSelector = executortype ? `${Label.executorType}=${executortype}` : Label.executorType;
       const pods = (await listPods(connection, { labelSelector })).filter((pod) => isOf(pod, name));
       if (await printManifests(Pods, pods, output)) return;
-      if (pods.length === 0) return note("No pods found.");
+      if (pods.length === 0) return warnOnce("No pods found.");
       print(podTable(pods, output === "wide"));
     },
   });

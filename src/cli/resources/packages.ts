@@ -11,7 +11,7 @@ import type { Code } from "../archive/code.ts";
 import { assignGiven } from "./common-flags.ts";
 import { listObjects } from "./crud.ts";
 import type { Connection } from "../framework/context.ts";
-import { note, remark } from "../output/terminal.ts";
+import { warnOnce, warn } from "../output/terminal.ts";
 import { waitForCondition, notReady, persistsFor, FAILURE_GRACE_MS } from "./wait.ts";
 
 const BUILD_TIMEOUT_MS = 35 * MINUTE;
@@ -58,7 +58,7 @@ export function replaceChecksums(
  * Writes the Package's resourceVersion into a Function. That gives the Function a new generation, so its next
  * status is known to describe this version of the code.
  */
-export function announceTo({ kube }: Connection, fn: Fn, pkg: Stored<Package>): Promise<Stored<Fn>> {
+export function bumpPackageRef({ kube }: Connection, fn: Fn, pkg: Stored<Package>): Promise<Stored<Fn>> {
   const packageref = { resourceversion: pkg.metadata.resourceVersion };
   return kube.patch(Functions, refOf(fn), { spec: { package: { packageref } } });
 }
@@ -87,7 +87,7 @@ export async function requireBuilt(
 async function followBuild(
   { kube }: Connection,
   pkg: Stored<Package>,
-  { onLine = remark, signal }: FollowOptions,
+  { onLine = warn, signal }: FollowOptions,
 ) {
   const startedAt = performance.now();
   let condition: Condition | undefined;
@@ -106,7 +106,7 @@ async function followBuild(
       if (fresh) fresh.split(/\r?\n|\r/).forEach((line) => onLine(line));
       shown = log;
     } else if (performance.now() - startedAt > 5 * SECOND)
-      note(`Waiting for Package "${pkg.metadata.name}". ${condition?.message ?? ""}`);
+      warnOnce(`Waiting for Package "${pkg.metadata.name}". ${condition?.message ?? ""}`);
 
     const hasFailed = staysFailed(condition?.status === "False");
     return !latest || (hasBegun && condition?.status === "True") || hasFailed;

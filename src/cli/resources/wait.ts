@@ -11,7 +11,7 @@ import {
 } from "../../kube/conditions.ts";
 import { refOf, type Kind, type Stored } from "../../kube/objects.ts";
 import type { Connection } from "../framework/context.ts";
-import { note } from "../output/terminal.ts";
+import { warnOnce } from "../output/terminal.ts";
 
 const READY_TIMEOUT_MS = 2 * MINUTE;
 
@@ -51,7 +51,7 @@ export async function waitForCondition<T extends HasConditions>(
     if (!hasWarned && performance.now() - startedAt > 5 * SECOND) {
       hasWarned = true;
       const message = findCondition(latest, type)?.message ?? "";
-      note(`Waiting for ${kind.kind} "${object.metadata.name}". ${message}`);
+      warnOnce(`Waiting for ${kind.kind} "${object.metadata.name}". ${message}`);
     }
     return !latest || status === "True" || staysFalse(status === "False");
   };
@@ -77,7 +77,7 @@ export async function requireReady<T extends HasConditions>(
 /** Warns about the fields of an object that Cladding ignores, which its condition lists. */
 export function warnAboutIgnoredFields({ kind }: Kind, { metadata }: Stored, { message }: Condition): void {
   const ignored = ignoredIn(message);
-  if (ignored) note(`${kind} "${metadata.name}" has fields with no effect. ${ignored}`);
+  if (ignored) warnOnce(`${kind} "${metadata.name}" has fields with no effect. ${ignored}`);
 }
 
 export function notReady({ kind }: Kind, { metadata }: Stored, condition: Condition | undefined): UserError {

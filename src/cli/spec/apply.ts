@@ -16,18 +16,18 @@ import { UserError } from "../../base/errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Stored } from "../../kube/objects.ts";
 import { ConnectionError } from "../../kube/transport.ts";
-import { withScratch } from "../archive/code.ts";
-import { explain } from "../framework/format-error.ts";
+import { withTempDir } from "../archive/code.ts";
+import { formatError } from "../framework/format-error.ts";
 import { requireLoaded } from "../client/load-check.ts";
-import { isTenant, noTenant } from "../resources/crud.ts";
-import { announceTo, requireBuilt } from "../resources/packages.ts";
+import { isTenant, notATenantMessage } from "../resources/crud.ts";
+import { bumpPackageRef, requireBuilt } from "../resources/packages.ts";
 import type { Session } from "../framework/context.ts";
-import { print, remark } from "../output/terminal.ts";
+import { print, warn } from "../output/terminal.ts";
 import { uploadFile } from "../client/storage.ts";
 import { requireReady } from "../resources/wait.ts";
 import { packAll, type PackedArchive } from "./archives.ts";
 import { labelWithCommit } from "./commit-label.ts";
-import { Findings, titleOf, type SpecObject, type Specs } from "./model.ts";
+import { Diagnostics, titleOf, type SpecObject, type Specs } from "./model.ts";
 import { setMissingOrigins, namespacesOf, type ClusterObject } from "./ownership.ts";
 import { makePlan, retryOnConflict, dryRun, write, type ApplyStep } from "./plan.ts";
 import { readSpecs, type SpecLocation } from "./read.ts";
@@ -47,7 +47,7 @@ export interface ApplyFlags extends ValidateFlags {
   commitlabel?: boolean;
 }
 
-async function load(flags: ValidateFlags, namespace: string, diagnostics: Findings): Promise<Specs> {
+async function load(flags: ValidateFlags, namespace: string, diagnostics: Diagnostics): Promise<Specs> {
   const specs = await readSpecs(flags, diagnostics);
   assignNamespace(specs, namespace, flags["force-namespace"] ?? false, diagnostics);
   checkReferences(specs, diagnostics);
@@ -55,11 +55,11 @@ async function load(flags: ValidateFlags, namespace: string, diagnostics: Findin
 }
 
 /** Returns the namespaces of the specs that are tenants, and reports the others. */
-async function tenantsOf(kube: KubeClient, specs: Specs, report: Findings["warn"]): Promise<string[]> {
+async function tenantsOf(kube: KubeClient, specs: Specs, report: Diagnostics["warn"]): Promise<string[]> {
   const tenants = [];
   for (const namespace of namespacesOf(specs)) {
     const first = specs.entries.find(({ object }) => namespaceOf(object) === namespace);
-    const message = noTenant(namespace).replace(/\.$/, " and --force-namespace.");
+    const message = notATenantMessage(namespace).replace(/\.$/, " and --force-namespace.");
     if (await isTenant({ kube, namespace })) tenants.push(namespace);
     else if (first) report(first.source, ["metadata", "namespace"], message);
   }
@@ -70,12 +70,12 @@ export async function validate(
   flags: ValidateFlags & { offline?: boolean },
   session: Session,
 ): Promise<void> {
-  const warnOffline = (error: unknown) => void remark(`Only the files were validated. ${explain(error)}`);
+  const warnOffline = (error: unknown) => void warn(`Only the files were validated. ${formatError(error)}`);
   const connection = flags.offline ? undefined : await session.connect().catch(warnOffline);
-  const diagnostics = new Findings();
+  const diagnostics = new Diagnostics();
   const specs = await load(flags, connection?.namespace ?? session.givenNamespace ?? "default", diagnostics);
-  const packed = await withScratch((scratch) => packAll(specs, scratch, diagnostics, true));
-  diagnostics.settle();
+  const packed = await withTempDir((scratch) => packAll(specs, scratch, diagnostics, true));
+  diagnostics.flush();
 
   if (connection) {
     const { kube } = connection;
@@ -90,7 +90,7 @@ export async function validate(
       warnOffline(error);
     }
   }
-  diagnostics.settle();
+  diagnostics.flush();
   const counts = [...groupBy(specs.entries, ({ kind }) => kind.kind)].map(
     ([kind, { length }]) => `${length} ${kind}${length > 1 ? "s" : ""}`,
   );
@@ -99,18 +99,18 @@ export async function validate(
 
 export async function apply(flags: ApplyFlags, session: Session, signal?: AbortSignal): Promise<void> {
   const { kube, namespace } = await session.connect();
-  const diagnostics = new Findings({ strict: flags.validation });
+  const diagnostics = new Diagnostics({ strict: flags.validation });
   const specs = await load(flags, namespace, diagnostics);
   if (flags.commitlabel) await labelWithCommit(specs);
   const isDryRun = flags["dry-run"] ?? false;
 
-  const { steps, origin, removed, stillReferenced, fromOtherOrigin } = await withScratch(async (scratch) => {
+  const { steps, origin, removed, stillReferenced, fromOtherOrigin } = await withTempDir(async (scratch) => {
     const packed = await packAll(specs, scratch, diagnostics, false);
     const namespaces = await tenantsOf(kube, specs, (...args) => diagnostics.error(...args));
-    diagnostics.settle();
+    diagnostics.flush();
     const plan = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
     await dryRun(kube, plan.steps, diagnostics);
-    diagnostics.settle();
+    diagnostics.flush();
     if (!isDryRun) await uploadAll(kube, plan.steps, packed);
     return plan;
   });
@@ -118,7 +118,7 @@ export async function apply(flags: ApplyFlags, session: Session, signal?: AbortS
   if (flags.delete) {
     warnOtherOrigin(fromOtherOrigin);
     for (const each of stillReferenced)
-      remark(`${titleOf(each)} is kept, because the specs still refer to it.`);
+      warn(`${titleOf(each)} is kept, because the specs still refer to it.`);
   }
   await dryRunDelete(kube, toDelete);
 
@@ -186,7 +186,7 @@ async function waitUntilReady(
       item.kind === kind ? check(item.object as Stored<T>, item.isChanged) : [],
     );
     const failures = (await Promise.allSettled(checks)).flatMap((result) =>
-      result.status === "rejected" ? explain(result.reason) : [],
+      result.status === "rejected" ? formatError(result.reason) : [],
     );
     signal?.throwIfAborted();
     if (failures.length > 0) throw new UserError(failures.join("\n"));
@@ -202,7 +202,7 @@ async function waitUntilReady(
   const functions: Stored<Fn>[] = [];
   await each(Functions, async (fn) => {
     const pkg = changed.get(keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) }));
-    functions.push(pkg ? await announceTo(connectionFor(fn), fn, pkg) : fn);
+    functions.push(pkg ? await bumpPackageRef(connectionFor(fn), fn, pkg) : fn);
   });
   await requireLoaded(kube, functions, signal);
   // Message queue triggers are not awaited, because a later step often sets up their broker.

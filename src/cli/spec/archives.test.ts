@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { fromBuffer, type Entry } from "yauzl";
 import { scratch } from "../../../test/support/commands.ts";
 import { packAll } from "./archives.ts";
-import { Findings, type UploadSpec } from "./model.ts";
+import { Diagnostics, type UploadSpec } from "./model.ts";
 
 const FILES = ["app/index.js", "app/index.test.js", "app/lib/a.js", "app/lib/a.test.js", "app/cache/x"];
 
@@ -14,9 +14,9 @@ async function packed(upload: Pick<UploadSpec, "include" | "exclude">, { order =
   for (const name of order) utimesSync(folder.file(name, name), time, time);
   const uploads = [{ name: "code", source: { file: "app.yaml", lineOf: () => 1 }, ...upload }];
   const specs = { dir: join(folder.dir, "specs"), deployment: { name: "", uid: "" }, entries: [], uploads };
-  const findings = new Findings();
+  const findings = new Diagnostics();
   const archives = await packAll(specs, folder.dir, findings, false);
-  findings.settle();
+  findings.flush();
   return readFileSync(archives.get("code")!.file);
 }
 

@@ -9,11 +9,11 @@ import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
 import { literalOf } from "../archive/code.ts";
-import { explain } from "../framework/format-error.ts";
+import { formatError } from "../framework/format-error.ts";
 import { matchesOf, type Match } from "../archive/globs.ts";
 import { IGNORE_FILE } from "../archive/exclusions.ts";
 import { select, zip, type Selection } from "../archive/zip.ts";
-import { ARCHIVE_SCHEME, type Findings, type Specs, type UploadSpec } from "./model.ts";
+import { ARCHIVE_SCHEME, type Diagnostics, type Specs, type UploadSpec } from "./model.ts";
 
 export interface PackedArchive {
   file: string;
@@ -60,7 +60,7 @@ export function selectionOf(specs: Specs, upload: UploadSpec, matches: Match[]):
 export async function packAll(
   specs: Specs,
   scratch: string,
-  diagnostics: Findings,
+  diagnostics: Diagnostics,
   allowMissing: boolean,
 ): Promise<Map<string, PackedArchive>> {
   const packed = new Map<string, PackedArchive>();
@@ -90,7 +90,7 @@ export async function packAll(
         },
       });
     } catch (error) {
-      diagnostics.error(source, ["include"], explain(error));
+      diagnostics.error(source, ["include"], formatError(error));
     }
   }
   return packed;

@@ -8,7 +8,7 @@ import { isRecord } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { toYaml } from "../../base/yaml.ts";
 import { print } from "../output/terminal.ts";
-import { Findings } from "./model.ts";
+import { Diagnostics } from "./model.ts";
 import { DEFAULT_SPECDIR, specFiles } from "./read.ts";
 import { DEPLOYMENT_CONFIG } from "./schemas.ts";
 import { readYaml } from "./yaml-file.ts";
@@ -24,7 +24,7 @@ export async function initSpecs({
 }): Promise<void> {
   await mkdir(specdir, { recursive: true });
   for (const path of await specFiles({ specdir })) {
-    const { items } = await readYaml(path, new Findings());
+    const { items } = await readYaml(path, new Diagnostics());
     if (items.some(({ value }) => isRecord(value) && value.kind === DEPLOYMENT_CONFIG))
       throw new UserError(
         `${path} already has a DeploymentConfig. With a new uid, these specs would no longer own the objects that they have deployed.`,

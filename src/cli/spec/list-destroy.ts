@@ -4,8 +4,8 @@ import { findCondition } from "../../kube/conditions.ts";
 import { namespaceOf, refOf } from "../../kube/objects.ts";
 import { asManifest, printData, table } from "../output/printers.ts";
 import type { Session } from "../framework/context.ts";
-import { note, print, remark } from "../output/terminal.ts";
-import { Findings, titleOf, type Specs } from "./model.ts";
+import { warnOnce, print, warn } from "../output/terminal.ts";
+import { Diagnostics, titleOf, type Specs } from "./model.ts";
 import {
   findObjects,
   hasOwnerAnnotations,
@@ -23,8 +23,8 @@ type LocationFlags = SpecLocation & { "force-namespace"?: boolean };
 
 /** Reads the specs without checking references, because these commands need only names and namespaces. */
 async function load(flags: LocationFlags, namespace: string): Promise<Specs> {
-  const specs = await readSpecs(flags, new Findings({ strict: false }));
-  assignNamespace(specs, namespace, flags["force-namespace"] ?? false, new Findings());
+  const specs = await readSpecs(flags, new Diagnostics({ strict: false }));
+  assignNamespace(specs, namespace, flags["force-namespace"] ?? false, new Diagnostics());
   return specs;
 }
 
@@ -43,7 +43,7 @@ export async function list(
 
   const manifests = own.map(({ kind, object }) => asManifest(kind, object));
   if (await printData(manifests, flags.output)) return;
-  if (own.length === 0) return note("Nothing has been applied from these specs.");
+  if (own.length === 0) return warnOnce("Nothing has been applied from these specs.");
   const isWide = flags.output === "wide";
   const rows = own.map(({ kind, object }) => {
     const { status = "-", reason = "-", message = "-" } = findCondition(object, "Ready") ?? {};
@@ -65,7 +65,7 @@ export async function destroy(
   const candidates = found.filter((each) => named.has(titleOf(each)) || (flags.force && hasOwner(each)));
 
   for (const each of candidates.filter((candidate) => !hasOwner(candidate)))
-    remark(`${titleOf(each)} is kept, because it belongs to ${describeOwner(each.object)}.`);
+    warn(`${titleOf(each)} is kept, because it belongs to ${describeOwner(each.object)}.`);
   warnOtherOrigin(candidates.filter((each) => hasOwner(each) && !ownership.isOwn(each.object)));
   const toDelete = candidates.filter(({ object }) => ownership.isOwn(object));
   await dryRunDelete(kube, toDelete);

@@ -13,7 +13,7 @@ import { compareText } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import type { HasConditions } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Kind, type KubeObject } from "../../kube/objects.ts";
-import { remark } from "../output/terminal.ts";
+import { warn } from "../output/terminal.ts";
 
 export interface SpecObject extends HasConditions {
   spec: object;
@@ -91,13 +91,13 @@ interface Diagnostic {
 }
 
 /** Collects errors and warnings, so that one run reports all of them. */
-export class Findings {
+export class Diagnostics {
   readonly #errors: Diagnostic[] = [];
   readonly #warnings: Diagnostic[] = [];
   readonly #isStrict: boolean;
   readonly #show: (warning: string) => void;
 
-  constructor({ strict = true, show = remark } = {}) {
+  constructor({ strict = true, show = warn } = {}) {
     this.#isStrict = strict;
     this.#show = show;
   }
@@ -119,7 +119,7 @@ export class Findings {
   }
 
   /** Prints the warnings collected so far, and throws if there are errors. */
-  settle(): void {
+  flush(): void {
     formatAll(this.#warnings.splice(0)).forEach((line) => this.#show(line));
     const errors = formatAll(this.#errors);
     if (errors.length === 0) return;

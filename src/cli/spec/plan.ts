@@ -9,7 +9,7 @@ import { SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
 import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
-import { flawsOf } from "../framework/format-error.ts";
+import { validationErrorsOf } from "../framework/format-error.ts";
 import { storedId } from "../client/storage.ts";
 import type { PackedArchive } from "./archives.ts";
 import { desiredObject, isUpToDate } from "./desired.ts";
@@ -17,7 +17,7 @@ import {
   entriesOf,
   titleOf,
   type SpecEntry,
-  type Findings,
+  type Diagnostics,
   type FieldPath,
   type SpecObject,
   type Specs,
@@ -55,7 +55,7 @@ export interface PlanOptions {
   namespaces: string[];
   packed: Map<string, PackedArchive>;
   allowconflicts?: boolean;
-  diagnostics: Findings;
+  diagnostics: Diagnostics;
 }
 
 export async function makePlan(
@@ -145,7 +145,7 @@ export function write(
     : kube.create(kind, desired, options);
 }
 
-export async function dryRun(kube: KubeClient, steps: ApplyStep[], diagnostics: Findings): Promise<void> {
+export async function dryRun(kube: KubeClient, steps: ApplyStep[], diagnostics: Diagnostics): Promise<void> {
   const tryOne = async (step: ApplyStep) => {
     const { source } = step.entry;
     try {
@@ -154,7 +154,7 @@ export async function dryRun(kube: KubeClient, steps: ApplyStep[], diagnostics: 
       await retryOnConflict(kube, step, (stored) => write(kube, step, stored, { dryRun: "All" }));
     } catch (error) {
       if (!hasStatus(error, 400, 403, 409, 413, 422)) throw error;
-      const causes = flawsOf(error);
+      const causes = validationErrorsOf(error);
       if (causes.length === 0) diagnostics.error(source, [], error.message);
       for (const { field, message } of causes)
         diagnostics.error(source, pathOf(field || (/\bspec(\.\w+)+/.exec(message)?.[0] ?? "spec")), message);

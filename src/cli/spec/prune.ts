@@ -2,7 +2,7 @@
 
 import { pathOf, ignoreStatus, withQuery, type KubeClient } from "../../kube/client.ts";
 import { refOf } from "../../kube/objects.ts";
-import { print, remark } from "../output/terminal.ts";
+import { print, warn } from "../output/terminal.ts";
 import { titleOf } from "./model.ts";
 import type { ClusterObject } from "./ownership.ts";
 
@@ -29,7 +29,7 @@ export async function deleteAll(
 
 export function warnOtherOrigin(objects: ClusterObject[]): void {
   if (objects.length === 0) return;
-  remark(
+  warn(
     `These objects are kept, because they were applied from another repository or folder with the same DeploymentConfig: ${objects.map(titleOf).join(", ")}. ` +
       "If that is another application, give it a new uid. If it is this application, delete the objects by name.",
   );

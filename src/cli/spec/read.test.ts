@@ -1,7 +1,7 @@
 import { afterEach, describe, expect, test } from "vitest";
 import { scratch, type Scratch } from "../../../test/support/commands.ts";
 import { messageOf } from "../../base/errors.ts";
-import { Findings } from "./model.ts";
+import { Diagnostics } from "./model.ts";
 import { readSpecs } from "./read.ts";
 import { checkReferences, assignNamespace } from "./references.ts";
 
@@ -67,12 +67,12 @@ async function read(files: Files, strict = true) {
   for (const [name, content] of Object.entries(files)) folder.file(name, content);
   const warnings: string[] = [];
   const local = (text: string) => text.replaceAll(`${folder.dir}/`, "");
-  const findings = new Findings({ strict, show: (line) => void warnings.push(local(line)) });
+  const findings = new Diagnostics({ strict, show: (line) => void warnings.push(local(line)) });
   try {
     const specs = await readSpecs({ specdir: folder.dir }, findings);
     assignNamespace(specs, "team", false, findings);
     checkReferences(specs, findings);
-    findings.settle();
+    findings.flush();
     const uploads = specs.uploads.map(({ source: _, ...upload }) => upload);
     return {
       deployment: specs.deployment,

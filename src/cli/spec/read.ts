@@ -12,7 +12,7 @@ import { isRecord } from "../../base/data.ts";
 import { ignoreMissing, UserError } from "../../base/errors.ts";
 import {
   SPEC_KINDS,
-  type Findings,
+  type Diagnostics,
   type FieldPath,
   type SpecSource,
   type SpecObject,
@@ -54,7 +54,7 @@ export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecL
 
 export async function readSpecs(
   location: SpecLocation,
-  diagnostics: Findings,
+  diagnostics: Diagnostics,
 ): Promise<Specs & { files: YamlFile[] }> {
   const { specdir: dir = DEFAULT_SPECDIR } = location;
   const files = [];
@@ -69,7 +69,7 @@ export async function readSpecs(
     diagnostics.error(source, ["uid"], `${config?.source.file} has another DeploymentConfig. Keep one.`);
   // Stop at errors now. Otherwise each reference to an unreadable document would be reported as another
   // error.
-  diagnostics.settle();
+  diagnostics.flush();
   if (!config) throw new UserError(`${dir} has no DeploymentConfig. Run "clad spec init --specdir ${dir}".`);
 
   return {
@@ -87,7 +87,7 @@ export async function readSpecs(
   };
 }
 
-function readDocument(source: YamlItem, diagnostics: Findings) {
+function readDocument(source: YamlItem, diagnostics: Diagnostics) {
   const kind = kindOf(source, diagnostics);
   if (!kind) return undefined;
   const fields = normalize(kind, source.value, {
@@ -113,7 +113,7 @@ export function schemaErrors(kind: string, fields: unknown): { path: FieldPath; 
  * Returns the document's kind, or `undefined` if specs cannot hold it. A document that only resembles a spec
  * is an error, because `--delete` would otherwise treat its object as removed.
  */
-function kindOf(source: SpecSource & { value: unknown }, diagnostics: Findings): string | undefined {
+function kindOf(source: SpecSource & { value: unknown }, diagnostics: Diagnostics): string | undefined {
   const entries = Object.entries(isRecord(source.value) ? source.value : {});
   const fields = new Map(entries.map(([key, value]) => [key.toLowerCase(), value]));
   const [given = "", apiVersion = ""] = [fields.get("kind"), fields.get("apiversion")].map((value) =>

@@ -24,7 +24,7 @@ import {
   entriesOf,
   titleOf,
   type SpecEntry,
-  type Findings,
+  type Diagnostics,
   type FieldPath,
   type SpecSource,
   type Specs,
@@ -47,7 +47,7 @@ export function assignNamespace(
   specs: Specs,
   namespace: string,
   force: boolean,
-  diagnostics: Findings,
+  diagnostics: Diagnostics,
 ): void {
   const moved = new Set(
     specs.entries.filter(({ object }) => force || !namespaceOf(object)).map(({ object }) => object),
@@ -82,7 +82,7 @@ export function assignNamespace(
  * Checks the specs against each other. It also removes exact duplicates, which are common in specs merged
  * from several directories.
  */
-export function checkReferences(specs: Specs, diagnostics: Findings): void {
+export function checkReferences(specs: Specs, diagnostics: Diagnostics): void {
   specs.entries = withoutDuplicates(specs.entries, titleOf, diagnostics);
   specs.uploads = withoutDuplicates(specs.uploads, ({ name }) => `ArchiveUploadSpec ${name}`, diagnostics);
 
@@ -105,7 +105,7 @@ export function checkReferences(specs: Specs, diagnostics: Findings): void {
   checkSchedules(specs, diagnostics);
 }
 
-function checkSchedules(specs: Specs, diagnostics: Findings): void {
+function checkSchedules(specs: Specs, diagnostics: Diagnostics): void {
   for (const { object, source } of entriesOf(specs, TimeTriggers)) {
     try {
       parseSchedule(object.spec.cron);
@@ -153,7 +153,7 @@ export function referencesOf(specs: Specs): Reference[] {
 function withoutDuplicates<T extends { source: SpecSource }>(
   items: T[],
   title: (item: T) => string,
-  diagnostics: Findings,
+  diagnostics: Diagnostics,
 ): T[] {
   return [...groupBy(items, title)].flatMap(([name, [first, ...duplicates]]) => {
     if (!first) return [];
@@ -165,7 +165,7 @@ function withoutDuplicates<T extends { source: SpecSource }>(
   });
 }
 
-function checkArchives(specs: Specs, diagnostics: Findings): void {
+function checkArchives(specs: Specs, diagnostics: Diagnostics): void {
   const names = specs.uploads.map(({ name }) => name);
   const used = new Set<string>();
   for (const { object, source } of entriesOf(specs, Packages)) {
@@ -190,7 +190,7 @@ function checkArchives(specs: Specs, diagnostics: Findings): void {
   specs.uploads = specs.uploads.filter(({ name }) => used.has(name));
 }
 
-function checkRoutes(specs: Specs, diagnostics: Findings): void {
+function checkRoutes(specs: Specs, diagnostics: Diagnostics): void {
   const taken = new Map<string, SpecSource>();
   for (const { object, source } of entriesOf(specs, HttpTriggers)) {
     const { host = "", prefix, relativeurl = "" } = object.spec;

@@ -6,12 +6,12 @@
 import { stat } from "node:fs/promises";
 import { hashObject } from "../../base/data.ts";
 import { linkedAbortController, sleepOrAbort, terminationSignal } from "../../base/time.ts";
-import { explain } from "../framework/format-error.ts";
+import { formatError } from "../framework/format-error.ts";
 import type { Session } from "../framework/context.ts";
-import { remark } from "../output/terminal.ts";
+import { warn } from "../output/terminal.ts";
 import { apply, type ApplyFlags } from "./apply.ts";
 import { includedBy, selectionOf } from "./archives.ts";
-import { Findings, type Specs } from "./model.ts";
+import { Diagnostics, type Specs } from "./model.ts";
 import { readSpecs, specFiles, type SpecLocation } from "./read.ts";
 
 const MIN_POLL_INTERVAL_MS = 200;
@@ -26,8 +26,8 @@ export async function applyOnChange(flags: ApplyFlags, session: Session): Promis
     // A new edit cancels the wait for a build, but never the writes.
     const round = linkedAbortController(signal);
     const applying = apply(flags, session, round.signal)
-      .catch((error: unknown) => round.signal.aborted || remark(`Error: ${explain(error)}`))
-      .then(() => round.signal.aborted || remark("Watching for changes. Press Ctrl-C to stop."));
+      .catch((error: unknown) => round.signal.aborted || warn(`Error: ${formatError(error)}`))
+      .then(() => round.signal.aborted || warn("Watching for changes. Press Ctrl-C to stop."));
     seen = await waitForChange(readState, seen, signal);
     round.abort();
     await applying;
@@ -61,7 +61,7 @@ function stateReader(location: SpecLocation): () => Promise<string> {
     const state = await hashFileStats(await specFiles(location));
     if (known?.state !== state) {
       known = { state };
-      known.specs = await readSpecs(location, new Findings({ strict: false, show: () => undefined }));
+      known.specs = await readSpecs(location, new Diagnostics({ strict: false, show: () => undefined }));
     }
     return state + (known.specs ? await hashFileStats(await includedFiles(known.specs)) : "");
   };

@@ -21,9 +21,9 @@ import { toYaml } from "../../base/yaml.ts";
 import { keyOf, namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
 import type { Packer } from "../archive/code.ts";
 import { matchesOf } from "../archive/globs.ts";
-import { note, print } from "../output/terminal.ts";
+import { warnOnce, print } from "../output/terminal.ts";
 import { rootOf } from "./archives.ts";
-import { ARCHIVE_SCHEME, entriesOf, Findings, type SpecEntry, type SpecObject } from "./model.ts";
+import { ARCHIVE_SCHEME, entriesOf, Diagnostics, type SpecEntry, type SpecObject } from "./model.ts";
 import { DEFAULT_SPECDIR, schemaErrors, readSpecs } from "./read.ts";
 import { UPLOAD_SPEC } from "./schemas.ts";
 import { normalize } from "./normalize.ts";
@@ -40,7 +40,7 @@ const FILE_PREFIXES = new Map<Kind, string>([
   [QueueTriggers, "mqtrigger"],
 ]);
 
-export class Draft {
+export class SpecWriter {
   /**
    * The namespace that the user gave. It is empty otherwise, so that the specs can be applied to any tenant.
    */
@@ -58,12 +58,12 @@ export class Draft {
     this.#isDry = isDry;
   }
 
-  static async open({ specdir = DEFAULT_SPECDIR, dry = false }, namespace = ""): Promise<Draft> {
+  static async open({ specdir = DEFAULT_SPECDIR, dry = false }, namespace = ""): Promise<SpecWriter> {
     const none = { dir: specdir, deployment: { name: "", uid: "" }, entries: [], uploads: [], files: [] };
-    const reading = readSpecs({ specdir }, new Findings({ strict: false, show: () => undefined }));
+    const reading = readSpecs({ specdir }, new Diagnostics({ strict: false, show: () => undefined }));
     // `--dry` works without readable specs, because its output may be redirected to a file in the spec
     // directory.
-    return new Draft(await (dry ? reading.catch(() => none) : reading), namespace, dry);
+    return new SpecWriter(await (dry ? reading.catch(() => none) : reading), namespace, dry);
   }
 
   /** Returns the entries that are in this writer's namespace, or have no namespace yet. */
@@ -105,7 +105,7 @@ export class Draft {
   readonly pack: Packer = async (inputs) => {
     for (const input of inputs)
       if ((await matchesOf(input)).length === 0)
-        note(`Nothing matches ${input} yet. The files must exist when you run "clad spec apply".`);
+        warnOnce(`Nothing matches ${input} yet. The files must exist when you run "clad spec apply".`);
     const root = rootOf(this.#specs);
     const include = inputs.map((input) => {
       const path = relative(root, resolve(input));

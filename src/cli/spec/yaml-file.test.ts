@@ -3,16 +3,16 @@ import { afterAll, expect, test } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
 import { range } from "../../../test/support/load.ts";
 import { GIB } from "../../base/streams.ts";
-import { Findings } from "./model.ts";
+import { Diagnostics } from "./model.ts";
 import { readYaml } from "./yaml-file.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
 
 async function read(path: string) {
-  const findings = new Findings();
+  const findings = new Diagnostics();
   const { items } = await readYaml(path, findings);
-  findings.settle();
+  findings.flush();
   return items.map(({ value }) => value);
 }
 

@@ -21,7 +21,7 @@ import { isRecord } from "../../base/data.ts";
 import { decodeText } from "../../base/decode-text.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { formatBytes, MIB } from "../../base/streams.ts";
-import type { Findings, FieldPath, SpecSource } from "./model.ts";
+import type { Diagnostics, FieldPath, SpecSource } from "./model.ts";
 
 export interface YamlFile {
   path: string;
@@ -45,7 +45,7 @@ const MAX_FILE_BYTES = 32 * MIB;
  */
 const MAX_ALIAS_COUNT = 10_000;
 
-export async function readYaml(path: string, diagnostics: Findings): Promise<YamlFile> {
+export async function readYaml(path: string, diagnostics: Diagnostics): Promise<YamlFile> {
   if ((await stat(path)).size > MAX_FILE_BYTES)
     throw new UserError(
       `${path} is larger than ${formatBytes(MAX_FILE_BYTES)}. Split it, or list it in .specignore.`,

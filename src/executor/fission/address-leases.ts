@@ -3,7 +3,7 @@
  * another.
  */
 
-import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
+import { limitsOf, maxRequestMs } from "../../api/defaults.ts";
 import { portOf, type FunctionPod } from "../../api/function-pods.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { linkedAbortController, onAbort } from "../../base/time.ts";
@@ -56,7 +56,7 @@ export class AddressLeases extends LeaseTable {
       const avoid = busy.map(({ metadata }) => metadata.uid);
       const address = this.#use(await permits.acquireForFission(ref, avoid, lease.signal));
       const fn = caches.functions.get(ref);
-      this.add(ref, address, fn ? longestRequestMs(limitsOf(fn)) : 0, lease);
+      this.add(ref, address, fn ? maxRequestMs(limitsOf(fn)) : 0, lease);
       return address;
     } catch (error) {
       lease.abort();

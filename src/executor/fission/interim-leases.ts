@@ -4,7 +4,7 @@
  * router. This module writes nothing to the cluster, so it needs no leader election.
  */
 
-import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
+import { limitsOf, maxRequestMs } from "../../api/defaults.ts";
 import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
 import { isDeploymentBacked, type FunctionPod } from "../../api/function-pods.ts";
 import { namespaceOf, type Ref } from "../../kube/objects.ts";
@@ -33,7 +33,7 @@ export class InterimLeases extends LeaseTable {
       if (!address) continue;
       if (strategyOfPods(fn, [pod]).limitsRequestsPerPod) {
         if (this.count(ref, address) >= limitsOf(fn).requestsPerPod) continue;
-        this.add(ref, address, longestRequestMs(limitsOf(fn)));
+        this.add(ref, address, maxRequestMs(limitsOf(fn)));
       }
       idleTracker.touch(pod);
       return address;

@@ -4,7 +4,7 @@
  */
 
 import { isUnadopted } from "../../api/function-pods.ts";
-import { withIgnored } from "../../api/ignored-fields.ts";
+import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { ignoreStatus } from "../../kube/client.ts";
@@ -94,7 +94,7 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     const copyError =
       isLoaded && resolved?.env ? await saveLastLoaded(kube, caches, resolved, signal) : undefined;
     await adoptRestoredCopy(kube, caches, fn, signal);
-    const Ready = withIgnored(
+    const Ready = withIgnoredIfTrue(
       classifyQuotaError(inputs.rejection) ?? readyCondition(fn, observed, inputs),
       ignoredOf(fn),
     );

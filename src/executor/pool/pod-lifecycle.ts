@@ -1,7 +1,7 @@
 /** Writes each step of a function pod's life to the pod, so that a new leader can continue from any step. */
 
 import { setImmediate } from "node:timers/promises";
-import { limitsOf, longestRequestMs, type FunctionLimits } from "../../api/defaults.ts";
+import { limitsOf, maxRequestMs, type FunctionLimits } from "../../api/defaults.ts";
 import {
   functionsIn,
   isShared,
@@ -175,7 +175,7 @@ export class PodLifecycle {
 
   /** Returns the time after which a retired pod must be idle, even if no router confirms that. */
   #longestRequestOf(pod: FunctionPod): number {
-    const allowed = this.#limitsIn(pod).map(longestRequestMs);
+    const allowed = this.#limitsIn(pod).map(maxRequestMs);
     return Math.max(this.timeoutOf(pod), recordedMs(pod, Annotation.streamDuration), ...allowed);
   }
 
@@ -218,7 +218,7 @@ function servingMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
     [Annotation.specializedFor]: podAndContainerId(pod, runtime),
     [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     ...(fn.spec.streaming && {
-      [Annotation.streamDuration]: String(longestRequestMs(limitsOf(fn)) / SECOND),
+      [Annotation.streamDuration]: String(maxRequestMs(limitsOf(fn)) / SECOND),
     }),
   };
   return { labels: { [Label.served]: "true" }, annotations };

@@ -7,7 +7,7 @@ import { INVALID_NAME, notServed, suspended } from "../../api/conditions.ts";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { isFissionDeployment } from "../../api/fission-compat.ts";
 import { isReady } from "../../api/function-pods.ts";
-import { withIgnored } from "../../api/ignored-fields.ts";
+import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
@@ -81,7 +81,9 @@ export function environmentController(deps: EnvironmentControllerDeps): Controll
       // The cause may be that the tenant's ServiceAccount or keys are missing.
       if (Ready.status === "False") caches.tenants.health.requestRepair(ref.namespace);
       return {
-        conditions: isStatusFrozen(env, caches) ? undefined : { Ready: withIgnored(Ready, ignoredOf(env)) },
+        conditions: isStatusFrozen(env, caches)
+          ? undefined
+          : { Ready: withIgnoredIfTrue(Ready, ignoredOf(env)) },
         requeueAfterMs: Ready.reason === "PoolRefused" ? RECHECK_MS : undefined,
       };
     },

@@ -4,7 +4,7 @@
  * crashes holds no permits.
  */
 
-import { limitsOf, longestRequestMs, type FunctionLimits } from "../../api/defaults.ts";
+import { limitsOf, maxRequestMs, type FunctionLimits } from "../../api/defaults.ts";
 import { stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
 import { getOrCreate } from "../../base/data.ts";
@@ -137,7 +137,7 @@ export class Permits {
     const { serving, outdated, previousExecutorPods } = observed.fallback ?? observed;
     const heldIn = ({ metadata }: FunctionPod) => queue.held.get(metadata.uid) ?? 0;
     const mayHaveOldRequests =
-      !queue.servesFission && performance.now() - this.#startedAt < longestRequestMs(limits);
+      !queue.servesFission && performance.now() - this.#startedAt < maxRequestMs(limits);
     // An outdated pod may be from before the function became `onceOnly`, and so may have served a request.
     const usable = (
       onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...previousExecutorPods]

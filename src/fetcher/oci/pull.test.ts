@@ -5,9 +5,9 @@ import zlib from "node:zlib";
 import { SignJWT } from "jose";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { scratch, succeed, words } from "../../../test/support/commands.ts";
-import type { Served } from "../../../test/support/program.ts";
+import type { RunningServer } from "../../../test/support/program.ts";
 import {
-  askingForLogin,
+  loginRequiredConfig,
   ENCODED_LOGIN,
   pusher,
   REGISTRY_PROGRAM,
@@ -58,7 +58,7 @@ const blobFile = (digest: string) =>
   join(files.dir, "registry/docker/registry/v2/blobs/sha256", digest.slice(7, 9), digest.slice(7), "data");
 
 describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGISTRY_PROGRAM)", () => {
-  let open: Served;
+  let open: RunningServer;
   let push: ReturnType<typeof pusher>;
   const [key, certificate] = [join(files.dir, "key.pem"), join(files.dir, "certificate.pem")];
   const HELLO = { "index.js": "hello" };
@@ -229,7 +229,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
       response.end(readFileSync(join(files.dir, "registry", url)));
     });
     const middleware = { storage: [{ name: "redirect", options: { baseurl } }] };
-    const image = await another({ ...askingForLogin(files), middleware });
+    const image = await another({ ...loginRequiredConfig(files), middleware });
     const wrong = btoa("ada:wrong");
     for (const credentials of [[], [wrong]])
       await expect(pulled(image, { credentials })).rejects.toMatchObject(failure("ImagePullDenied", "401"));

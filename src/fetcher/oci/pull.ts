@@ -6,7 +6,7 @@ import { messageOf } from "../../base/errors.ts";
 import { formatBytes, limited } from "../../base/streams.ts";
 import { saveAndHash } from "../download.ts";
 import { FetcherError } from "../errors.ts";
-import { LARGEST_DOWNLOAD, UNPACKED, type UnpackLimits } from "../limits.ts";
+import { MAX_DOWNLOAD_BYTES, UNPACK_LIMITS, type UnpackLimits } from "../limits.ts";
 import { Overlay } from "./layers.ts";
 import { fetchLayers, verifyDigest } from "./manifest.ts";
 import type { ImageReference } from "./reference.ts";
@@ -22,7 +22,7 @@ export interface PullOptions {
 
 /** Pulls and unpacks the image. Each layer's digest is verified before the layer is read. */
 export async function pull(
-  { image, subPath = "", into, limits = UNPACKED }: PullOptions,
+  { image, subPath = "", into, limits = UNPACK_LIMITS }: PullOptions,
   access: RegistryAccess,
 ): Promise<void> {
   const repository = new Repository(image, access);
@@ -31,8 +31,8 @@ export async function pull(
   try {
     const overlay = new Overlay(tempDir, subPath, limits);
     const layers = await fetchLayers(repository, image.version);
-    if (layers.reduce((sum, { size }) => sum + size, 0) > LARGEST_DOWNLOAD)
-      throw new Error(`it is larger than ${formatBytes(LARGEST_DOWNLOAD)}`);
+    if (layers.reduce((sum, { size }) => sum + size, 0) > MAX_DOWNLOAD_BYTES)
+      throw new Error(`it is larger than ${formatBytes(MAX_DOWNLOAD_BYTES)}`);
     await mkdir(tempDir, { recursive: true });
     for (const { digest, size } of layers) {
       const blob = limited(await repository.get(`blobs/${digest}`), size);

@@ -59,7 +59,7 @@ export function decidePrecedence(
 export function hasSameClaim(a: Route | undefined, b: Route | undefined): boolean {
   if (!a || !b) return a === b;
   const isSameKey = a.kind === b.kind && a.host === b.host && a.path === b.path;
-  return isSameKey && a.since.size === b.since.size && gainedPrecedence(a, b).length === 0;
+  return isSameKey && a.precedence.size === b.precedence.size && gainedPrecedence(a, b).length === 0;
 }
 
 /** Returns the other triggers whose status a change of one route can affect. No route was newer than `latest` before. */
@@ -112,8 +112,8 @@ export function routeCondition(
 }
 
 function gainedPrecedence(before: Route | undefined, after: Route | undefined) {
-  return [...(after?.since ?? [])].filter(([method, precedence]) => {
-    const previous = before?.since.get(method);
+  return [...(after?.precedence ?? [])].filter(([method, precedence]) => {
+    const previous = before?.precedence.get(method);
     return !previous || comparePrecedence(previous, precedence) !== 0;
   });
 }

@@ -37,7 +37,7 @@ export function triggerStatusController(
       conditions: { Ready: condition, RouteAdmitted: condition },
       fields: {
         admittedPath: isAdmitted ? claimOf(trigger) : "",
-        admittedMethods: isAdmitted ? [...route.since.keys()] : [],
+        admittedMethods: isAdmitted ? [...route.precedence.keys()] : [],
       },
     };
   };

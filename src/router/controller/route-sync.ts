@@ -107,7 +107,10 @@ export class RouteSync {
     // An entry stays after its tenant is removed, as the tenant's reserved paths do.
     const identities = new Map<string, string | undefined>();
     tenants.identities.onChange((tenant) => {
-      const [previous, { present, latest }] = [identities.get(tenant), tenants.identities.of(tenant)];
+      const [previous, { current: present, latest }] = [
+        identities.get(tenant),
+        tenants.identities.of(tenant),
+      ];
       identities.set(tenant, present);
       // A new tenant with an old name starts with nothing. A restored or reclaimed one gets its precedence from the ledger.
       if (previous && previous !== present && present === latest)
@@ -203,7 +206,7 @@ export class RouteSync {
     const wasTakenAfter = (time: number) => this.table.wasTakenAfter(namespaceOf(trigger), route, time);
     const methods = this.precedence.claim(trigger, decision.action === "serve", wasTakenAfter);
     if (methods.size === 0) return this.#releaseQuota(refOf(trigger));
-    return { ...route, since: methods, canaryStats: canaryStatsFor(route, before?.canaryStats) };
+    return { ...route, precedence: methods, canaryStats: canaryStatsFor(route, before?.canaryStats) };
   }
 
   #releaseQuota(ref: Ref): undefined {

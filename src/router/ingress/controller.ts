@@ -34,7 +34,7 @@ import {
   type Exposure,
 } from "./desired.ts";
 import { HttpRoutes, Ingresses, type HttpRoute } from "./kinds.ts";
-import { objectionTo, type ExposurePolicy } from "./policy.ts";
+import { exposureViolation, type ExposurePolicy } from "./policy.ts";
 
 export interface ExposureSettings extends ExposurePolicy {
   gatewayApi: boolean;
@@ -155,7 +155,7 @@ export class IngressController {
         "Use the provider ingress, or ask an administrator to set the chart's gatewayAPI.enabled.",
       );
     const grantedHosts = this.#context.tenants.get(ref.namespace)?.allow.exposedHosts;
-    return objectionTo(exposure, route, table, { ...this.#settings, grantedHosts });
+    return exposureViolation(exposure, route, table, { ...this.#settings, grantedHosts });
   }
 
   /** Applies the trigger's object and returns its condition, or `undefined` until the existing objects are listed. */

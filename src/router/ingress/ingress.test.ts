@@ -2,7 +2,7 @@ import type { Ingress } from "kubernetes-types/networking/v1.js";
 import { describe, expect, test } from "vitest";
 import { refTo, routeTable, triggerWith, type Spec } from "../../../test/support/routes.ts";
 import { desiredObject, exposedName, exposureOf } from "./desired.ts";
-import { objectionTo, type ExposurePolicy } from "./policy.ts";
+import { exposureViolation, type ExposurePolicy } from "./policy.ts";
 
 type Config = Partial<NonNullable<Spec["routeConfig"]>>;
 
@@ -106,7 +106,7 @@ describe("tenant a", () => {
       { host: "", path: "/b" },
     ]);
     const defaults = { allowedAnnotations: [], tlsSecrets: {}, requireOwnership: false };
-    return objectionTo(exposure(ingress(config))!, table.get(refTo("a/mine"))!, table, {
+    return exposureViolation(exposure(ingress(config))!, table.get(refTo("a/mine"))!, table, {
       ...defaults,
       ...policy,
     })?.reason;
@@ -178,7 +178,7 @@ describe("tenant a", () => {
     );
     const asked = exposure({ ...routes["a/mine"], ...ingress({ ...config, annotations: LIMIT }) })!;
     const policy = { allowedAnnotations: [], tlsSecrets: {}, requireOwnership: false };
-    return objectionTo(asked, table.get(refTo("a/mine"))!, table, policy)?.reason;
+    return exposureViolation(asked, table.get(refTo("a/mine"))!, table, policy)?.reason;
   }
 
   test.each<[string, Spec, Config]>([

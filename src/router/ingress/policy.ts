@@ -53,7 +53,7 @@ const UNSAFE_IN_VALUE = /[^\w .,:/-]/;
 const UNSAFE_IN_PATH = /[\s\p{Cc}"'`;{}#\\]/u;
 
 /** Returns why the route may not be exposed in this way, or `undefined` if it may. */
-export function objectionTo(
+export function exposureViolation(
   exposure: Exposure,
   route: Route,
   table: RouteTable,

@@ -76,7 +76,7 @@ function check(
 }
 
 const mostSpecific = (routes: Route[], method: string) =>
-  routes.filter((route) => route.since.has(method)).toSorted((a, b) => rank(b) - rank(a))[0];
+  routes.filter((route) => route.precedence.has(method)).toSorted((a, b) => rank(b) - rank(a))[0];
 const of = (routes: Route[], leader?: Route) => routes.filter((each) => tenantOf(each) === tenantOf(leader));
 
 test("a request goes to the tenant with the oldest route of any method, and to a catch-all only if nothing else matches", () =>
@@ -86,7 +86,7 @@ test("a request goes to the tenant with the oldest route of any method, and to a
 
 test("routes from before sharedBefore compete for each method separately, unless they are catch-alls", () =>
   check(false, Infinity, (fitting, method) => {
-    const leader = fitting.find((route) => route.since.has(method));
+    const leader = fitting.find((route) => route.precedence.has(method));
     const isOnlyCatchAlls = fitting.every(({ isCatchAll }) => isCatchAll);
     return leader?.isCatchAll && !isOnlyCatchAlls ? null : mostSpecific(of(fitting, leader), method);
   }));

@@ -92,7 +92,7 @@ export class Lookup {
    */
   #losesAsCatchAll(bucket: RouteBucket, oldest: RouteBucket, method: string): boolean {
     if (!bucket.key.isCatchAll || oldest.key.isCatchAll || bucket.tenant === oldest.tenant) return false;
-    const precedence = (this.match(oldest.tenant, method)?.route.since ?? oldest.methods).get(method);
+    const precedence = (this.match(oldest.tenant, method)?.route.precedence ?? oldest.methods).get(method);
     if (precedence) return !isClaimedBefore(precedence, this.#input.sharedBefore);
     const areInherited = bucket.first.inheritedFromFission && oldest.first.inheritedFromFission;
     return !areInherited && [...oldest.methods.keys()].some((other) => bucket.methods.has(other));

@@ -6,7 +6,7 @@ import type { Route, RouteKey } from "./route.ts";
 
 /** Compares two routes of one tenant that both have `method`: by precedence, and then by name. */
 export function compareRoutes(a: Route, b: Route, method: string): number {
-  const [ofA, ofB] = [a.since.get(method), b.since.get(method)];
+  const [ofA, ofB] = [a.precedence.get(method), b.precedence.get(method)];
   return (ofA && ofB && comparePrecedence(ofA, ofB)) || compareText(a.trigger.name, b.trigger.name);
 }
 
@@ -37,7 +37,7 @@ export class RouteBucket {
   oldestRoute(method: string): Route | undefined {
     const find = () =>
       [...this.routes]
-        .filter((route) => route.since.has(method) && route.targets.length > 0)
+        .filter((route) => route.precedence.has(method) && route.targets.length > 0)
         .sort((a, b) => compareRoutes(a, b, method))[0] ?? null;
     return getOrCreate((this.#oldestByMethod ??= new Map<string, Route | null>()), method, find) ?? undefined;
   }
@@ -46,7 +46,7 @@ export class RouteBucket {
   unusedMethods(): string[] {
     const unused = new Set(this.methods.keys());
     for (const route of this.routes) {
-      for (const method of route.since.keys()) unused.delete(method);
+      for (const method of route.precedence.keys()) unused.delete(method);
       if (unused.size === 0) break;
     }
     return [...unused];

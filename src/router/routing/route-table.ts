@@ -94,7 +94,7 @@ export class RouteTable {
     const bucket = this.#getOrCreateBucket(tenant, key, first);
     bucket.methods.clear();
     mergeEarlier(bucket.methods, methods);
-    for (const route of bucket.routes) mergeEarlier(bucket.methods, route.since);
+    for (const route of bucket.routes) mergeEarlier(bucket.methods, route.precedence);
     this.#setFirst(bucket, [...bucket.methods.values()].reduce(earlierOf, first));
     this.#cache.clear();
     return bucket;
@@ -134,7 +134,7 @@ export class RouteTable {
 
     const bucket = this.bucketOf(tenant, route);
     const lookups = probes.map((probe) => this.#lookUp(host, probe, bucket));
-    for (const method of route.since.keys()) {
+    for (const method of route.precedence.keys()) {
       const winners = lookups.map((each) => (each.soleTenant === tenant ? bucket : each.winner(method)));
       if (winners[0] && winners.every((winner) => winner && winner.tenant !== tenant))
         return { type: "taken", method, by: winners[0] };
@@ -149,7 +149,8 @@ export class RouteTable {
     const isNewer = (methods: MethodPrecedence) =>
       [...methods.values()].some((each) => isClaimedAfter(each, time));
     // Within a tenant, only routes with the same key compete by age.
-    if ([...(this.bucketOf(tenant, key)?.routes ?? [])].some((route) => isNewer(route.since))) return true;
+    if ([...(this.bucketOf(tenant, key)?.routes ?? [])].some((route) => isNewer(route.precedence)))
+      return true;
     for (const [other, { buckets, latest }] of this.#tenants) {
       if (other === tenant || latest <= time) continue;
       for (const bucket of buckets.values())
@@ -180,10 +181,10 @@ export class RouteTable {
   }
 
   #add(trigger: Ref, route: Route): void {
-    const ranks = [...route.since.values()];
+    const ranks = [...route.precedence.values()];
     const first = ranks.reduce(earlierOf);
     const bucket = this.#getOrCreateBucket(trigger.namespace, route, first);
-    mergeEarlier(bucket.methods, route.since);
+    mergeEarlier(bucket.methods, route.precedence);
     this.#setFirst(bucket, earlierOf(bucket.first, first));
     bucket.set(route, true);
     this.#routes.set(keyOf(trigger), route);

@@ -32,7 +32,7 @@ export interface RouteSpec extends RouteKey {
 export interface Route extends RouteSpec {
   canaryStats?: CanaryStats;
   /** The methods that the route matches, each with its precedence. There is at least one. */
-  since: MethodPrecedence;
+  precedence: MethodPrecedence;
 }
 
 export type Parsed<T> = { ok: true; value: T } | { ok: false; condition: ConditionState };

@@ -2,7 +2,7 @@
 
 import type { ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
-import { UsageCounters, countCall } from "../../api/usage-report.ts";
+import { UsageCounters, countRequest } from "../../api/usage-report.ts";
 import { getOrCreate } from "../../base/data.ts";
 import type { Metrics } from "../../base/metrics.ts";
 import { RequestMetrics } from "../../base/request-metrics.ts";
@@ -70,7 +70,7 @@ export class FunctionMetrics {
       const seconds = (performance.now() - startedAt) / SECOND;
       series.calls++;
       this.#seconds.observe(series.labels, seconds);
-      countCall(this.usage.of(fn), status, seconds);
+      countRequest(this.usage.of(fn), status, seconds);
     };
   }
 

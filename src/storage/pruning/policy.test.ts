@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { range } from "../../../test/support/load.ts";
 import type { ArchiveEntry } from "../../api/ledger-records.ts";
-import { namesIn } from "../ids.ts";
+import { archiveNamesIn } from "../ids.ts";
 import { nextArchiveRecord, MAX_ENTRIES, UPLOAD_GRACE_MS, type ObservedArchives } from "./policy.ts";
 
 const NOW = 10 * UPLOAD_GRACE_MS;
@@ -69,5 +69,5 @@ test.each([
   `https://bucket.s3.amazonaws.com/code/_tenant_/a/${NAME}`,
   `https://cache.example/100%/${NAME.replaceAll("-", "%2D")}?signature=x`,
 ])("%s names its archive", (url) => {
-  expect(namesIn(url)).toEqual([NAME]);
+  expect(archiveNamesIn(url)).toEqual([NAME]);
 });

@@ -89,7 +89,7 @@ export function archivePruner(
   function mayPrune(tenant: string): boolean {
     const identity = tenants.identities.of(tenant);
     const isGrantee = (other: string) =>
-      grantsArchives(tenants.get(other)?.archivesOf, tenant, identity)(identity.present);
+      grantsArchives(tenants.get(other)?.archivesOf, tenant, identity)(identity.current);
     return tenants.phaseOf(tenant) === "active" && !tenants.names().some(isGrantee);
   }
 

@@ -15,7 +15,7 @@ import { hasStatus, ignoreStatus } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { TakeoverContext } from "../runtime/fission-state.ts";
-import { Directory } from "../../tenancy/controller/informers.ts";
+import { TenantInformers } from "../../tenancy/controller/informers.ts";
 import { countWorkloads, listWorkloads, fissionWorkloadsAmong } from "../fission-workloads.ts";
 import {
   updatedRecord,
@@ -171,12 +171,12 @@ export class MigrationWindowController {
 
 function watchTenants(context: TakeoverContext, leaderSignal: AbortSignal): TenantCaches {
   const scope = linkedAbortController(leaderSignal);
-  const informers = new Directory({ ...context, signal: scope.signal });
+  const informers = new TenantInformers({ ...context, signal: scope.signal });
   const records = new Ledger({ ...context, signal: scope.signal }, TENANT_RECORDS);
   const caches = [informers.tenants, informers.namespaces, records.informer];
   return {
     namespace: (name) => informers.namespace(name),
-    activeTenantFor: (name) => informers.governorOf(name),
+    activeTenantFor: (name) => informers.activeTenantFor(name),
     recordOf: (name) => records.read(name),
     whenSynced: () => Promise.all(caches.map((cache) => cache.whenSynced())),
     stop: () => scope.abort(),

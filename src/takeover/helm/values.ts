@@ -2,7 +2,7 @@
 
 import { AUTH_SECRET } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
-import type { Listing } from "../../install/seed-tenants.ts";
+import type { ListedTenants } from "../../install/seed-tenants.ts";
 
 /**
  * The values of a release, which may be Fission's. A value that is absent or null has the chart's default.
@@ -50,7 +50,7 @@ export class ChartValues {
     return this.flag("networkPolicy.enabled", true);
   }
 
-  get listing(): Listing {
+  get listing(): ListedTenants {
     return {
       namespaces: [this.text("defaultNamespace", "default"), ...this.list("additionalFissionNamespaces")],
       placement: {

@@ -20,11 +20,11 @@ import {
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { targetError } from "../../router/controller/decide.ts";
 import { exposureOf } from "../../router/ingress/desired.ts";
-import { objectionTo, type ExposurePolicy } from "../../router/ingress/policy.ts";
+import { exposureViolation, type ExposurePolicy } from "../../router/ingress/policy.ts";
 import { RouteTable } from "../../router/routing/route-table.ts";
 import { parseRoute } from "../../router/routing/route.ts";
 import { inheritedPrecedence } from "../../router/routing/precedence.ts";
-import { namesIn } from "../../storage/ids.ts";
+import { archiveNamesIn } from "../../storage/ids.ts";
 import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";
 import { describeObject } from "../objects.ts";
 import { findingIf, type PreflightFinding } from "./findings.ts";
@@ -135,7 +135,7 @@ export function checkArchives(packages: Package[]): PreflightFinding[] {
   );
   const unscoped = groupBy(
     uses.filter(({ owner }) => !owner),
-    ({ url }) => namesIn(url)[0],
+    ({ url }) => archiveNamesIn(url)[0],
   );
   const shared = [...unscoped].flatMap(([name, each]) => {
     const readers = [...new Set(each.map(({ pkg }) => namespaceOf(pkg)))];
@@ -156,7 +156,7 @@ export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePol
     const since = new Map(methodsOf(trigger).map((method) => [method, inheritedPrecedence(trigger)]));
     // A missing function is not reported, because Fission does not serve such a route either.
     const condition = targetError(trigger, () => true) ?? (parsed.ok ? undefined : parsed.condition);
-    if (parsed.ok && !condition) table.set(refOf(trigger), { ...parsed.value, since });
+    if (parsed.ok && !condition) table.set(refOf(trigger), { ...parsed.value, precedence: since });
     return findingIf(
       condition && since.size > 0,
       "route-refused",
@@ -165,7 +165,7 @@ export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePol
   });
   const frozen = triggers.flatMap((trigger) => {
     const [route, exposure] = [table.get(refOf(trigger)), exposureOf(trigger)];
-    const violation = route && exposure && objectionTo(exposure, route, table, policy);
+    const violation = route && exposure && exposureViolation(exposure, route, table, policy);
     return findingIf(
       violation,
       "exposure-frozen",

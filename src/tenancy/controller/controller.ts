@@ -18,7 +18,7 @@ import type { TenancyRules } from "./decide.ts";
 import { DisabledSettings } from "./disabled-settings.ts";
 import { TenantIdentifier } from "./identification.ts";
 import { identityBackfillController } from "./identity-backfill.ts";
-import { Directory, namespacesNamedBy } from "./informers.ts";
+import { TenantInformers, namespacesNamedBy } from "./informers.ts";
 import { namespaceController } from "./namespace-controller.ts";
 import { objectBudgets } from "./object-budgets.ts";
 import { TenantReconciler } from "./reconcile.ts";
@@ -35,7 +35,7 @@ export async function startTenantController(
   const { kube, keys, epochs, fission, controlPlane } = context;
   await waitForAdmissionPolicy(context);
   const settings = { controlPlane, keys, ...tenantSettings };
-  const informers = new Directory(context);
+  const informers = new TenantInformers(context);
   const records = new Ledger(context, TENANT_RECORDS);
   const disabledSettings = new DisabledSettings(context, informers);
   const resync = new ResyncSchedule();
@@ -70,7 +70,7 @@ export async function startTenantController(
 
   const { source, defaults } = settings;
   const grantsOf = (name: string) =>
-    source.mode === "static" ? source.granted?.[name] : informers.governorOf(name)?.spec;
+    source.mode === "static" ? source.granted?.[name] : informers.activeTenantFor(name)?.spec;
   const budgetFor = (name: string) => budgetOf(grantsOf(name) ?? {}, defaults);
   const budgets = objectBudgets(context, informers, budgetFor);
   const controllers = [
@@ -97,7 +97,7 @@ export async function startTenantController(
     usageReportOf: (tenant) => monitor.usageReportOf(tenant),
     hasNamespace: (name) => informers.namespace(name) !== undefined,
     async budgetUsageOf(name): Promise<BudgetUsage | undefined> {
-      if (!informers.governorOf(name)) return undefined;
+      if (!informers.activeTenantFor(name)) return undefined;
       const use = { ...(await monitor.budgetUsageOf(name)), ...budgets.usageOf(name) };
       return { budget: budgetFor(name), use };
     },
@@ -105,14 +105,14 @@ export async function startTenantController(
 }
 
 /** Returns the tenants that name a namespace or claim a route that the changed tenant has, or had before the change. */
-function tenantsAffectedBy({ object, previous }: Change<Stored<FissionTenant>>, informers: Directory) {
+function tenantsAffectedBy({ object, previous }: Change<Stored<FissionTenant>>, informers: TenantInformers) {
   return [object, previous ?? object].flatMap((tenant) => [
     ...namespacesNamedBy(tenant).flatMap(informers.byAnyNamespace),
     ...routeClaimsOf(tenant.spec).map(describeClaim).flatMap(informers.byRouteClaim),
   ]);
 }
 
-function registerMetrics({ metrics }: KeyedContext, informers: Directory): void {
+function registerMetrics({ metrics }: KeyedContext, informers: TenantInformers): void {
   const tenants = () => informers.tenants.all().filter((tenant) => !isDeleting(tenant));
   metrics.gauge(
     "cladding_tenants_not_ready",

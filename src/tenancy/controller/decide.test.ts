@@ -107,7 +107,7 @@ test.each<[string, Partial<ObservedTenant>, Partial<TenancyRules>, string]>([
       controlPlane: "cladding",
       requireNamespaceLabel: false,
       source: { mode: "dynamic" },
-      enrolAll: false,
+      onboardsAllNamespaces: false,
       ...rules,
     },
   );

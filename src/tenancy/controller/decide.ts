@@ -14,7 +14,7 @@ export interface TenancyRules {
   requireNamespaceLabel: boolean;
   source: TenancySource;
   /** Whether every namespace becomes a tenant, as in `cluster` mode. */
-  enrolAll: boolean;
+  onboardsAllNamespaces: boolean;
 }
 
 /** What the caches say about a FissionTenant and the namespace in its `spec.namespace`. */

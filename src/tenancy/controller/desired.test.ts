@@ -5,7 +5,11 @@ import { provisioningSteps } from "./desired.ts";
 import { isUpToDate } from "./apply.ts";
 import type { ResolvedPlacement } from "./placement.ts";
 
-const placement: ResolvedPlacement = { functionNamespace: "pods", builderNamespace: "pods", away: ["pods"] };
+const placement: ResolvedPlacement = {
+  functionNamespace: "pods",
+  builderNamespace: "pods",
+  workloadNamespaces: ["pods"],
+};
 const objectsOf = (kind: string) =>
   provisioningSteps({ spec: { namespace: "a" } }, placement, {
     controlPlane: "cp",

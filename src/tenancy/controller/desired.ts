@@ -43,26 +43,26 @@ export function provisioningSteps(
   placement: ResolvedPlacement,
   settings: ProvisioningSettings,
 ): ProvisioningSteps {
-  const { controlPlane, keys, hasWindow } = settings;
+  const { controlPlane, keys, hasMigrationWindow } = settings;
   const tenantNamespace = tenant.spec.namespace;
   const inEachNamespace = (objectsIn: (namespace: string) => Manifest[]) =>
-    [tenantNamespace, ...placement.away].flatMap(objectsIn);
+    [tenantNamespace, ...placement.workloadNamespaces].flatMap(objectsIn);
 
   // Pods read Packages and Secrets only in the tenant's own namespace, so they get no role in a workload
   // namespace.
   const bindings = inEachNamespace((namespace) =>
     GRANTEES.filter((grantee) => namespace === tenantNamespace || !isWorkload(grantee)).map((grantee) =>
-      tenantBinding(grantee, namespace, controlPlane, placement.away),
+      tenantBinding(grantee, namespace, controlPlane, placement.workloadNamespaces),
     ),
   );
   // Fission's Helm release has objects with these names, and after a rollback Helm must still find its own
   // label.
   const sharedWithFission = (namespace: string, name: string) =>
-    hasWindow ? { name, namespace } : metadata(namespace, name);
+    hasMigrationWindow ? { name, namespace } : metadata(namespace, name);
   // The CLI reads these annotations, because a tenant's member can read few other objects of Cladding's.
   const annotations = {
     [Annotation.controlPlane]: controlPlane,
-    [Annotation.workloadNamespaces]: placement.away.join(","),
+    [Annotation.workloadNamespaces]: placement.workloadNamespaces.join(","),
   };
   const accounts = inEachNamespace((namespace) =>
     WORKLOADS.map((workload) =>
@@ -97,9 +97,9 @@ export function provisioningSteps(
       condition: "AuthKeyProvisioned",
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
       objects: secrets,
-      unwanted: hasWindow ? [] : fissionKeySecrets,
+      unwanted: hasMigrationWindow ? [] : fissionKeySecrets,
       isBanned: (entry) =>
-        isTenantEntry(entry) ? !data?.[entry] : !hasWindow && MASTER_ENTRIES.includes(entry),
+        isTenantEntry(entry) ? !data?.[entry] : !hasMigrationWindow && MASTER_ENTRIES.includes(entry),
     },
     quotaStep(tenant, placement, settings.defaults),
   ];
@@ -124,7 +124,7 @@ function quotaStep(
   const limits = limitRange?.limits ?? [];
   const objects: Manifest[] = [];
   const unwanted: Manifest[] = [];
-  for (const namespace of [tenantNamespace, ...placement.away]) {
+  for (const namespace of [tenantNamespace, ...placement.workloadNamespaces]) {
     const hasPods = [placement.functionNamespace, placement.builderNamespace].includes(namespace);
     const quota = { metadata: metadataWithDigest(namespace, resourceQuota), spec: resourceQuota };
     const range = { metadata: metadataWithDigest(namespace, limitRange), spec: { limits } };

@@ -13,7 +13,7 @@ import { Namespaces } from "../../kube/kinds.ts";
 import { LAST_APPLIED } from "../../kube/metadata.ts";
 import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 
 type Tenant = Stored<FissionTenant>;
 
@@ -22,9 +22,9 @@ const NOT_SAVED: string[] = [Label.overBudget, Annotation.madeBy, Annotation.che
 
 export class DisabledSettings {
   readonly ledger: Ledger<DisabledRecord>;
-  readonly #informers: Directory;
+  readonly #informers: TenantInformers;
 
-  constructor(context: Context, informers: Directory) {
+  constructor(context: Context, informers: TenantInformers) {
     this.ledger = new Ledger(context, DISABLED_RECORDS);
     this.#informers = informers;
   }

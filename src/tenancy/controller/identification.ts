@@ -28,7 +28,7 @@ import { Informer } from "../../kube/informer.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, namespaceOf, secretValue, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 import { provisioningFailed, readWithOwnBinding } from "./apply.ts";
 import type { TenantContext } from "./types.ts";
 
@@ -59,13 +59,13 @@ export interface IdentifyResult {
 export class TenantIdentifier {
   readonly identities: Identities;
   readonly #context: KeyedContext;
-  readonly #informers: Directory;
+  readonly #informers: TenantInformers;
   /** Watches only namespaces that had an earlier tenant, whose id a restore may still bring. */
   readonly #idConfigMaps: Informer<ConfigMap>;
   readonly #results = new Map<string, { digest: string; result: IdentifyResult }>();
 
   /** `onChange` is called with a tenant's name when its identity record or its id ConfigMaps change. */
-  constructor(context: KeyedContext, informers: Directory, onChange: (name: string) => void) {
+  constructor(context: KeyedContext, informers: TenantInformers, onChange: (name: string) => void) {
     const { kube, log, signal, tenants } = context;
     this.identities = tenants.identities;
     this.#context = context;
@@ -156,7 +156,7 @@ export class TenantIdentifier {
     // In a Namespace that was served before, the key proves nothing: Cladding may have written it while the
     // ledger was missing.
     const provenIn = (identity: Identity) =>
-      identity.provenBy(
+      identity.tenantsMatching(
         uid,
         key && !Object.values(identity.record).some((entry) => entry.uid === uid) ? [...ids, key] : ids,
       );
@@ -173,17 +173,17 @@ export class TenantIdentifier {
     await this.identities.change(
       name,
       (identity) => {
-        const served = identity.servedIn(uid, provenIn(identity));
+        const served = identity.withNamespace(uid, provenIn(identity));
         const isFromBeforeIds = identity.keys.length === 0 && ids.length === 0;
         return withId(served, namespaceIds).with(() => isFromBeforeIds && { key });
       },
       signal,
     );
     const after = this.identities.of(name);
-    if (before.present && after.present !== before.present)
+    if (before.current && after.current !== before.current)
       this.#context.log.info("a namespace's name now belongs to a different tenant", {
         namespace: name,
-        tenant: after.present,
+        tenant: after.current,
       });
     return { warning: created.warning };
   }
@@ -213,7 +213,7 @@ export class TenantIdentifier {
  * Adds the first of `namespaceIds` to the current tenant's record, unless one of them is already recorded.
  */
 function withId(identity: Identity, namespaceIds: string[]): Identity {
-  const recorded = identity.keysOf(identity.present).flatMap((key) => identity.record[key]?.ids ?? []);
+  const recorded = identity.keysOf(identity.current).flatMap((key) => identity.record[key]?.ids ?? []);
   const [id] = namespaceIds;
   if (!id || namespaceIds.some((each) => recorded.includes(each))) return identity;
   return identity.with(
@@ -231,7 +231,7 @@ function withGrantsOf(tenant: FissionTenant, identity: Identity): Identity {
   if (isAutoCreated(tenant)) return identity;
   const grants = grantsIn(tenant.spec);
   return identity.with((entry, key) => {
-    const kept = identity.isPresent(key)
+    const kept = identity.isCurrent(key)
       ? grants.filter((grant) => key === identity.latest && !identity.withheld.includes(grant))
       : grants.filter((grant) => entry.grants?.includes(grant));
     return { grants: kept.length > 0 ? kept : undefined };

@@ -11,11 +11,11 @@ import { SECOND } from "../../base/time.ts";
 import { Controller } from "../../kube/controller.ts";
 import { clusterRef } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 
 export function identityBackfillController(
   context: KeyedContext,
-  informers: Directory,
+  informers: TenantInformers,
   records: Ledger<TenantRecord>,
 ) {
   const { identities } = context.tenants;

@@ -20,7 +20,7 @@ import type { Context } from "../../component/context.ts";
 
 type TenantIndex = Index<Stored<FissionTenant>>;
 
-export class Directory {
+export class TenantInformers {
   readonly tenants: Informer<FissionTenant>;
   readonly namespaces: Informer<Namespace>;
   /** FissionTenants by `spec.namespace`. */
@@ -64,7 +64,7 @@ export class Directory {
   /**
    * Returns the FissionTenant that is in effect for the namespace. Any other that names it is a duplicate.
    */
-  governorOf(namespace: string): Stored<FissionTenant> | undefined {
+  activeTenantFor(namespace: string): Stored<FissionTenant> | undefined {
     return activeTenantAmong(this.byNamespace(namespace));
   }
 }

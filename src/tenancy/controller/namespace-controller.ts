@@ -17,7 +17,7 @@ import { Controller, watch, type ReconcileRequest } from "../../kube/controller.
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, controlledBy, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 import type { TenancyRules } from "./decide.ts";
 
 /**
@@ -99,16 +99,20 @@ function decideWithoutTenant(
 
 export function namespaceController(
   context: Context,
-  { informers, records, rules }: { informers: Directory; records: Ledger<TenantRecord>; rules: TenancyRules },
+  {
+    informers,
+    records,
+    rules,
+  }: { informers: TenantInformers; records: Ledger<TenantRecord>; rules: TenancyRules },
 ): Controller<Namespace> {
   const { kube, log } = context;
-  const mode = rules.enrolAll ? "cluster" : rules.source.mode;
+  const mode = rules.onboardsAllNamespaces ? "cluster" : rules.source.mode;
   /** By namespace: when it was first seen to need a FissionTenant. */
   const firstSeenAt = new Map<string, number>();
 
   const reconcile = async ({ ref: { name }, object: namespace, signal }: ReconcileRequest<Namespace>) => {
     if (isReservedNamespace(name, rules.controlPlane)) return undefined;
-    const tenant = informers.governorOf(name);
+    const tenant = informers.activeTenantFor(name);
     const duplicates = informers.byNamespace(name).filter((each) => each !== tenant && isAutoCreated(each));
     await deleteChildren({ kube, signal }, FissionTenants, duplicates);
     const isWorkloadNamespace = informers.byAnyNamespace.has(name);

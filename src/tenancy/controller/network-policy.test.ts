@@ -3,7 +3,11 @@ import { expect, test } from "vitest";
 import { networkPolicyStep } from "./network-policy.ts";
 import type { ResolvedPlacement } from "./placement.ts";
 
-const placement: ResolvedPlacement = { functionNamespace: "a", builderNamespace: "a", away: [] };
+const placement: ResolvedPlacement = {
+  functionNamespace: "a",
+  builderNamespace: "a",
+  workloadNamespaces: [],
+};
 const RANGES = ["192.0.2.0/24", "2001:db8::/64"];
 
 function specOf({ own = {}, all = {}, blockedRanges = RANGES, openPorts = [] as number[] }) {

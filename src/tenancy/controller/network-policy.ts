@@ -32,7 +32,7 @@ export function networkPolicyStep(
     ingress: ingressRules(controlPlane),
     ...(isBlocked && { egress: egressRules(egress) }),
   };
-  const policies = [tenant.spec.namespace, ...placement.away].map((namespace) =>
+  const policies = [tenant.spec.namespace, ...placement.workloadNamespaces].map((namespace) =>
     manifest(NetworkPolicies, {
       metadata: { name: FUNCTION_POLICY, namespace, labels: PROVISIONED_LABELS },
       spec,

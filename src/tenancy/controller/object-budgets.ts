@@ -12,7 +12,7 @@ import { Controller, watch, watchSync } from "../../kube/controller.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
 import { namespaceOf, refOf, type Kind, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 
 const NO_USAGE = { objects: 0, objectBytes: 0 };
 
@@ -20,7 +20,11 @@ const NO_USAGE = { objects: 0, objectBytes: 0 };
 const LIMITS = ["objectBytes", "objects"] as const;
 
 /** Returns the controller that sets the label, and a function that returns a tenant's usage. */
-export function objectBudgets(context: Context, informers: Directory, budgetOf: (tenant: string) => Amounts) {
+export function objectBudgets(
+  context: Context,
+  informers: TenantInformers,
+  budgetOf: (tenant: string) => Amounts,
+) {
   const { kube, log, signal } = context;
   const informerFor = (kind: Kind) =>
     new Informer<Measured>({ kube, log, signal, kind, transform: measure }).open(CLUSTER_SCOPE);

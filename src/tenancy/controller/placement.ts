@@ -13,7 +13,7 @@ import {
 } from "../../api/tenants.ts";
 import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { isDeleting } from "../../kube/objects.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 
 export interface ResolvedPlacement {
   /** The namespace for new function pods. It is empty if they may not run anywhere. */
@@ -23,7 +23,7 @@ export interface ResolvedPlacement {
    * The tenant's workload namespaces: those in the two fields above, and any in which its pods are still
    * draining.
    */
-  away: string[];
+  workloadNamespaces: string[];
   /** The `WorkloadsPlaced` condition. It is absent if the tenant uses only its own namespace. */
   condition?: ConditionState;
 }
@@ -35,7 +35,7 @@ export interface ResolvedPlacement {
 export function resolvePlacement(
   tenant: FissionTenant,
   requested: Placement,
-  informers: Directory,
+  informers: TenantInformers,
   controlPlane: string,
 ): ResolvedPlacement {
   const tenantNamespace = tenant.spec.namespace;
@@ -61,9 +61,11 @@ export function resolvePlacement(
   };
   const placement: ResolvedPlacement = {
     ...chosen,
-    away: [...new Set([...workloadNamespacesOf(tenantNamespace, chosen), ...provisionedNames])].sort(),
+    workloadNamespaces: [
+      ...new Set([...workloadNamespacesOf(tenantNamespace, chosen), ...provisionedNames]),
+    ].sort(),
   };
-  if (requestedNames.length === 0 && placement.away.length === 0) return placement;
+  if (requestedNames.length === 0 && placement.workloadNamespaces.length === 0) return placement;
 
   const draining = drainingNamespaces(placement);
   const message =
@@ -75,7 +77,7 @@ export function resolvePlacement(
 
 /** Returns the workload namespaces that the tenant keeps only until its pods there are gone. */
 export function drainingNamespaces(placement: ResolvedPlacement): string[] {
-  return placement.away.filter(
+  return placement.workloadNamespaces.filter(
     (name) => name !== placement.functionNamespace && name !== placement.builderNamespace,
   );
 }
@@ -83,7 +85,7 @@ export function drainingNamespaces(placement: ResolvedPlacement): string[] {
 function rejectionOf(
   tenantNamespace: string,
   name: string,
-  informers: Directory,
+  informers: TenantInformers,
   controlPlane: string,
 ): ConditionState | undefined {
   const namespace = informers.namespace(name);

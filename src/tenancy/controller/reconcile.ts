@@ -22,7 +22,7 @@ import { decideTenantAction, hasEnabledLabel, type ObservedTenant, type TenancyR
 import { provisioningSteps } from "./desired.ts";
 import type { DisabledSettings } from "./disabled-settings.ts";
 import type { TenantIdentifier } from "./identification.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 import { planMoveDrain, planOffboarding, planOrphanDrain, type DrainPlan } from "./offboard.ts";
 import { drainingNamespaces, resolvePlacement, type ResolvedPlacement } from "./placement.ts";
 import type { ResyncSchedule } from "./resync-schedule.ts";
@@ -31,7 +31,7 @@ import type { ProvisioningSettings, TenantContext } from "./types.ts";
 
 export interface TenantReconcilerDeps {
   kube: KubeClient;
-  informers: Directory;
+  informers: TenantInformers;
   monitor: ComponentMonitor;
   resync: ResyncSchedule;
   records: Ledger<TenantRecord>;
@@ -88,7 +88,7 @@ export class TenantReconciler {
     return {
       tenant,
       namespace: informers.namespace(name),
-      activeName: informers.governorOf(name)?.metadata.name,
+      activeName: informers.activeTenantFor(name)?.metadata.name,
       workloadOwner: informers.byWorkloadNamespace(name)[0]?.spec.namespace,
     };
   }
@@ -105,7 +105,7 @@ export class TenantReconciler {
     if (await disabledSettings.restore(context, tenant)) return { requeueAfterMs: 0 };
     const identity = identifier.identities.of(tenant.spec.namespace);
     const { identity: provisionedFor, workloadNamespaces = [] } = tenant.status ?? {};
-    if (workloadNamespaces.length === 0 || identity.isPresent(provisionedFor))
+    if (workloadNamespaces.length === 0 || identity.isCurrent(provisionedFor))
       return this.#provision(context, tenant, identity, warning);
 
     // The workload namespaces were those of an earlier tenant with this name, so the new tenant's keys must not go there.
@@ -124,14 +124,17 @@ export class TenantReconciler {
     const { name, uid, generation, annotations } = tenant.metadata;
     const spec = informers.specOf(tenant);
     const placement = this.#placementOf(tenant);
-    const hasWindow = fission.migrationWindowOf(spec.namespace) !== undefined;
-    const steps = provisioningSteps({ ...tenant, spec }, placement, { ...settings, hasWindow });
+    const hasMigrationWindow = fission.migrationWindowOf(spec.namespace) !== undefined;
+    const steps = provisioningSteps({ ...tenant, spec }, placement, {
+      ...settings,
+      hasMigrationWindow,
+    });
     const digest = hashObject([
       uid,
       generation,
       identity.latest,
       annotations?.[Annotation.checkRequested],
-      hasWindow,
+      hasMigrationWindow,
       steps.map(({ objects }) => objects),
     ]);
     let result = resync.cachedResult(name, digest);
@@ -149,7 +152,11 @@ export class TenantReconciler {
       // A tenant's keys change when a restore brings its id late, or when it reclaims an earlier tenant's name.
       const keyScope = identity.keyScope(spec.namespace);
       if ((this.#keyScopes.get(spec.namespace) ?? keyScope) !== keyScope)
-        await refreshMountedKeys(context, [spec.namespace, ...placement.away], hashObject(keyScope));
+        await refreshMountedKeys(
+          context,
+          [spec.namespace, ...placement.workloadNamespaces],
+          hashObject(keyScope),
+        );
       this.#keyScopes.set(spec.namespace, keyScope);
       fields.workloadNamespaces = await this.#releaseDrainedNamespaces(context, tenant, placement);
     }
@@ -158,7 +165,7 @@ export class TenantReconciler {
       ...result.conditions,
       Identified: idWarning ?? identifiedCondition(tenant, identity),
       WorkloadsPlaced: placement.condition,
-      Isolated: hasWindow ? MIGRATION_WINDOW_OPEN : undefined,
+      Isolated: hasMigrationWindow ? MIGRATION_WINDOW_OPEN : undefined,
       ...advisoryConditions(tenant, informers, settings),
     };
     const wasActive = findCondition(tenant, "WatchActive")?.status === "True" && functionNamespace !== "";
@@ -177,7 +184,12 @@ export class TenantReconciler {
     const orphans = [];
     for (const { metadata } of namespacesLabelledFor(spec.namespace)) {
       const { name } = metadata;
-      if (placement.away.includes(name) || byNamespace.has(name) || byWorkloadNamespace.has(name)) continue;
+      if (
+        placement.workloadNamespaces.includes(name) ||
+        byNamespace.has(name) ||
+        byWorkloadNamespace.has(name)
+      )
+        continue;
       const binding = { namespace: name, name: tenantRoleName("tenantcontroller") };
       if (await context.kube.get(RoleBindings, binding, { signal: context.signal })) orphans.push(name);
     }
@@ -189,9 +201,9 @@ export class TenantReconciler {
     const { functionNamespace, builderNamespace } = tenant.status ?? {};
     // Until the status names the new namespaces, the components still start pods in the old ones.
     if (functionNamespace !== placement.functionNamespace || builderNamespace !== placement.builderNamespace)
-      return placement.away;
+      return placement.workloadNamespaces;
     const plan = planMoveDrain(this.#deps.settings.source.mode, performance.now() - this.#startedAt);
-    const kept = new Set(placement.away);
+    const kept = new Set(placement.workloadNamespaces);
     for (const namespace of drainingNamespaces(placement))
       if ((await this.#release(context, tenant, [namespace], plan)) === "done") kept.delete(namespace);
     return [...kept];
@@ -200,7 +212,11 @@ export class TenantReconciler {
   /** Drains workload namespaces that the tenant no longer uses, and deprovisions them once that is done. */
   async #release(context: TenantContext, tenant: Tenant, namespaces: string[], plan: DrainPlan) {
     const state = await this.#drain(context, namespaces, plan);
-    const steps = provisioningSteps(tenant, { ...NOT_PLACED, away: namespaces }, this.#deps.settings);
+    const steps = provisioningSteps(
+      tenant,
+      { ...NOT_PLACED, workloadNamespaces: namespaces },
+      this.#deps.settings,
+    );
     if (state === "done") await deprovision(context, steps, namespaces);
     return state;
   }
@@ -209,7 +225,7 @@ export class TenantReconciler {
   async #block(context: TenantContext, tenant: Tenant, Ready: ConditionState): Result {
     const removed = Object.fromEntries(tenant.status?.conditions?.map(({ type }) => [type, undefined]) ?? []);
     // A duplicate keeps no workload namespaces in its status. The active FissionTenant then keeps or deprovisions them.
-    const workloadNamespaces = this.#placementOf(tenant).away.filter(
+    const workloadNamespaces = this.#placementOf(tenant).workloadNamespaces.filter(
       (name) => Ready.reason !== "DuplicateTenant" && tenant.status?.workloadNamespaces?.includes(name),
     );
     // No executor manages these pods any more, and they would keep running after the tenant's namespace is gone.
@@ -225,7 +241,7 @@ export class TenantReconciler {
     await this.#drain(context, orphans, "delete");
 
     const plan = planOffboarding(this.#observe(tenant), settings.source.mode, Date.now());
-    const workloadNamespaces = [...placement.away, ...orphans];
+    const workloadNamespaces = [...placement.workloadNamespaces, ...orphans];
     const namespaces = plan.includesOwnNamespace ? [...workloadNamespaces, name] : workloadNamespaces;
     if ((await this.#drain(context, namespaces, plan.drain)) === "draining") {
       const Ready = progressing("Offboarding", "Waiting for function pods to drain.");
@@ -240,7 +256,7 @@ export class TenantReconciler {
     await disabledSettings.save(context, tenant);
     await records.write(name, { at: new Date().toISOString(), offboarded: { labelled } }, context.signal);
     await identifier.forgetGrants(name, context.signal);
-    const steps = provisioningSteps(tenant, { ...placement, away: workloadNamespaces }, settings);
+    const steps = provisioningSteps(tenant, { ...placement, workloadNamespaces }, settings);
     await deprovision(context, steps, namespaces);
     return this.#setFinalizer(context, tenant, false);
   }

@@ -9,14 +9,14 @@ import { findCondition, ready, stalled, type ConditionState } from "../../kube/c
 import { isDeleting } from "../../kube/objects.ts";
 import type { TenancySource } from "../tenant-set.ts";
 import { hasEnabledLabel, type TenancyRules } from "./decide.ts";
-import type { Directory } from "./informers.ts";
+import type { TenantInformers } from "./informers.ts";
 
 export type TenantConditions = Record<string, ConditionState | undefined>;
 
 /** Returns the conditions that inform an administrator. Only `Listed` can affect `Ready`. */
 export function advisoryConditions(
   tenant: FissionTenant,
-  informers: Directory,
+  informers: TenantInformers,
   rules: TenancyRules,
 ): TenantConditions {
   return {
@@ -29,11 +29,11 @@ export function advisoryConditions(
 
 function labelledCondition(
   tenant: FissionTenant,
-  informers: Directory,
+  informers: TenantInformers,
   rules: TenancyRules,
 ): ConditionState | undefined {
   const name = tenant.spec.namespace;
-  if (rules.enrolAll) return undefined;
+  if (rules.onboardsAllNamespaces) return undefined;
   if (hasEnabledLabel(informers.namespace(name)))
     return ready("Labelled", `The namespace is labelled ${Label.enabled}=true.`);
   if (!rules.requireNamespaceLabel && !findCondition(tenant, "Labelled")) return undefined;
@@ -75,7 +75,7 @@ function declaredCondition({
   );
 }
 
-function routesOwnedCondition(tenant: FissionTenant, informers: Directory): ConditionState | undefined {
+function routesOwnedCondition(tenant: FissionTenant, informers: TenantInformers): ConditionState | undefined {
   const claimsOf = (each: FissionTenant) => routeClaimsOf(informers.specOf(each)).map(describeClaim);
   const claims = claimsOf(tenant);
   const isOtherTenant = (other: FissionTenant) =>

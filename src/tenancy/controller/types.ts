@@ -23,7 +23,7 @@ export interface ProvisioningSettings {
    * Whether the migration window is open. Fission's pods may then still run, and need the keys that Fission
    * wrote.
    */
-  hasWindow?: boolean;
+  hasMigrationWindow?: boolean;
 }
 
 /** A group of objects whose result is reported in one condition of the tenant. */

@@ -121,7 +121,7 @@ export class KeyController {
       if (!areSameKeys(previous, masters)) this.#enqueueTenant(EVERY_TENANT);
       // The longer pause stays in effect if the rotator throws.
       pauseMs = ROTATION_RETRY_MS;
-      if (this.#store.isSynced) await rotator.pass();
+      if (this.#store.isSynced) await rotator.reconcile();
       pauseMs = ROTATION_INTERVAL_MS;
     });
   }

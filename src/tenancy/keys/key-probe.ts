@@ -13,7 +13,7 @@ import { ignoreStatus, withQuery } from "../../kube/client.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
-import type { Directory } from "../controller/informers.ts";
+import type { TenantInformers } from "../controller/informers.ts";
 import type { ComponentMonitor } from "../controller/component-monitor.ts";
 import { isProvisioned } from "../tenant-set.ts";
 import { listWorkloadsOfKind } from "../workloads.ts";
@@ -27,7 +27,7 @@ const QUEUE_TIMEOUT_MS = 10 * SECOND;
 const MAX_REQUESTS_PER_NAMESPACE = 32;
 
 export interface KeyProbeDeps {
-  informers: Directory;
+  informers: TenantInformers;
   monitor: Pick<ComponentMonitor, "budgetUsageOf">;
 }
 
@@ -47,7 +47,7 @@ export class ClusterKeyProbe {
   }
 
   namespacesOf(name: string): string[] {
-    const tenant = this.#deps.informers.governorOf(name);
+    const tenant = this.#deps.informers.activeTenantFor(name);
     if (!tenant || !isProvisioned(tenant) || isDeleting(tenant)) return [];
     return [name, ...(tenant.status?.workloadNamespaces ?? [])];
   }
@@ -66,12 +66,12 @@ export class ClusterKeyProbe {
     return (await listWorkloadsOfKind(kube, kind, [namespace], { signal }).catch(ignoreStatus(403))) ?? [];
   }
 
-  async entriesIn(namespace: string, name = AUTH_SECRET): Promise<Record<string, string>> {
+  async secretDataIn(namespace: string, name = AUTH_SECRET): Promise<Record<string, string>> {
     const { kube, signal } = this.#context;
     return (await kube.get(Secrets, { namespace, name }, { signal }).catch(ignoreStatus(403)))?.data ?? {};
   }
 
-  async ask(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined> {
+  async requestKeyReport(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined> {
     return parseKeyReport(await this.request(pod, port, { target: withQuery(KEYS_PATH, { tenant }) }));
   }
 

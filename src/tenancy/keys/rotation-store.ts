@@ -19,7 +19,7 @@ import { isDeleting, keyOf, refOf, secretValue, type Ref } from "../../kube/obje
 import type { ElectedContext } from "../../component/context.ts";
 import { refreshPodSecrets } from "../controller/apply.ts";
 import { ClusterKeyProbe, type KeyProbeDeps } from "./key-probe.ts";
-import type { MasterState, Stage } from "./rotator.ts";
+import type { MasterState, RotationStore } from "./rotator.ts";
 import { readsMasterAtStartup } from "./stale-holders.ts";
 
 export interface RotationStoreDeps extends KeyProbeDeps {
@@ -27,7 +27,7 @@ export interface RotationStoreDeps extends KeyProbeDeps {
   requestRepair: (tenant: string) => void;
 }
 
-export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
+export class ClusterRotationStore extends ClusterKeyProbe implements RotationStore {
   readonly #context: ElectedContext;
   readonly #deps: RotationStoreDeps;
   readonly #masterRef: Ref;
@@ -93,20 +93,20 @@ export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
     this.#refreshTokens.clear();
   }
 
-  fissionsMaster(): string | undefined {
+  fissionMasterKeyId(): string | undefined {
     const { windows } = this.#context.fission;
     // Until their first restart, Fission's components have the master key that the takeover found.
     return (this.#restarts.read(GLOBAL_SHARD) ?? windows.read(windows.tenants()[0] ?? ""))?.master;
   }
 
-  isWindowOpen(tenant?: string): boolean {
+  isMigrationWindowOpen(tenant?: string): boolean {
     const { fission } = this.#context;
     return (tenant === undefined ? fission.windows.tenants() : [tenant]).some((each) =>
       fission.migrationWindowOf(each),
     );
   }
 
-  async urge(holders: StaleKeyHolder[], token: string): Promise<void> {
+  async triggerSecretRefresh(holders: StaleKeyHolder[], token: string): Promise<void> {
     for (const holder of holders) {
       if (holder.kind === "secret") this.#deps.requestRepair(holder.tenant ?? "");
       if (["secret", "restart"].includes(holder.kind) || this.#refreshTokens.get(keyOf(holder)) === token)
@@ -120,7 +120,7 @@ export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
    * The pods are deleted and not rolled, because two of Fission's timers at once would fire each trigger
    * twice.
    */
-  async restartFissions(master: string): Promise<void> {
+  async restartFissionComponents(master: string): Promise<void> {
     const { kube, log, signal } = this.#context;
     const pods = await this.componentPods();
     for (const pod of pods.filter((each) => readsMasterAtStartup(each) && !isDeleting(each))) {

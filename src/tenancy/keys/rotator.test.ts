@@ -82,7 +82,7 @@ function simulation() {
     /** Runs the rotator once. The events in `during` happen between its calls, and a crash follows them. */
     async pass(during: (() => unknown)[], crashes = false) {
       upcoming.push(...during, ...(crashes ? [fail] : []));
-      await rotator.pass().catch((error: unknown) => expect(error).toBeInstanceOf(Outage));
+      await rotator.reconcile().catch((error: unknown) => expect(error).toBeInstanceOf(Outage));
       recordRejections();
       upcoming
         .splice(0)

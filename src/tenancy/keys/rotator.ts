@@ -22,7 +22,7 @@ import { hashObject } from "../../base/data.ts";
 import type { Logger } from "../../base/log.ts";
 import { SECOND } from "../../base/time.ts";
 import { createLimiter } from "../../base/limiter.ts";
-import { Patience } from "./wait-limits.ts";
+import { WaitLimits } from "./wait-limits.ts";
 import { areSameKeys, staleComponents, staleTenantHolders, type KeyProbe } from "./stale-holders.ts";
 
 export interface MasterState {
@@ -34,7 +34,7 @@ export interface MasterState {
 /**
  * Everything that a `Rotator` reads and writes. A write must fail if the stored state is no longer `from`.
  */
-export interface Stage extends KeyProbe {
+export interface RotationStore extends KeyProbe {
   /** Returns the state of the master key's rotation, or `undefined` if there is none. */
   master(): MasterState | undefined;
   writeMaster(from: MasterState, to: MasterState): Promise<void>;
@@ -43,13 +43,13 @@ export interface Stage extends KeyProbe {
   writeEpoch(tenant: string, from: Epoch, to: Epoch): Promise<void>;
   tenants(): string[];
   /** Returns whether the tenant's migration window is open. Without `tenant`, it returns whether any is. */
-  isWindowOpen(tenant?: string): boolean;
+  isMigrationWindowOpen(tenant?: string): boolean;
   /**
    * Makes the holders get their keys sooner. A pod that was already refreshed with this `token` is skipped.
    */
-  urge(staleHolders: StaleKeyHolder[], token: string): Promise<void>;
+  triggerSecretRefresh(staleHolders: StaleKeyHolder[], token: string): Promise<void>;
   /** Restarts the components of Fission that read the master key only at startup. */
-  restartFissions(master: string): Promise<void>;
+  restartFissionComponents(master: string): Promise<void>;
 }
 
 /**
@@ -72,7 +72,7 @@ interface StepProgress {
   /** The ids of the keys that every holder must get. */
   wanted: string[];
   digest: string;
-  waitLimits: Patience;
+  waitLimits: WaitLimits;
   /** The tenants that no longer need to be waited for. */
   doneTenants: Set<string>;
   propagatedAt?: number;
@@ -96,7 +96,7 @@ export function masterAfter({ masters, step = "retire" }: MasterState): MasterSt
  * same time.
  */
 export class Rotator {
-  readonly #store: Stage;
+  readonly #store: RotationStore;
   readonly #keys: MasterKeyring;
   readonly #log: Logger;
   readonly #now: () => number;
@@ -105,7 +105,7 @@ export class Rotator {
   /** The ids of the master keys that every holder is known to have. */
   #propagatedMasters: string[];
 
-  constructor(store: Stage, keys: MasterKeyring, log: Logger, now = () => performance.now()) {
+  constructor(store: RotationStore, keys: MasterKeyring, log: Logger, now = () => performance.now()) {
     this.#store = store;
     this.#keys = keys;
     this.#log = log;
@@ -117,8 +117,10 @@ export class Rotator {
    * Probes the holders once, and takes the steps that are safe. With no rotation in progress it makes no
    * request.
    */
-  async pass(): Promise<void> {
-    const rotations = this.#store.rotations().filter(([tenant]) => !this.#store.isWindowOpen(tenant));
+  async reconcile(): Promise<void> {
+    const rotations = this.#store
+      .rotations()
+      .filter(([tenant]) => !this.#store.isMigrationWindowOpen(tenant));
     const inProgress = rotations.filter(([, { step }]) => step !== "requested");
     const hasMasterWork = this.#hasMasterWork();
     const due = hasMasterWork ? inProgress : rotations;
@@ -135,7 +137,7 @@ export class Rotator {
   /** A master key that its owner changes by hand has no steps, but is propagated in the same way. */
   #hasMasterWork(): boolean {
     const hasChanged = !areSameKeys(componentKeyIds(this.#keys), this.#propagatedMasters);
-    return !this.#store.isWindowOpen() && (this.#store.master() !== undefined || hasChanged);
+    return !this.#store.isMigrationWindowOpen() && (this.#store.master() !== undefined || hasChanged);
   }
 
   async #reconcileMaster(): Promise<void> {
@@ -164,7 +166,7 @@ export class Rotator {
     const digest = hashObject([wanted, step]);
     let progress = this.#progress.get(tenant);
     if (progress?.digest !== digest) {
-      progress = { tenant, wanted, digest, waitLimits: new Patience(this.#now), doneTenants: new Set() };
+      progress = { tenant, wanted, digest, waitLimits: new WaitLimits(this.#now), doneTenants: new Set() };
       this.#progress.set(tenant, progress);
     }
     if (progress.propagatedAt === undefined && !(await this.#propagate(progress))) return false;
@@ -181,7 +183,8 @@ export class Rotator {
     const store = this.#store;
     const { wanted, doneTenants } = progress;
     const components = await staleComponents(store, wanted, progress.tenant);
-    if (components.some(({ kind }) => kind === "restart")) await store.restartFissions(wanted[0] ?? "");
+    if (components.some(({ kind }) => kind === "restart"))
+      await store.restartFissionComponents(wanted[0] ?? "");
     if (!(await this.#refreshHolders(progress, undefined, components))) return false;
     if (!areSameKeys(componentKeyIds(this.#keys, progress.tenant), wanted)) return false;
 
@@ -210,7 +213,7 @@ export class Rotator {
     const isLate = outstanding.some((holder) => waitLimits.waitedMs(holder) > REFRESH_AGAIN_MS);
     // Components get a tenant's epoch through a watch and not from the kubelet, so they need no refresh for it.
     const usesWatch = tenant === undefined && progress.tenant !== undefined;
-    if (!usesWatch) await this.#store.urge(outstanding, isLate ? `${digest}-again` : digest);
+    if (!usesWatch) await this.#store.triggerSecretRefresh(outstanding, isLate ? `${digest}-again` : digest);
     return false;
   }
 }

@@ -16,17 +16,17 @@ export interface TenantReader {
   namespacesOf(tenant: string): string[];
   podsIn(namespace: string): Promise<Stored<Pod>[]>;
   /** Returns the `data` of a Secret, by default of the Secret that holds the tenant's keys. */
-  entriesIn(namespace: string, name?: string): Promise<Record<string, string>>;
+  secretDataIn(namespace: string, name?: string): Promise<Record<string, string>>;
 }
 
 /** Finds out which keys the components and the tenants' pods hold. */
 export interface KeyProbe extends TenantReader {
   componentPods(): Promise<Stored<Pod>[]>;
   /** Asks a pod which keys it holds. Returns `undefined` if it does not respond with a report. */
-  ask(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined>;
+  requestKeyReport(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined>;
   isBuilding(tenant: string): Promise<boolean>;
   /** Returns the id of the master key that Fission's remaining components read at their startup. */
-  fissionsMaster(): string | undefined;
+  fissionMasterKeyId(): string | undefined;
 }
 
 /**
@@ -41,7 +41,9 @@ export async function staleComponents(
   const check = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
     const stale = (kind: StaleKeyHolder["kind"], cause: string) => [{ ...refOf(pod), kind, cause }];
     if (isKeyedComponent(pod)) {
-      const report = isFissionComponent(pod) ? undefined : await probe.ask(pod, Port.health, tenant);
+      const report = isFissionComponent(pod)
+        ? undefined
+        : await probe.requestKeyReport(pod, Port.health, tenant);
       if (report) return areSameKeys(report.keys, wanted) ? [] : stale("component", describeMismatch(report));
       return isReady(pod) && !isDeleting(pod)
         ? stale("component", `does not report its keys on port ${Port.health}`)
@@ -49,7 +51,7 @@ export async function staleComponents(
     }
     if (tenant !== undefined || !readsMasterAtStartup(pod)) return [];
     if (isDeleting(pod)) return stale("silent", "belongs to Fission, and is still terminating");
-    return probe.fissionsMaster() === wanted[0]
+    return probe.fissionMasterKeyId() === wanted[0]
       ? []
       : stale("restart", "belongs to Fission, and must restart to read the new master key");
   };
@@ -65,7 +67,7 @@ export async function staleTenantHolders(
   const namespaces = probe.namespacesOf(tenant);
   const wanted = hashObject(tenantEntries(keys));
   for (const namespace of namespaces) {
-    const tenantKeyEntries = Object.entries(await probe.entriesIn(namespace)).filter(([entry]) =>
+    const tenantKeyEntries = Object.entries(await probe.secretDataIn(namespace)).filter(([entry]) =>
       isTenantEntry(entry),
     );
     if (hashObject(Object.fromEntries(tenantKeyEntries)) === wanted) continue;
@@ -79,7 +81,7 @@ export async function staleTenantHolders(
       return (await probe.isBuilding(tenant))
         ? stale("build", "is a builder, and is replaced when its builds have ended")
         : stale("builder", "is a builder, and is being replaced");
-    const report = await probe.ask(pod, Port.fetcher);
+    const report = await probe.requestKeyReport(pod, Port.fetcher);
     if (!report) return stale("silent", "does not report its keys");
     return areSameKeys(report.keys, fetcherKeyIds(keys)) ? [] : stale("fetcher", describeMismatch(report));
   };

@@ -22,7 +22,7 @@ function auditOf(pod: Pod, secrets: Record<string, Record<string, string>>, stat
     namespacesOf: (tenant) => [tenant],
     podsIn: () => Promise.resolve([{ ...pod, metadata, status: { phase: "Running" } } as Stored<Pod>]),
     workloadsIn: () => Promise.resolve([]),
-    entriesIn: (_, name = AUTH_SECRET) => Promise.resolve(secrets[name] ?? {}),
+    secretDataIn: (_, name = AUTH_SECRET) => Promise.resolve(secrets[name] ?? {}),
     request: (_, port) => Promise.resolve({ status: statuses[ports.push(port) - 1] ?? 500, text: "" }),
   });
   return { audit, ports };

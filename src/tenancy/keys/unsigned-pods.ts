@@ -79,7 +79,7 @@ export class UnsignedPodAudit {
     const { env = [] } = pod.spec?.containers.find(({ name }) => name === FETCHER_CONTAINER) ?? {};
     for (const { value, valueFrom } of env.filter(({ name }) => FISSION_FETCHER_KEYS.includes(name))) {
       const { name, key = "" } = valueFrom?.secretKeyRef ?? {};
-      if (value || (name && (await this.#probe.entriesIn(namespaceOf(pod), name))[key])) return false;
+      if (value || (name && (await this.#probe.secretDataIn(namespaceOf(pod), name))[key])) return false;
     }
     return true;
   }

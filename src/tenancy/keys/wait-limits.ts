@@ -27,7 +27,7 @@ const WAIT_LIMIT_MS: Record<StaleKeyHolder["kind"], number> = {
  * The waits of one rotation step. They are not stored, so after a change of leader the step only waits
  * longer.
  */
-export class Patience {
+export class WaitLimits {
   readonly #now: () => number;
   readonly #since = new Map<string, number>();
   readonly #firstSeen = new Map<string | undefined, Set<string>>();

@@ -27,7 +27,7 @@ export async function originOf(kube: KubeClient, ref: Ref): Promise<string> {
  * Waits until the Services accept connections. Helm returns when pods are Ready, but kube-proxy updates
  * later.
  */
-export async function servicesAnswer(kube: KubeClient, namespace: string): Promise<void> {
+export async function waitForServices(kube: KubeClient, namespace: string): Promise<void> {
   for (const name of SERVICE_NAMES) {
     await eventually(async () => {
       const origin = await originOf(kube, { namespace, name });

@@ -66,7 +66,7 @@ export async function installFission(): Promise<void> {
   const values = files.file("values.json", JSON.stringify(VALUES));
   const install = `install --namespace ${CONTROL_PLANE} --wait --timeout 6m ${RELEASE}`;
   await succeed([FISSION.helm, ...words(install, [join(FISSION.dir, "chart"), "--values", values])]);
-  await services.servicesAnswer(kube, CONTROL_PLANE);
+  await services.waitForServices(kube, CONTROL_PLANE);
 
   for (const name of ONBOARDED_LATER)
     await kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });

@@ -50,8 +50,8 @@ export async function serveStorage(
     keys: (name, namespace) => [deriveKey(master, name, namespace)],
     acceptStockCli: true,
     isTenant: (name) => name !== "gone",
-    inherits: () => false,
-    isGranted: (name, archive) => unscoped.isGranted(name, archive),
+    isGrantedByOwner: () => false,
+    mayReadUnscoped: (name, archive) => unscoped.isGranted(name, archive),
     onBadSignature: () => undefined,
     ...rest,
   };

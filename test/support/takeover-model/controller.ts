@@ -8,7 +8,7 @@ import type { KubeClient } from "../../../src/kube/client.ts";
 import { Deployments, ReplicaSets } from "../../../src/kube/kinds.ts";
 import { refOf, type Kind } from "../../../src/kube/objects.ts";
 import { provisioningSteps } from "../../../src/tenancy/controller/desired.ts";
-import { Rotator, type Stage } from "../../../src/tenancy/keys/rotator.ts";
+import { Rotator, type RotationStore } from "../../../src/tenancy/keys/rotator.ts";
 import { listWorkloads, fissionWorkloadsAmong } from "../../../src/takeover/fission-workloads.ts";
 import {
   updatedRecord,
@@ -35,13 +35,13 @@ export function provision(tenant: Tenant, controller: Process): void {
   const { name: namespace, secrets } = tenant;
   const steps = provisioningSteps(
     { spec: { namespace } },
-    { functionNamespace: namespace, builderNamespace: namespace, away: [] },
+    { functionNamespace: namespace, builderNamespace: namespace, workloadNamespaces: [] },
     {
       controlPlane: "cladding",
       networkPolicy: false,
       keys: controller.keys,
       defaults: {},
-      hasWindow: controller.migrationWindowOf(namespace) !== undefined,
+      hasMigrationWindow: controller.migrationWindowOf(namespace) !== undefined,
     },
   );
   for (const { objects, unwanted, isBanned } of steps) {
@@ -99,22 +99,22 @@ export function rotatorOf(model: ClusterModel, controller: Process): Rotator {
     const keys = process ? componentKeyIds(process.keys) : pod && fetcherKeyIds(keysMountedIn(pod));
     return keys && { keys, acceptsUnsigned: false };
   };
-  const stage: Stage = {
+  const stage: RotationStore = {
     master: () => (model.master.step ? model.master : undefined),
     writeMaster: (_, to) => Promise.resolve(void (model.master = to)),
     tenants: () => model.tenants.map(({ name }) => name),
-    isWindowOpen: () => model.tenants.some(({ name }) => controller.migrationWindowOf(name)),
+    isMigrationWindowOpen: () => model.tenants.some(({ name }) => controller.migrationWindowOf(name)),
     componentPods: () => Promise.resolve(model.components()),
     namespacesOf: (tenant) => [tenant],
     podsIn: (namespace) => Promise.resolve(model.workloadsOf(model.tenant(namespace)).pods),
-    entriesIn: (namespace) => Promise.resolve(model.tenant(namespace).secrets.get(AUTH) ?? {}),
-    ask: (pod) => Promise.resolve(reportOf(pod.metadata.uid)),
+    secretDataIn: (namespace) => Promise.resolve(model.tenant(namespace).secrets.get(AUTH) ?? {}),
+    requestKeyReport: (pod) => Promise.resolve(reportOf(pod.metadata.uid)),
     isBuilding: () => Promise.resolve(false),
-    fissionsMaster: () => undefined,
+    fissionMasterKeyId: () => undefined,
     rotations: () => [],
     writeEpoch: nothing,
-    urge: nothing,
-    restartFissions: nothing,
+    triggerSecretRefresh: nothing,
+    restartFissionComponents: nothing,
   };
   return (controller.rotator ??= new Rotator(stage, controller.keys, silentLogger, () => model.clockMs));
 }

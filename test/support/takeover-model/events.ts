@@ -205,7 +205,7 @@ export const PROGRESS: Record<string, Event> = {
       model.clockMs += 2 * SECOND;
       // A kubelet updates a mounted Secret within a minute.
       if (model.clockMs % MINUTE === 0) remount(model);
-      return rotatorOf(model, controller).pass();
+      return rotatorOf(model, controller).reconcile();
     }),
   ),
 };

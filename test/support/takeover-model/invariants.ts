@@ -56,11 +56,11 @@ const claddingStorageAccepts = memoize(
         windows: { tenants: () => open },
       },
       isTenant: () => true,
-      inherits: () => false,
-      isGranted: () => Promise.resolve(false),
+      isGrantedByOwner: () => false,
+      mayReadUnscoped: () => Promise.resolve(false),
       onBadSignature: () => undefined,
     };
-    return passes(() => authenticate(requestBy(caller), policy).caller());
+    return passes(() => authenticate(requestBy(caller), policy).verify());
   },
 );
 

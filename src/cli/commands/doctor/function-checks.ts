@@ -23,7 +23,7 @@ import {
 } from "../../../kube/objects.ts";
 import { isReceiving } from "../../../propagation/link-controller.ts";
 import type { Connection } from "../../framework/context.ts";
-import { Survey } from "../secret/link-inspector.ts";
+import { LinkInspector } from "../secret/link-inspector.ts";
 import {
   broken,
   resultOf,
@@ -76,7 +76,7 @@ async function readNamespace({ kube, namespace }: Connection) {
     configMaps: lookup(await names(ConfigMaps)),
     routes: (await kube.list(kinds.HttpTriggers, { namespace })).items,
     events: events.flat(),
-    inspector: await Survey.of(kube, namespace),
+    inspector: await LinkInspector.of(kube, namespace),
   };
 }
 

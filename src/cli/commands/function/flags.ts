@@ -12,7 +12,7 @@ import { CODE } from "../../archive/code.ts";
 import { integer, list, oneOf, text, toggle, type Values } from "../../framework/flags.ts";
 import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { RESOURCES, withResources } from "../../framework/cpu-memory-flags.ts";
-import { note } from "../../output/terminal.ts";
+import { warnOnce } from "../../output/terminal.ts";
 
 /** The flags that apply to every executor type. */
 export const COMMON = {
@@ -79,7 +79,9 @@ export function applySettings(fn: Fn, flags: Settings): void {
   if (needsStrategy(fn, flags)) applyStrategy(spec, flags);
   const hasPoolFlag = flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods;
   if (hasPoolFlag && executorTypeOf(fn) !== "poolmgr")
-    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
+    warnOnce(
+      "--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.",
+    );
   applyStreaming(spec, flags);
   applyTool(spec, flags);
 }
@@ -137,10 +139,10 @@ function applyStreaming(spec: Fn["spec"], flags: Settings): void {
     maxDurationSeconds: flags.streamingmaxduration,
   };
   if (Object.values(given).every((value) => value === undefined)) return;
-  if (!spec.streaming) return note("The --streaming... flags have an effect only with --streaming.");
+  if (!spec.streaming) return warnOnce("The --streaming... flags have an effect only with --streaming.");
   const { idleTimeoutSeconds, maxDurationSeconds } = assignGiven(spec.streaming, given);
   if (maxDurationSeconds && maxDurationSeconds < (idleTimeoutSeconds ?? 0))
-    note("--streamingmaxduration ends a stream before --streamingidletimeout can.");
+    warnOnce("--streamingmaxduration ends a stream before --streamingidletimeout can.");
 }
 
 function applyTool(spec: Fn["spec"], flags: Settings): void {
@@ -158,5 +160,5 @@ function applyTool(spec: Fn["spec"], flags: Settings): void {
     inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
   });
   if (expose && !spec.tool.description?.trim())
-    note("Without a --tool-description, a model cannot tell what the tool does.");
+    warnOnce("Without a --tool-description, a model cannot tell what the tool does.");
 }

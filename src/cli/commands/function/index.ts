@@ -6,7 +6,7 @@ import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../
 import { UserError } from "../../../base/errors.ts";
 import { ignoreStatus } from "../../../kube/client.ts";
 import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
-import type { Draft } from "../../spec/writer.ts";
+import type { SpecWriter } from "../../spec/writer.ts";
 import { deleteAction, waitAction } from "../../resources/generic-commands.ts";
 import { codeFrom, hasCodeFlags, packerFor, type Packer } from "../../archive/code.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
@@ -171,7 +171,7 @@ async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
 }
 
-async function updateSpecs(writer: Draft, flags: Update): Promise<void> {
+async function updateSpecs(writer: SpecWriter, flags: Update): Promise<void> {
   const fn = writer.get(Functions, flags.name);
   applyUpdate(fn, flags);
   if (flags.pkgname) setPackageRef(fn, writer.get(Packages, flags.pkgname));

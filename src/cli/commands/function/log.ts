@@ -13,7 +13,7 @@ import { podScope, readLog, recentLog, sourcesOf, type LogEntry, type LogSource 
 import { podNamespaces } from "../../client/discovery.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { mustGet } from "../../resources/crud.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 
 export const DBTYPE = oneOf(
   ["kubernetes", "influxdb", "loki"],
@@ -101,7 +101,9 @@ async function follow(options: {
         if (entry.time <= seen) return;
         last = entry.time;
         show(entry);
-      }).catch((error: unknown) => signal.aborted || note(`Lost the log of ${name}: ${messageOf(error)}`));
+      }).catch(
+        (error: unknown) => signal.aborted || warnOnce(`Lost the log of ${name}: ${messageOf(error)}`),
+      );
       await sleepOrAbort(SECOND, signal);
     }
   };
@@ -121,7 +123,7 @@ async function follow(options: {
         for (const pod of items) attach(pod, tailLines);
       },
       change: (pod, deleted) => (deleted ? followed.delete(pod.metadata.uid) : attach(pod)),
-      health: (error) => error && note(`Cannot watch for new pods: ${messageOf(error)}`),
+      health: (error) => error && warnOnce(`Cannot watch for new pods: ${messageOf(error)}`),
     },
     signal,
   );

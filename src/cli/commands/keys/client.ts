@@ -19,7 +19,7 @@ import { MINUTE } from "../../../base/time.ts";
 import { withQuery, type KubeClient } from "../../../kube/client.ts";
 import { Secrets, Services } from "../../../kube/kinds.ts";
 import { refOf, secretValue, type Ref } from "../../../kube/objects.ts";
-import { reachController } from "../../client/discovery.ts";
+import { connectToController } from "../../client/discovery.ts";
 import { withStatusErrors } from "../../client/status-errors.ts";
 
 export interface MasterKey {
@@ -71,7 +71,7 @@ export async function fetchKeyStatus(
   master: MasterKey | undefined,
   tenant?: string,
 ): Promise<KeyStatus> {
-  const controller = await reachController(kube, controlPlane);
+  const controller = await connectToController(kube, controlPlane);
   const errorFor = (status: number, body: string) => {
     const hints: Record<number, string> = {
       401: `${body} A master key that was changed by hand takes up to 90 s to reach the controller.`,

@@ -14,7 +14,7 @@ import { readMaster, type MasterKey } from "./client.ts";
 import { withLedgers } from "../../../api/open-ledger.ts";
 import { NO_WAIT } from "../../resources/common-flags.ts";
 import { mustBeTenant } from "../../resources/tenants.ts";
-import { print, remark } from "../../output/terminal.ts";
+import { print, warn } from "../../output/terminal.ts";
 
 interface Install {
   kube: KubeClient;
@@ -128,7 +128,7 @@ async function rotateTenant(
       return print(`The keys of tenant "${tenant}" are being rotated. See "clad keys status".`);
     await waitForRotation(() => state().step, timeoutMs);
     print(`The keys of tenant "${tenant}" are at epoch ${state().epoch}, and the old ones are retired`);
-    remark(
+    warn(
       "Fission's CLI can sign only with the keys of epoch 0, so it can no longer upload this tenant's archives. Use clad.",
     );
   });
@@ -141,7 +141,7 @@ async function waitForRotation(
   let shown: RotationStep | undefined;
   const isFinished = async () => {
     const step = await read();
-    if (step && step !== shown) remark(`Step ${step}: ${STEP_MEANINGS[step]}`);
+    if (step && step !== shown) warn(`Step ${step}: ${STEP_MEANINGS[step]}`);
     return (shown = step) === undefined;
   };
   if (await poll(isFinished, { timeoutMs, everyMs: SECOND / 4 })) return;

@@ -7,13 +7,13 @@ import { UserError } from "../../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { keyOf } from "../../../kube/objects.ts";
-import { Patience } from "../../../tenancy/keys/wait-limits.ts";
+import { WaitLimits } from "../../../tenancy/keys/wait-limits.ts";
 import { action, duration, toggle } from "../../framework/flags.ts";
 import { findControlPlane } from "../../client/discovery.ts";
 import { fetchKeyStatus, readMaster, type MasterKey } from "./client.ts";
 import { fieldTable, OUTPUT, printData, table } from "../../output/printers.ts";
 import { mustBeTenant } from "../../resources/tenants.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 import { STEP_MEANINGS } from "./rotate.ts";
 
 interface Report extends Omit<KeyStatus, "masters"> {
@@ -39,7 +39,7 @@ export const status = action({
     const install = { kube: connection.kube, controlPlane: await findControlPlane(connection.kube) };
 
     let report = await readReport(install, tenant);
-    const waitLimits = new Patience();
+    const waitLimits = new WaitLimits();
     const isOver = async () => isSettled((report = await readReport(install, tenant)), waitLimits);
     const hasTimedOut = wait && !(await poll(isOver, { timeoutMs: timeout, everyMs: 2 * SECOND }));
     if (!(await printData(report, output))) show(report, output === "wide" ? Infinity : MAX_SHOWN);
@@ -74,7 +74,7 @@ async function readReport(
   };
 }
 
-function isSettled({ master, tenants, holdouts }: Report, waitLimits: Patience): boolean {
+function isSettled({ master, tenants, holdouts }: Report, waitLimits: WaitLimits): boolean {
   const left = [...groupBy(holdouts, ({ tenant }) => tenant)].flatMap(([tenant, found]) =>
     waitLimits.outstanding(tenant, found),
   );
@@ -97,7 +97,7 @@ function show({ authentication, master, tenants, holdouts }: Report, maxShown: n
   if (rows.length > 0)
     print(`\n${table([["TENANT", "EPOCH", "ROTATION", "ACCEPT UNSIGNED", "CANNOT SIGN"], ...rows])}`);
   if (authentication === "off")
-    return note("\nAny pod in the cluster can call any function and read any archive.");
+    return warnOnce("\nAny pod in the cluster can call any function and read any archive.");
 
   const list = (heading: string, lines: string[]) => {
     const more = lines.length > maxShown ? [`and ${lines.length - maxShown} more; see -o wide`] : [];
@@ -114,5 +114,5 @@ function show({ authentication, master, tenants, holdouts }: Report, maxShown: n
     tenants.flatMap(({ unsigned }) => unsigned.filter((pod) => !keyless.includes(pod))),
   );
   if (authentication === "accepting unsigned" && keyless.length + holdouts.length === 0)
-    note("\nAll pods sign their requests. Set internalAuth.acceptUnsigned=false, if it is still true.");
+    warnOnce("\nAll pods sign their requests. Set internalAuth.acceptUnsigned=false, if it is still true.");
 }

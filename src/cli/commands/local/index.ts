@@ -13,7 +13,7 @@ import { action, list, oneOf, port, text, toggle, type Group } from "../../frame
 import { printData, table } from "../../output/printers.ts";
 import { terminalProgress } from "../../output/progress.ts";
 import { checkedName } from "../../framework/context.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 
 const DIR = { dir: text("the directory for the cluster's state (default ~/.local/state/cladding/local)") };
 
@@ -88,7 +88,7 @@ const up = action({
     if (running && !running.summary)
       throw new UserError(`The cluster in ${dir} is already starting. Wait, or run "clad local down".`);
     if (running?.summary) {
-      note("This cluster is running already, and has been left as it is.");
+      warnOnce("This cluster is running already, and has been left as it is.");
       return show(running.summary, true);
     }
     const parent = connectToParent();

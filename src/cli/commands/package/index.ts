@@ -37,7 +37,7 @@ import {
   type Listing,
 } from "../../output/printers.ts";
 import {
-  announceTo,
+  bumpPackageRef,
   functionsUsing,
   replaceChecksums,
   replaceCode,
@@ -134,7 +134,7 @@ const update = action({
     });
     if (!flags.nowait) await requireWorking(connection, pkg);
     const updatedUsers = isChanged
-      ? await Promise.all(users.map((fn) => announceTo(connection, fn, pkg)))
+      ? await Promise.all(users.map((fn) => bumpPackageRef(connection, fn, pkg)))
       : users;
     const { kube } = connection;
     await (flags.nowait

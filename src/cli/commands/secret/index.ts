@@ -8,7 +8,7 @@ import { hasStatus, ignoreStatus } from "../../../kube/client.ts";
 import { Secrets } from "../../../kube/kinds.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../../../kube/objects.ts";
 import {
-  Dated,
+  ConsentTimeAnnotation,
   grantKey,
   grantsOf,
   parseRef,
@@ -20,20 +20,20 @@ import {
   type Annotations,
 } from "../../../propagation/consent-annotations.ts";
 import {
-  contentOf,
+  summarizeSecret,
   neededType,
   placeholdersFor,
   TYPE_MISMATCH,
   typeForKeys,
 } from "../../../propagation/secret-digest.ts";
-import { acceptCommand, listedBy } from "../../../propagation/link-policy.ts";
+import { acceptCommand, propagationTargetsOf } from "../../../propagation/link-policy.ts";
 import { isReceiving, SYNCED } from "../../../propagation/link-controller.ts";
 import { action, list, oneOf, required, text, toggle, type Group } from "../../framework/flags.ts";
 import { NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { mustGet, retryOnConflict } from "../../resources/crud.ts";
 import type { Connection } from "../../framework/context.ts";
-import { Survey } from "./link-inspector.ts";
-import { note, print } from "../../output/terminal.ts";
+import { LinkInspector } from "./link-inspector.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 import { audit, explain, listLinks } from "./inspect.ts";
 import { replaceWithType } from "./type.ts";
 
@@ -83,7 +83,7 @@ async function removeTargets(
   targets: Ref[],
 ): Promise<boolean> {
   const isOther = (listed: Ref) => !targets.some((target) => keyOf(target) === keyOf(listed));
-  const listing = resources.filter((each) => !listedBy(each).every(isOther));
+  const listing = resources.filter((each) => !propagationTargetsOf(each).every(isOther));
   for (const each of listing)
     await kube.update(Propagations, {
       ...each,
@@ -148,7 +148,7 @@ const share = action({
     const targets = to.map((each) => parseSecretRef(each, name));
     if (targets.some((target) => keyOf(target) === keyOf({ namespace, name })))
       throw new UserError("A Secret cannot be its own target. Name another with --to.");
-    const { isProtected, type } = contentOf(await mustGet(connection, Secrets, name));
+    const { isProtected, type } = summarizeSecret(await mustGet(connection, Secrets, name));
     if (isProtected)
       throw new UserError("Service account tokens, Helm releases and Cladding's keys are never propagated.");
 
@@ -190,7 +190,7 @@ const accept = action({
     if (keyOf(source) === keyOf(target))
       throw new UserError("A Secret cannot be its own source. Name another with --from.");
 
-    const dated = { [Dated.acceptance]: new Date().toISOString() };
+    const dated = { [ConsentTimeAnnotation.acceptance]: new Date().toISOString() };
     const existing = await kube.get(Secrets, target);
     if (existing) {
       if (flags.type && flags.type !== existing.type) {
@@ -218,7 +218,7 @@ const accept = action({
     print(`Secret "${target.name}" accepts ${keyOf(source)}`);
     if (flags.nowait) return;
 
-    const readLink = async () => (await Survey.of(kube, namespace))?.report({ source, target });
+    const readLink = async () => (await LinkInspector.of(kube, namespace))?.report({ source, target });
     const isDecided = async () => !["Behind", "Unknown"].includes((await readLink())?.state ?? "");
     await poll(isDecided, { timeoutMs: 10 * SECOND, everyMs: 250 });
     const link = await readLink();
@@ -231,7 +231,7 @@ const accept = action({
     }
     // This is not a failure, because `accept` may run before `share`.
     if (link && link.state !== SYNCED)
-      note(
+      warnOnce(
         isReceiving(link.state) ? link.message : `The Secret has not received any data yet. ${link.message}`,
       );
   },
@@ -247,7 +247,7 @@ const revoke = action({
     if (!to) {
       const changed = await annotate(connection, name, (annotations) => ({
         ...withSource(annotations, undefined),
-        [Dated.acceptance]: null,
+        [ConsentTimeAnnotation.acceptance]: null,
       }));
       if (!changed)
         throw new UserError(
@@ -271,7 +271,9 @@ const revoke = action({
         );
       print(`Secret "${name}" is no longer shared with ${keyOf(target)}`);
     }
-    note("The target's owner may have kept a copy of the data. If that matters, change the Secret's values.");
+    warnOnce(
+      "The target's owner may have kept a copy of the data. If that matters, change the Secret's values.",
+    );
   },
 });
 

@@ -4,19 +4,22 @@ import { UserError } from "../../../base/errors.ts";
 import { createLimiter } from "../../../base/limiter.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { keyOf, type Ref } from "../../../kube/objects.ts";
-import { flawsOf } from "../../../propagation/link-policy.ts";
+import { grantErrorsOf } from "../../../propagation/link-policy.ts";
 import { isReceiving } from "../../../propagation/link-controller.ts";
 import { action } from "../../framework/flags.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { LISTING, OUTPUT, printData, table } from "../../output/printers.ts";
-import { Survey, type LinkReport } from "./link-inspector.ts";
-import { note, print } from "../../output/terminal.ts";
+import { LinkInspector, type LinkReport } from "./link-inspector.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 
 /**
  * Loads the links of a namespace, or of the whole cluster. It throws if the user cannot list those Secrets.
  */
-export async function mustSurvey(kube: KubeClient, namespace: string | undefined): Promise<Survey> {
-  const inspector = await Survey.of(kube, namespace);
+export async function requireLinkInspector(
+  kube: KubeClient,
+  namespace: string | undefined,
+): Promise<LinkInspector> {
+  const inspector = await LinkInspector.of(kube, namespace);
   if (inspector) return inspector;
   throw new UserError(
     namespace
@@ -26,8 +29,8 @@ export async function mustSurvey(kube: KubeClient, namespace: string | undefined
 }
 
 /** Returns a report for each link whose source or target satisfies `matches`. */
-export function reports(
-  inspector: Survey,
+export function linkReports(
+  inspector: LinkInspector,
   matches: (end: Ref) => boolean = () => true,
 ): Promise<LinkReport[]> {
   const pairs = inspector
@@ -50,10 +53,10 @@ export const listLinks = action({
   async run(flags, session) {
     const { kube, namespace: given } = await session.connect();
     const namespace = flags["all-namespaces"] ? undefined : given;
-    const inspector = await mustSurvey(kube, namespace);
-    const links = await reports(inspector, (end) => !namespace || end.namespace === namespace);
+    const inspector = await requireLinkInspector(kube, namespace);
+    const links = await linkReports(inspector, (end) => !namespace || end.namespace === namespace);
     if (await printData(links, flags.output)) return;
-    if (links.length === 0) return note("No links found.");
+    if (links.length === 0) return warnOnce("No links found.");
     print(linkTable(links, flags.output === "wide"));
   },
 });
@@ -65,14 +68,14 @@ export const explain = action({
   flags: { ...NAME, ...OUTPUT },
   async run({ name, output }, session) {
     const { kube, namespace } = await session.connect();
-    const inspector = await mustSurvey(kube, namespace);
-    const links = await reports(inspector, (end) => keyOf(end) === keyOf({ namespace, name }));
+    const inspector = await requireLinkInspector(kube, namespace);
+    const links = await linkReports(inspector, (end) => keyOf(end) === keyOf({ namespace, name }));
     const secret = inspector.secret({ namespace, name });
     if (!secret && links.length === 0)
       throw new UserError(`Secret "${name}" does not exist in ${namespace}.`);
     if (await printData(links, output)) return;
 
-    const problems = secret ? flawsOf(secret, inspector) : [];
+    const problems = secret ? grantErrorsOf(secret, inspector) : [];
     if (links.length + problems.length === 0)
       return print(`Secret "${name}" is not shared and follows no source. See "clad secret --help".`);
     for (const { source, target, state, message } of links)
@@ -86,9 +89,9 @@ export const audit = action({
   summary: "list the shared Secrets of the whole cluster, including shares that no target has accepted",
   flags: OUTPUT,
   async run(flags, session) {
-    const inspector = await mustSurvey((await session.connect()).kube, undefined);
-    const links = await reports(inspector);
-    const unclaimed = links.filter(({ source, target }) => source && !inspector.asks(target, source));
+    const inspector = await requireLinkInspector((await session.connect()).kube, undefined);
+    const links = await linkReports(inspector);
+    const unclaimed = links.filter(({ source, target }) => source && !inspector.accepts(target, source));
     const receiving = links.filter(({ state }) => isReceiving(state));
     const blocked = links.filter((link) => !unclaimed.includes(link) && !receiving.includes(link));
     if (await printData({ receiving, blocked, unclaimed }, flags.output)) return;

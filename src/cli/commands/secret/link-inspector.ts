@@ -14,25 +14,25 @@ import { Cache } from "../../../kube/cache.ts";
 import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
 import { ConfigMaps, Events, RoleBindings, Secrets } from "../../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, selector, type Ref, type Stored } from "../../../kube/objects.ts";
-import { keepConsent, sourceIn } from "../../../propagation/secret-index.ts";
+import { transformSecretMetadata, propagationSourceOf } from "../../../propagation/secret-index.ts";
 import { grantsOf, parseRef, sourceOf, sourceRefOf } from "../../../propagation/consent-annotations.ts";
 import {
-  compare,
-  contentOf,
+  compareSecrets,
+  summarizeSecret,
   TYPE_MISMATCH,
   typeMismatch,
-  type Content,
+  type SecretSummary,
 } from "../../../propagation/secret-digest.ts";
 import {
   acceptCommand,
   consentOf,
-  forbidden,
+  forbiddenStatus,
   granteesOf,
-  judge,
-  listedBy,
+  evaluateLink,
+  propagationTargetsOf,
   shareCommand,
-  type Blocked,
-  type World,
+  type LinkStatus,
+  type LinkLookup,
 } from "../../../propagation/link-policy.ts";
 import { SYNCED } from "../../../propagation/link-controller.ts";
 import { EVENT_SOURCE } from "../../../propagation/event-recorder.ts";
@@ -49,7 +49,7 @@ export interface LinkReport {
 const ALL_NAMESPACES = undefined;
 
 /** A snapshot of the Secrets, ConnectionSecretPropagations and ledger records that decide the links. */
-export class Survey implements World {
+export class LinkInspector implements LinkLookup {
   readonly #kube: KubeClient;
   readonly #secrets = new Cache<Secret>();
   readonly #propagations = new Cache<Propagation>();
@@ -59,7 +59,7 @@ export class Survey implements World {
   readonly #bound = new Map<string | undefined, boolean>();
   readonly #records = new Map<string, LinkRecord>();
   readonly #identities = new Map<string, IdentityRecord>();
-  readonly #contents = new Map<string, Promise<Content | undefined>>();
+  readonly #contents = new Map<string, Promise<SecretSummary | undefined>>();
 
   private constructor(kube: KubeClient) {
     this.#kube = kube;
@@ -69,8 +69,8 @@ export class Survey implements World {
    * Loads a namespace and the namespaces that its Secrets refer to, or the whole cluster if `namespace` is
    * `undefined`. It returns `undefined` if the user cannot list those Secrets.
    */
-  static async of(kube: KubeClient, namespace: string | undefined): Promise<Survey | undefined> {
-    const inspector = new Survey(kube);
+  static async of(kube: KubeClient, namespace: string | undefined): Promise<LinkInspector | undefined> {
+    const inspector = new LinkInspector(kube);
     if (!(await inspector.#load(namespace))) return undefined;
     await inspector.#loadRecords();
     for (let more = inspector.#unloaded(namespace); more.length > 0; more = inspector.#unloaded(namespace))
@@ -90,7 +90,7 @@ export class Survey implements World {
 
   propagationsFor(source: Ref, target: Ref): Stored<Propagation>[] {
     return this.propagationsOf(source).filter((each) =>
-      listedBy(each).some((listed) => keyOf(listed) === keyOf(target)),
+      propagationTargetsOf(each).some((listed) => keyOf(listed) === keyOf(target)),
     );
   }
 
@@ -107,12 +107,12 @@ export class Survey implements World {
     return new Identity(this.#identities.get(namespace));
   }
 
-  history(source: Ref, target: Ref): LinkEntry | undefined {
+  linkEntryOf(source: Ref, target: Ref): LinkEntry | undefined {
     return this.#records.get(source.namespace)?.[linkKey(source, target)];
   }
 
   /** Returns whether the target accepts the source. Both are given as `namespace/name`. */
-  asks(target: string, source: string): boolean {
+  accepts(target: string, source: string): boolean {
     const ref = parseRef(target);
     const asked = ref && sourceRefOf(this.secret(ref));
     return asked !== undefined && keyOf(asked) === source;
@@ -127,7 +127,7 @@ export class Survey implements World {
    * Returns each link in which either side names the other, and each target whose annotations are invalid.
    */
   pairs(): { source: Ref | undefined; target: Ref }[] {
-    const sources = [...this.#secrets.all().map(refOf), ...this.#propagations.all().map(sourceIn)];
+    const sources = [...this.#secrets.all().map(refOf), ...this.#propagations.all().map(propagationSourceOf)];
     const pairs = [
       ...this.#secrets
         .all()
@@ -149,22 +149,22 @@ export class Survey implements World {
     return { source: source ? keyOf(source) : "", target: keyOf(target), consent, state: reason, message };
   }
 
-  async #stateOf(source: Ref | undefined, ref: Ref): Promise<Blocked> {
+  async #stateOf(source: Ref | undefined, ref: Ref): Promise<LinkStatus> {
     const target = this.secret(ref);
-    if (this.#isKnownOutside(ref.namespace)) return forbidden(ref.namespace);
+    if (this.#isKnownOutside(ref.namespace)) return forbiddenStatus(ref.namespace);
     if (!this.#canList(ref.namespace))
       return { reason: "Unknown", message: `You may not list Secrets in ${ref.namespace}. Ask its owner.` };
-    if (source && !this.asks(keyOf(ref), keyOf(source))) {
+    if (source && !this.accepts(keyOf(ref), keyOf(source))) {
       const fix = `Its owner can run: ${acceptCommand(source, ref)}`;
       return target
         ? { reason: "NotAccepted", message: `Secret ${keyOf(ref)} has not accepted this source. ${fix}` }
         : { reason: "NoTarget", message: `Whoever creates Secret ${keyOf(ref)} can get the data. ${fix}` };
     }
-    const decision = target && judge(target, this);
+    const decision = target && evaluateLink(target, this);
     if (decision?.outcome === "blocked") return decision;
 
     const [wanted, present] = await Promise.all([source, ref].map((each) => this.#contentOf(each)));
-    const difference = wanted && present && compare(wanted, present);
+    const difference = wanted && present && compareSecrets(wanted, present);
     if (source && wanted && present && difference === "in step")
       return (
         typeMismatch({ ...source, type: wanted.type }, { ...ref, type: present.type }) ?? {
@@ -179,10 +179,10 @@ export class Survey implements World {
     );
   }
 
-  #contentOf(ref: Ref | undefined): Promise<Content | undefined> {
+  #contentOf(ref: Ref | undefined): Promise<SecretSummary | undefined> {
     const read = async () => {
       const secret = ref && (await this.#kube.get(Secrets, ref).catch(ignoreStatus(403)));
-      return secret && contentOf(secret);
+      return secret && summarizeSecret(secret);
     };
     return getOrCreate(this.#contents, ref ? keyOf(ref) : "", read);
   }
@@ -191,7 +191,7 @@ export class Survey implements World {
    * Returns the state from the propagator's latest Event on the target. It covers what only the propagator
    * knows, and what the user cannot read.
    */
-  async #stateFromEvent(target: Stored | undefined, differs: boolean): Promise<Blocked | undefined> {
+  async #stateFromEvent(target: Stored | undefined, differs: boolean): Promise<LinkStatus | undefined> {
     if (!target) return undefined;
     const fieldSelector = selector({ "involvedObject.uid": target.metadata.uid, source: EVENT_SOURCE });
     const events = await this.#kube
@@ -227,9 +227,9 @@ export class Survey implements World {
         .map(grantsOf)
         .flatMap(({ named, plain }) => [
           ...named.values(),
-          ...[...plain.values()].flatMap(({ readings }) => readings),
+          ...[...plain.values()].flatMap(({ candidates: readings }) => readings),
         ]),
-      ...this.#propagations.inNamespace(namespace).flatMap(listedBy),
+      ...this.#propagations.inNamespace(namespace).flatMap(propagationTargetsOf),
     ];
     return [...new Set(named.map(({ namespace }) => namespace))].filter((each) => !this.#loaded.has(each));
   }
@@ -237,7 +237,7 @@ export class Survey implements World {
   async #load(namespace: string | undefined): Promise<boolean> {
     const [secrets, propagations, bindings] = await Promise.all([
       this.#kube
-        .list(Secrets, { namespace, metadataOnly: true }, { transform: keepConsent })
+        .list(Secrets, { namespace, metadataOnly: true }, { transform: transformSecretMetadata })
         .catch(ignoreStatus(403)),
       this.#kube.list(Propagations, { namespace }).catch(ignoreStatus(403, 404)),
       this.#kube.list(RoleBindings, { namespace }).catch(ignoreStatus(403)),
@@ -280,7 +280,7 @@ export class Survey implements World {
 }
 
 /** Returns the state of a link that has no usable Event from the propagator. */
-function stateWithoutEvent(source: Ref, target: Ref, differs: boolean): Blocked {
+function stateWithoutEvent(source: Ref, target: Ref, differs: boolean): LinkStatus {
   if (differs)
     return {
       reason: "Behind",

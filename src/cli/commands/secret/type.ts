@@ -7,7 +7,7 @@ import { SECOND } from "../../../base/time.ts";
 import { hasStatus, ignoreStatus, isRejectedByApiServer, type KubeClient } from "../../../kube/client.ts";
 import { Secrets } from "../../../kube/kinds.ts";
 import { refOf, type Stored } from "../../../kube/objects.ts";
-import { contentOf, placeholdersFor } from "../../../propagation/secret-digest.ts";
+import { summarizeSecret, placeholdersFor } from "../../../propagation/secret-digest.ts";
 
 /** Deletes a Secret and creates it again with another type, because Kubernetes cannot change a type. */
 export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, type: string): Promise<void> {
@@ -16,7 +16,7 @@ export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, 
   const unchanged = (cause: string) =>
     new UserError(`Secret "${name}" cannot be replaced, and is unchanged. ${cause}`);
   if (finalizers?.length) throw unchanged(`Remove its finalizer ${finalizers[0]} first.`);
-  if (contentOf(secret).isProtected) throw unchanged("Choose another name.");
+  if (summarizeSecret(secret).isProtected) throw unchanged("Choose another name.");
   const replacement = {
     metadata: { name, namespace, labels, annotations, ownerReferences },
     type,

@@ -9,7 +9,7 @@ import type { Dump } from "./collect.ts";
 import { action, text, toggle, type Group } from "../../framework/flags.ts";
 import { findControlPlane, podNamespaces } from "../../client/discovery.ts";
 import type { Session } from "../../framework/context.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 
 const dump = action({
   names: ["dump"],
@@ -36,7 +36,7 @@ const dump = action({
       await rm(folder, { recursive: true });
     }
     if (gaps.length > 0)
-      note("Some data could not be read. The file about.json in the dump lists it, with the reasons.");
+      warnOnce("Some data could not be read. The file about.json in the dump lists it, with the reasons.");
     print(nozip ? folder : `${folder}.zip`);
   },
 });

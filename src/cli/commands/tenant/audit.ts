@@ -7,7 +7,7 @@ import { buildReport } from "../../audit/report.ts";
 import { takeSnapshot } from "../../audit/snapshot.ts";
 import { action, toggle } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 
 /**
  * The exit status of an incomplete audit. Scripts can tell it from a clean audit (0) and from a breach (1).
@@ -34,9 +34,9 @@ export const audit = action({
       throw new UserError(`The audit found ${breaches} ${breaches > 1 ? "breaches" : "breach"}.`);
     if (report.result === "incomplete") {
       process.exitCode = INCOMPLETE_STATUS;
-      note("\nNo breach was found, but the audit is incomplete.");
+      warnOnce("\nNo breach was found, but the audit is incomplete.");
     } else {
-      note(
+      warnOnce(
         `\nNo breach was found.${probe ? "" : " Add --probe to see whether the network enforces the policies."}`,
       );
     }

@@ -18,7 +18,7 @@ import { assignGiven, NO_WAIT } from "../../resources/common-flags.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { connectToTenant } from "../../resources/tenants.ts";
 import { waitForTenant, saveTenant } from "./save.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 
 const size = (help: string): Flag<string> => ({
   ...text(help),
@@ -122,7 +122,7 @@ async function reclaim(connection: Connection, former: string): Promise<void> {
   const { uid = "" } = (await kube.get(Namespaces, clusterRef(namespace)))?.metadata ?? {};
   const join = (identity: Identity) => {
     if (identity.isPurged(former)) throw new UserError("That tenant has been purged in the meantime.");
-    const joined = identity.servedIn(uid, [former]);
+    const joined = identity.withNamespace(uid, [former]);
     return joined.with((_, key) => key === joined.latest && { reclaimed: true });
   };
   await withIdentities(connection, (identities, signal) => identities.change(namespace, join, signal));
@@ -182,9 +182,9 @@ function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
 /** Prints the conditions that need attention even though the tenant is ready. */
 function warnAboutConditions(tenant: Stored<FissionTenant> | undefined): void {
   const identified = currentCondition(tenant, "Identified");
-  if (identified && identified.reason !== "IdRecorded") note(identified.message);
+  if (identified && identified.reason !== "IdRecorded") warnOnce(identified.message);
   const routes = currentCondition(tenant, "RoutesOwned");
-  if (routes?.status === "False") note(routes.message);
+  if (routes?.status === "False") warnOnce(routes.message);
   const listed = currentCondition(tenant, "Listed");
-  if (listed?.reason === "SpecNotApplied") note(listed.message);
+  if (listed?.reason === "SpecNotApplied") warnOnce(listed.message);
 }

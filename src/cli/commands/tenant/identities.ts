@@ -30,7 +30,7 @@ export async function withIdentities<T>(
 export async function tenantsIn({ kube, namespace }: Connection, identity: Identity): Promise<string[]> {
   const { items } = await kube.list(ConfigMaps, { namespace, labelSelector: ID_LABEL });
   const found = await kube.get(Namespaces, clusterRef(namespace));
-  return found ? identity.provenBy(found.metadata.uid, idsIn(namespace, items)) : [];
+  return found ? identity.tenantsMatching(found.metadata.uid, idsIn(namespace, items)) : [];
 }
 
 /**

@@ -14,7 +14,7 @@ import { NO_WAIT } from "../../resources/common-flags.ts";
 import { listObjects } from "../../resources/crud.ts";
 import { OUTPUT, printObjects, type Listing } from "../../output/printers.ts";
 import { allTenants, tenantsNaming, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 import { requireReady } from "../../resources/wait.ts";
 import { audit } from "./audit.ts";
 import { enable } from "./enable.ts";
@@ -49,7 +49,7 @@ const disable = action({
     if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) {
       const { labels } = tenant.metadata;
       if (labels ?? Object.keys(tenant.spec).length > 1)
-        note(
+        warnOnce(
           `The tenant was never served, so these settings are not kept: ${JSON.stringify({ labels, ...tenant.spec })}`,
         );
     }
@@ -62,7 +62,7 @@ const disable = action({
       (await tenantsNaming(connection)).map((each) => kube.delete(FissionTenants, refOf(each))),
     );
     if (functions > 0 && !flags.nowait)
-      note("Waiting for the tenant's requests to finish and its pods to stop.");
+      warnOnce("Waiting for the tenant's requests to finish and its pods to stop.");
     if (!flags.nowait) await waitForTenantDeletion(connection);
     print(`Tenant "${namespace}" disabled`);
   },
@@ -85,7 +85,7 @@ const suspend = action({
     const isConfirmed = async () =>
       currentCondition(await kube.get(FissionTenants, refOf(tenant)), "Ready")?.status === "False";
     if (!flags.nowait && !(await poll(isConfirmed, { timeoutMs: MINUTE })))
-      note("The tenant controller has not confirmed the suspension. The routers apply it regardless.");
+      warnOnce("The tenant controller has not confirmed the suspension. The routers apply it regardless.");
     print(`Tenant "${namespace}" suspended`);
   },
 });
@@ -122,7 +122,7 @@ const list = action({
     // Print the conditions that need an administrator even though the tenant is ready.
     for (const tenant of tenants.filter((each) => findCondition(each, "Ready")?.status === "True")) {
       for (const { status, message } of tenant.status?.conditions ?? [])
-        if (status === "False") note(`\n${tenant.metadata.name}: ${message}`);
+        if (status === "False") warnOnce(`\n${tenant.metadata.name}: ${message}`);
     }
   },
 });

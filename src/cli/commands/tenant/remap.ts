@@ -13,11 +13,11 @@ import { chosenAmong, IDENTITY, withIdentities } from "./identities.ts";
 import { printData } from "../../output/printers.ts";
 import { resourceModifiers } from "./velero-modifiers.ts";
 import { checkedName } from "../../framework/context.ts";
-import type { Survey } from "../secret/link-inspector.ts";
+import type { LinkInspector } from "../secret/link-inspector.ts";
 import { allTenants } from "../../resources/tenants.ts";
 import { waitForTenant, saveTenant } from "./save.ts";
-import { note } from "../../output/terminal.ts";
-import { mustSurvey } from "../secret/inspect.ts";
+import { warnOnce } from "../../output/terminal.ts";
+import { requireLinkInspector } from "../secret/inspect.ts";
 
 export const remap = action({
   names: ["remap"],
@@ -49,7 +49,7 @@ export const remap = action({
     };
     const hasChoice = ofOld.tenants.length > 0 || flags.identity !== undefined;
     const saved = hasChoice ? chosenAmong(ofOld.tenants, ofOld, flags.identity) : ofOld.first;
-    const [old, existing] = [saved === ofOld.present ? specOf(from, ofOld) : undefined, specOf(to, ofNew)];
+    const [old, existing] = [saved === ofOld.current ? specOf(from, ofOld) : undefined, specOf(to, ofNew)];
     // If the target namespace no longer exists, its old grants must not pass to the one that this command
     // creates.
     const kept = (await connection.kube.get(Namespaces, clusterRef(to))) && existing?.archivesOf;
@@ -57,12 +57,12 @@ export const remap = action({
     const grant = saved === ofOld.first ? from : `${from}/${saved}`;
     const archivesOf = [...new Set([...(kept ?? []), ...(old?.archivesOf ?? []), grant])];
     const spec = { namespace: to, budget, resourceQuota, limitRange, archivesOf };
-    const tenant = await saveTenant(connection, spec, note);
+    const tenant = await saveTenant(connection, spec, warnOnce);
     await waitForTenant(connection, tenant);
     await printData(resourceModifiers(from, to), flags.output ?? "yaml");
 
-    const renewals = consentsToRenew(await mustSurvey(connection.kube, undefined), from, to);
-    note(
+    const renewals = consentsToRenew(await requireLinkInspector(connection.kube, undefined), from, to);
+    warnOnce(
       [
         `Tenant "${to}" is ready, and may read the archives of ${from}. Save the output as modifiers.yaml, and then run:`,
         `  kubectl create configmap remap-${to} -n velero --from-file modifiers.yaml`,
@@ -82,7 +82,7 @@ export const remap = action({
  * Returns the commands that renew each Secret link with a side in the old namespace. Consents that already
  * exist are skipped.
  */
-function consentsToRenew(inspector: Survey, from: string, to: string): string[] {
+function consentsToRenew(inspector: LinkInspector, from: string, to: string): string[] {
   const moved = (ref: Ref) => (ref.namespace === from ? { ...ref, namespace: to } : ref);
   const commands = inspector.pairs().flatMap(({ source, target }) => {
     if (!source || ![source.namespace, target.namespace].includes(from)) return [];
@@ -91,7 +91,7 @@ function consentsToRenew(inspector: Survey, from: string, to: string): string[] 
     // Skip a target that the source never shared with, so that the output does not suggest a new grant.
     if (!inspector.allows(source, target) && !inspector.allows(newSource, target)) return [];
     const needsShare = newTarget !== target && !inspector.allows(newSource, newTarget);
-    const needsAccept = newSource !== source && !inspector.asks(keyOf(newTarget), keyOf(newSource));
+    const needsAccept = newSource !== source && !inspector.accepts(keyOf(newTarget), keyOf(newSource));
     return [
       ...(needsShare ? [shareCommand(newSource, newTarget)] : []),
       ...(needsAccept ? [acceptCommand(newSource, newTarget)] : []),

@@ -6,12 +6,12 @@ import { BUDGETS, type BudgetName } from "../../../api/tenants.ts";
 import { messageOf } from "../../../base/errors.ts";
 import type { Kind } from "../../../kube/objects.ts";
 import { action } from "../../framework/flags.ts";
-import { findControlPlane, reachController } from "../../client/discovery.ts";
+import { findControlPlane, connectToController } from "../../client/discovery.ts";
 import { listObjects } from "../../resources/crud.ts";
 import { asManifest, conditionTable, OUTPUT, printData, table } from "../../output/printers.ts";
 import { connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
-import { note, print } from "../../output/terminal.ts";
-import { amountOf, askUse } from "../../client/usage.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
+import { formatBudgetAmount, fetchBudgetUsage } from "../../client/usage.ts";
 
 const PER_ROUTER: BudgetName[] = ["concurrentRequests", "requestsPerSecond"];
 
@@ -24,9 +24,9 @@ export const status = action({
     const tenant = await mustBeTenant(connection);
     const { kube, namespace } = connection;
     const live = await findControlPlane(kube)
-      .then((controlPlane) => reachController(kube, controlPlane))
-      .then((controller) => askUse(controller, namespace))
-      .catch((error: unknown) => note(`The tenant's usage is not shown. ${messageOf(error)}`));
+      .then((controlPlane) => connectToController(kube, controlPlane))
+      .then((controller) => fetchBudgetUsage(controller, namespace))
+      .catch((error: unknown) => warnOnce(`The tenant's usage is not shown. ${messageOf(error)}`));
     const withUse = { ...tenant, status: { ...tenant.status, budget: live?.budget, usage: live?.use } };
     if (await printData(asManifest(FissionTenants, withUse), flags.output)) return;
 
@@ -42,7 +42,7 @@ export const status = action({
 
 function budgetRow(name: BudgetName, { budget, use }: BudgetUsage): string[] {
   const show = (amount: number | undefined, otherwise: string) =>
-    amount === undefined ? otherwise : amountOf(name, amount);
+    amount === undefined ? otherwise : formatBudgetAmount(name, amount);
   return [
     name,
     show(use[name], "-"),

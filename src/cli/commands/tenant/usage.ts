@@ -6,8 +6,8 @@ import { action, oneOf } from "../../framework/flags.ts";
 import { requireTenant } from "../../resources/crud.ts";
 import { csv, printData, table } from "../../output/printers.ts";
 import { allTenants } from "../../resources/tenants.ts";
-import { note, print } from "../../output/terminal.ts";
-import { askActivity } from "../../client/usage.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
+import { fetchUsageReport } from "../../client/usage.ts";
 
 export const usage = action({
   names: ["usage"],
@@ -18,7 +18,7 @@ export const usage = action({
     const only = session.givenNamespace;
     if (only) await requireTenant(connection);
     const tenants = only ? [] : (await allTenants(connection.kube)).map(({ spec }) => spec.namespace);
-    const { functions, ...coverage } = await askActivity(connection, only);
+    const { functions, ...coverage } = await fetchUsageReport(connection, only);
 
     const byTenant = groupBy(functions, ({ namespace }) => namespace);
     const rows = only
@@ -35,14 +35,14 @@ export const usage = action({
         }));
 
     if (coverage.missing.length > 0)
-      note(`There was no response from ${coverage.missing.join(", ")}, so the figures are too low.`);
+      warnOnce(`There was no response from ${coverage.missing.join(", ")}, so the figures are too low.`);
     if (await printData({ ...coverage, usage: rows }, output)) return;
 
     const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(countsOf(emptyUsage()))];
     const cells = rows.map((row) => Object.values(row).map(String));
     if (output === "csv") process.stdout.write(csv([header, ...cells]));
     else print(table([header.map((name) => name.replace(/[A-Z]/, " $&").toUpperCase()), ...cells]));
-    note(`Complete since ${coverage.completeSince}, when a router or an executor last started.`);
+    warnOnce(`Complete since ${coverage.completeSince}, when a router or an executor last started.`);
   },
 });
 

@@ -19,7 +19,7 @@ import { isLive } from "../../../takeover/fission-workloads.ts";
 import { describeObject } from "../../../takeover/objects.ts";
 import { forEachTenant, TakeoverState } from "../../../takeover/state.ts";
 import { action, duration, integer, toggle } from "../../framework/flags.ts";
-import { print, remark } from "../../output/terminal.ts";
+import { print, warn } from "../../output/terminal.ts";
 import { adminAccess } from "./access.ts";
 import {
   isOutdated,
@@ -66,7 +66,7 @@ export const cycle = action({
       const isReplaced = await replaceTarget(kube, target, timeout);
       const name = describeTarget(target);
       if (isReplaced) print(`Replaced ${name}`);
-      else remark(`Not replaced in ${timeout / SECOND} s: ${name}. ${await explainFailure(kube, target)}`);
+      else warn(`Not replaced in ${timeout / SECOND} s: ${name}. ${await explainFailure(kube, target)}`);
       return isReplaced;
     };
     const results = await Promise.all(targets.map((target, i) => limiter(() => cycleOne(target, i))));

@@ -6,7 +6,7 @@ import { stepsToIsolation } from "../../../takeover/remaining-steps.ts";
 import { TakeoverState } from "../../../takeover/state.ts";
 import { finishTakeover } from "../../../takeover/steps/finish.ts";
 import { action, duration, toggle } from "../../framework/flags.ts";
-import { note, print } from "../../output/terminal.ts";
+import { warnOnce, print } from "../../output/terminal.ts";
 import { rotateMaster } from "../keys/rotate.ts";
 import { adminAccess } from "./access.ts";
 
@@ -34,7 +34,7 @@ export const finish = action({
         signal,
         rotateMasterKey: (keyId) => rotateMaster(kube, controlPlane, { unlessChangedFrom: keyId }),
         onChange: print,
-        onNotice: note,
+        onNotice: warnOnce,
       });
       print(`The takeover was finished at ${finishedAt}.`);
       print(await stepsToIsolation(kube, controlPlane, signal));

@@ -2,7 +2,7 @@
 
 import { action, text, toggle } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
-import { print, remark } from "../../output/terminal.ts";
+import { print, warn } from "../../output/terminal.ts";
 import { adminAccess } from "./access.ts";
 
 export const rollback = action({
@@ -27,7 +27,7 @@ export const rollback = action({
     const fission = await findFission(access.kube, access.controlPlane);
     if (fission) {
       if (!dryRun && (await hasTakeoverState(access)))
-        remark(
+        warn(
           `Removed ${await removeCladdingObjects(access, fission)} function pods and Deployments that Cladding created.`,
         );
       if (!(await printData({ done: true, commands: [] }, output)))
@@ -36,7 +36,7 @@ export const rollback = action({
     }
 
     const commands = await planRollback(access, fissionDir);
-    if (!dryRun) await prepareRollback(access, remark);
+    if (!dryRun) await prepareRollback(access, warn);
     if (await printData({ done: false, commands }, output)) return;
     const intro = dryRun
       ? 'Nothing has been changed. After "clad upgrade rollback", you would run:'
