@@ -1,3 +1,6 @@
+import { setImmediate as nextTick } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { expect, test } from "vitest";
 import { linkedAbortController, whenAborted } from "./time.ts";
 import { createLimiter, KeyedLimiter } from "./limiter.ts";
@@ -36,4 +39,23 @@ test("a keyed limiter holds back only the tasks of a busy key, and goes on after
   await expect(first).rejects.toThrow("failed");
   await second;
   expect(started).toEqual(["a1", "b1", "a2"]);
+});
+
+test("a task that is aborted in the queue can be garbage collected while the limiter is still busy", async () => {
+  setFlagsFromString("--expose-gc");
+  const gc = runInNewContext("gc") as () => void;
+  const [limit, release, abort] = [createLimiter(1), linkedAbortController(), linkedAbortController()];
+  const running = limit(() => whenAborted(release.signal));
+  const enqueue = () => {
+    const body = { text: "a request's body" };
+    limit(() => Promise.resolve(body), abort.signal).catch(() => undefined);
+    return new WeakRef(body);
+  };
+  const body = enqueue();
+  abort.abort("deleted");
+  await nextTick();
+  gc();
+  expect(body.deref()).toBeUndefined();
+  release.abort();
+  await running;
 });

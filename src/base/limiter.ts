@@ -4,23 +4,28 @@ import pLimit from "p-limit";
 import { getOrCreate } from "./data.ts";
 import { onAbort } from "./time.ts";
 
-/** Runs `task` when there is room. If `signal` aborts first, the task never starts and the promise rejects. */
+/** Runs `task` when there is room. If `signal` aborts while the task waits for room, it never starts and the promise rejects. */
 export type Limiter = <T>(task: () => Promise<T>, signal?: AbortSignal) => Promise<T>;
 
 /** Returns a limiter that starts tasks in the order in which they were added. */
 export function createLimiter(concurrency: number): Limiter {
   const limit = pLimit(concurrency);
-  return (task, signal) =>
-    new Promise((resolve, reject) => {
+  return (task, signal) => {
+    // p-limit cannot remove one entry from its queue. An abort clears this variable, which frees what the task holds.
+    let queued: typeof task | undefined = task;
+    return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
       const whileQueued = limit.activeCount < concurrency ? undefined : signal;
-      const removeListener = onAbort(whileQueued, () => reject(signal?.reason as Error));
+      const removeListener = onAbort(whileQueued, () => {
+        queued = undefined;
+        reject(signal?.reason as Error);
+      });
       limit(() => {
         removeListener();
-        whileQueued?.throwIfAborted();
-        return task();
-      }).then(resolve, reject);
+        return queued?.().then(resolve);
+      }).catch(reject);
     });
+  };
 }
 
 /** Has one limiter for each key that has tasks. With a concurrency of 1, it is a mutex for each key. */

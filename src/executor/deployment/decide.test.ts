@@ -70,8 +70,7 @@ function pod(name: string, metadata: object = {}): FunctionPod {
 
 type Given = Partial<Omit<DeploymentObservation, "function">> & { state?: Partial<FunctionState> };
 
-/** Returns the decision in short: the names of what it deletes, its write, and when it runs again. */
-function summaryOf({ state = {}, ...given }: Given) {
+function decisionFor({ state = {}, ...given }: Given) {
   const observed = {
     resolved: NEWDEPLOY,
     serving: [],
@@ -88,12 +87,18 @@ function summaryOf({ state = {}, ...given }: Given) {
     pods: [...observed.serving, ...observed.previousExecutorPods],
     hasRequests: false,
     settings,
+    deploymentNamed: ({ name }) => given.deployments?.find(({ metadata }) => metadata.name === name),
     adopted: () => undefined,
     orphanGraceMs: () => 0,
     idleInMs: () => 30_000,
     budget: () => ({ share: Infinity, pooled: 0 }),
     ...given,
   };
+  return decide(observation, NOW);
+}
+
+/** Returns the decision in short: the names of what it deletes, its write, and when it runs again. */
+function summaryOf(given: Given) {
   const {
     stopPods = [],
     deletePods = [],
@@ -101,7 +106,7 @@ function summaryOf({ state = {}, ...given }: Given) {
     write,
     replacePod,
     requeueAfterMs,
-  } = decide(observation, NOW);
+  } = decisionFor(given);
   return [
     ...stopPods.map(({ metadata }) => `stop ${metadata.name}`),
     ...[...deletePods, ...deleteDeployments].map(({ metadata }) => `delete ${metadata.name}`),
@@ -152,6 +157,11 @@ test.each<[string, Given, string[]]>([
   ["a new function gets one pod, to show that it loads", {}, ["apply new x1"]],
   ["a pooled function gets no Deployment", { state: { resolved: pooled } }, []],
   ["a function at zero stays there", { deployments: [deployment(0)] }, ["scale new x0"]],
+  [
+    "a Deployment that has lost its function label keeps its replicas",
+    { deploymentNamed: () => deployment(4) },
+    ["scale new x4"],
+  ],
   ["a request scales it from zero", { deployments: [deployment(0)], hasRequests: true }, ["scale new x1"]],
   [
     "so does a load request",
@@ -275,4 +285,11 @@ test.each<[string, Given, string[]]>([
   ],
 ])("%s", (_, given, steps) => {
   expect(summaryOf(given)).toEqual(steps);
+});
+
+test("a rejected write is retried after 15 s, however soon the function could be idle", () => {
+  expect(decisionFor({ ...running, idleInMs: () => 1 })).toMatchObject({
+    requeueAfterMs: 500,
+    requeueIfRejectedMs: 15_000,
+  });
 });

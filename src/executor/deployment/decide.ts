@@ -13,7 +13,7 @@ import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/status.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Manifest } from "../../kube/kinds.ts";
-import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import { isDeleting, namespaceOf, type Stored, type Ref } from "../../kube/objects.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
 import { replicasOf } from "../cache/informers.ts";
 import { hasReplaceAnnotation, isFinalizing } from "../fission/adoption.ts";
@@ -39,6 +39,8 @@ export interface DeploymentObservation {
   /** Whether a router is waiting for a pod. */
   hasRequests: boolean;
   settings: PodSettings;
+  /** Looks a Deployment up by name. It finds the function's own even if its function label has been edited. */
+  deploymentNamed: (ref: Ref) => Stored<Deployment> | undefined;
   /** Returns Fission's Deployment, if it is used in place of Cladding's. */
   adopted: (resolved: ResolvedFunction) => Stored<Deployment> | undefined;
   /** Returns how much longer to keep these objects of a missing Function, which a restore may still bring. */
@@ -66,6 +68,8 @@ export interface DeploymentDecision {
   /** A pod that has failed to load the code. It is deleted so that a new pod tries again. */
   replacePod?: FunctionPod;
   requeueAfterMs?: number;
+  /** Replaces `requeueAfterMs` if the write is rejected, so that a write that keeps failing is not repeated every second. */
+  requeueIfRejectedMs?: number;
 }
 
 /** `now` is a time from `Date.now()`. */
@@ -100,6 +104,7 @@ export function decide(observation: DeploymentObservation, now: number): Deploym
     ...decision,
     replacePod: isDue ? failed.pod : undefined,
     requeueAfterMs: delays.length > 0 ? Math.min(...delays) : undefined,
+    requeueIfRejectedMs: Math.min(RECHECK_MS, secretGraceMs, retryInMs ?? RECHECK_MS),
   };
 }
 
@@ -124,7 +129,7 @@ function rollOut(
   }
 
   // A Deployment that is being replaced stays until its replacement serves.
-  const current = own && deployments.find((each) => keyOf(refOf(each)) === keyOf(own));
+  const current = own && observation.deploymentNamed(own);
   const newPods = serving.filter((pod) => !outdated.includes(pod) && !orphanedPods.includes(pod)).length;
   const isStillNeeded = (old: Stored<Deployment>) => {
     // Fission's Deployment may have many pods under full load, and the user has not asked for any change.

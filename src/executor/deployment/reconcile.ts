@@ -25,7 +25,7 @@ import type { FunctionState } from "../function/types.ts";
 import type { PodDeadlines } from "../pod/deadlines.ts";
 import type { IdleTracker } from "../scaling/idle-tracker.ts";
 import type { PodBudget } from "../scaling/pod-budget.ts";
-import { applyWorkloadObject, RECHECK_MS } from "./apply.ts";
+import { applyWorkloadObject } from "./apply.ts";
 import {
   decide,
   type DeploymentDecision,
@@ -84,19 +84,18 @@ export class DeploymentReconciler {
       settings,
       deployments: caches.deploymentsOf(ref),
       pods: caches.podsOfFunction(ref),
+      deploymentNamed: (own) => caches.deployments.get(own),
       adopted: (resolved) => adoptedDeployment(resolved, caches),
       orphanGraceMs: (objects) => this.#orphans.remainingMs(ref, objects),
       idleInMs: (pods, timeoutMs) => idleTracker.idleInMs(pods, timeoutMs),
       budget: () => budget.shareOf(ref),
     };
     const decision = decide(observation, Date.now());
-    const { write, replacePod, requeueAfterMs } = decision;
+    const { write, replacePod, requeueAfterMs, requeueIfRejectedMs } = decision;
     const rejection = await (write ? this.#write(context, write, decision) : this.#delete(context, decision));
     if (replacePod) await deleteChildren(context, Pods, [replacePod]);
     if (!fn) this.#orphans.forget(ref);
-    return rejection
-      ? { rejection, requeueAfterMs: Math.min(requeueAfterMs ?? RECHECK_MS, RECHECK_MS) }
-      : { requeueAfterMs };
+    return rejection ? { rejection, requeueAfterMs: requeueIfRejectedMs } : { requeueAfterMs };
   }
 
   async #delete(context: WriteContext, decision: DeploymentDecision): Promise<undefined> {

@@ -22,8 +22,8 @@ import { environmentRevision } from "../pool/desired.ts";
 const ONE_PACKAGE_LABEL = "ociImageHash";
 
 /**
- * Returns whether a pod or a Deployment must be replaced even if it is up to date. Fission's must once the
- * tenant's migration window has closed.
+ * Returns whether a pod or a Deployment must be replaced even if it is up to date. One that Fission created
+ * must be replaced once the tenant's migration window has closed.
  */
 export function needsReplacement(object: Stored, managedByFission: boolean, caches: ExecutorCaches): boolean {
   const tenant = caches.tenants.tenantOf(namespaceOf(object));

@@ -49,7 +49,7 @@ export async function specialize(
   const attempt = linkedAbortController(signal);
   try {
     // On this path, Cladding's fetcher accepts only one load, so the pod need not be claimed first. Fission's
-    // lacks it.
+    // fetcher does not have the path.
     const mayLoadFirst = specializationOf(resolved).loadsBeforeClaim && !isFissionPod(pod);
     const loading = mayLoadFirst ? fetcher(FIRST_LOAD_PATH, { ...load, signal: attempt.signal }) : undefined;
     const hasLoaded = loading?.then(

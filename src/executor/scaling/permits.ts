@@ -89,8 +89,8 @@ export class Permits {
   }
 
   /**
-   * Frees the previous leader's pods whose requests have ended. The reaper calls it every second, so it ends
-   * timeouts too.
+   * Frees the previous leader's pods whose requests have ended or timed out. The reaper calls this every
+   * second while any pod is serving or draining.
    */
   onRouterUsage({ inFlight, complete }: RouterUsage): void {
     for (const uid of complete ? this.#previousLeaderPods : [])

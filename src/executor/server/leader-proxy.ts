@@ -1,6 +1,6 @@
 /**
- * Handles a request if this executor is the leader, and otherwise forwards it to the leader. In a takeover,
- * that is Fission's.
+ * Handles a request if this executor is the leader, and otherwise forwards it to the leader. During a
+ * takeover, the leader can be Fission's executor.
  */
 
 import type { ServerResponse } from "node:http";
