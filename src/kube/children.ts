@@ -18,8 +18,12 @@ export interface Child<T extends KubeObject> {
   isUpToDate: (current: Stored<T>, desired: Manifest<T>) => boolean;
   /** The informer that `current` came from. It gets the written object at once, before the watch event. */
   cache?: Pick<Informer<T>, "recordWrite">;
-  /** Runs before an object is created. It throws an `ApiError` to reject the creation, as for a name that is taken. */
-  beforeCreate?: (kube: KubeClient, desired: Manifest<T>, signal: AbortSignal) => Promise<void>;
+  /**
+   * Runs when `current` is absent, and throws an `ApiError` to reject the write. A server-side apply overwrites any
+   * object of the same name, including a user's own that the cache does not hold, so use this to check that the name
+   * is free. Pass `undefined` only if no user can have taken the name.
+   */
+  beforeCreate: ((kube: KubeClient, desired: Manifest<T>, signal: AbortSignal) => Promise<void>) | undefined;
   /** Replaces the server-side apply, for an object whose fields another field manager may own. */
   write?: () => Promise<Stored<T>>;
 }

@@ -178,7 +178,7 @@ export class LinkController {
       this.#recordServed(source, grant, target);
       return mismatch ?? SYNCED_RESULT;
     };
-    if (difference === "in step") return markSynced();
+    if (difference === "equal") return markSynced();
     if (difference !== "differs") return difference;
 
     const write = `${desired.digest} ${target.metadata.resourceVersion}`;

@@ -131,7 +131,7 @@ test("links are a cycle only if each has consent, and a target of a cycle's memb
 test("content is compared by value, and protected Secrets are refused on either side", () => {
   const plain = summarizeSecret({ data: { a: "MQ==", b: "" } });
   expect(compareSecrets(plain, summarizeSecret({ data: { b: "", a: "MQ==" }, immutable: true }))).toBe(
-    "in step",
+    "equal",
   );
   expect(compareSecrets(plain, summarizeSecret({ data: { a: "MQ==" } }))).toBe("differs");
   for (const protectedSecret of [

@@ -100,13 +100,13 @@ export function summarizeSecret({
 export function compareSecrets(
   source: SecretSummary,
   target: SecretSummary,
-): LinkStatus | "in step" | "differs" {
+): LinkStatus | "equal" | "differs" {
   if (source.isProtected || target.isProtected) {
     const message =
       "Service account tokens, Helm releases and Cladding's keys are never propagated. Use other Secrets.";
     return { reason: "ProtectedSecret", message };
   }
-  if (source.digest === target.digest) return "in step";
+  if (source.digest === target.digest) return "equal";
   if (!target.immutable) return "differs";
   const message = "This Secret is immutable and differs from its source. Create it again without immutable.";
   return { reason: "Immutable", message };

@@ -6,6 +6,7 @@
 import { withoutGrants } from "../api/grants.ts";
 import { Identities } from "../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
+import { API_VERSION } from "../api/names.ts";
 import {
   allowedOf,
   budgetOf,
@@ -218,6 +219,8 @@ export class TenantSet {
     transform?: ListWatchOptions<T>["transform"],
   ): Informer<T> {
     const { kube, log, signal, source } = this.#options;
+    if (kind.apiVersion !== API_VERSION)
+      throw new Error(`No component may watch ${kind.plural} in the whole cluster. Use lazyInformerFor.`);
     const options = { kube, log, signal, kind, transform };
     const informer =
       source.mode === "static"

@@ -149,7 +149,13 @@ describe("owned objects", () => {
     await cache.whenSynced();
     const apply = (data: Record<string, string>) => {
       const desired = desiredIn("children-apply", data);
-      return applyChild(context, { desired, current: cache.get(refOf(desired)), isUpToDate, cache });
+      return applyChild(context, {
+        desired,
+        current: cache.get(refOf(desired)),
+        isUpToDate,
+        cache,
+        beforeCreate: undefined,
+      });
     };
     expect(await apply({ a: "1" })).toMatchObject({ outcome: "applied" });
     expect(await apply({ a: "1" })).toMatchObject({ outcome: "unchanged" });
@@ -177,7 +183,7 @@ describe("owned objects", () => {
     const cache = new Informer({ ...deps, kind: ConfigMaps, scope }).open("children-early");
     await cache.whenSynced();
     const desired = desiredIn("children-early", {});
-    await applyChild(deps, { desired, current: undefined, isUpToDate, cache });
+    await applyChild(deps, { desired, current: undefined, isUpToDate, cache, beforeCreate: undefined });
     expect(cache.get(refOf(desired))).toBeDefined();
   });
 

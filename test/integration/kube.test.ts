@@ -135,6 +135,17 @@ describe("informers", () => {
     await eventually(() => expect(informer.inNamespace("plumbing-late")).toHaveLength(21));
   });
 
+  test("the tenant set gives no cluster-wide informer of a kind outside fission.io", () => {
+    const settings = {
+      controlPlane: "cladding",
+      source: { mode: "dynamic" } as const,
+      defaults: {},
+      authEnabled: true,
+    };
+    const tenants = new TenantSet({ ...clientOf(admin), ...settings });
+    expect(() => tenants.informerFor(ConfigMaps)).toThrow("Use lazyInformerFor");
+  });
+
   test("a listener of the tenant set that throws does not affect the other listeners", async () => {
     const source = { mode: "dynamic" } as const;
     const settings = { controlPlane: "cladding", source, defaults: {}, authEnabled: true };

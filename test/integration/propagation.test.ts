@@ -116,7 +116,7 @@ test("the resource has each target's state, in its status and in kubectl's colum
     { namespace: "default", name: "cert", state: "Forbidden" },
   ]);
   expect(await cluster.clad("secret audit")).toMatch(
-    /Receiving:.*giver\/cert +taker\/cert +resource cert +Synced.*no target.*default\/cert/s,
+    /Receiving:.*giver\/cert +taker\/cert +resource cert +Synced.*not accepted.*default\/cert/s,
   );
   await cluster.clad("secret revoke -n giver cert --to default");
   await cluster.waitForReason(Propagations, source, "Synced");

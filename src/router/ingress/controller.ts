@@ -184,7 +184,9 @@ export class IngressController {
       kube.patch<KubeObject>(kind, refOf(desired), adoptionPatch(current ?? {}, desired), { signal });
     const write = current && isCreatedByFission(current) ? adopt : undefined;
     try {
-      const result = await applyChild<KubeObject>({ kube, signal }, { desired, current, isUpToDate, write });
+      // The object is in Cladding's own namespace, where no tenant can take its name.
+      const child = { desired, current, isUpToDate, write, beforeCreate: undefined };
+      const result = await applyChild<KubeObject>({ kube, signal }, child);
       if (result.outcome === "rejected") return writeFailure(trigger, kind, REFUSED, result.error);
     } catch (error) {
       if (!hasStatus(error, 413, 500)) throw error;

@@ -39,8 +39,8 @@ export function networkPolicyStep(
     }),
   );
   const egressNote = isBlocked
-    ? "They cannot connect to the blocked ranges."
-    : "They may connect to any address.";
+    ? "Function pods cannot connect to the blocked ranges."
+    : "Function pods may connect to any address.";
   return {
     condition: "NetworkPolicyApplied",
     done: networkPolicy

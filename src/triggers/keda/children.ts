@@ -119,6 +119,8 @@ export async function syncChild<T extends ObjectWithSpec>(
     desired: manifest(kind, desired),
     current,
     isUpToDate: (existing) => isDeleting(existing) || matchesDesired(existing, desired),
+    // A create fails if the name is taken.
+    beforeCreate: undefined,
     // A server-side apply would leave the fields that Fission set. An update also fails if the object has changed.
     write: () =>
       current

@@ -165,7 +165,7 @@ export class LinkInspector implements LinkLookup {
 
     const [wanted, present] = await Promise.all([source, ref].map((each) => this.#contentOf(each)));
     const difference = wanted && present && compareSecrets(wanted, present);
-    if (source && wanted && present && difference === "in step")
+    if (source && wanted && present && difference === "equal")
       return (
         typeMismatch({ ...source, type: wanted.type }, { ...ref, type: present.type }) ?? {
           reason: SYNCED,
