@@ -10,7 +10,7 @@ export const NAMESPACE_HEADER = "x-fission-auth-namespace";
 /** The digest of an upload's body. It lets storage check the signature before it reads the body. */
 export const BODY_DIGEST_HEADER = "x-cladding-body-sha256";
 
-export interface Message {
+export interface SignedFields {
   method: string;
   /** The escaped path and query, exactly as sent. */
   target: string;
@@ -32,7 +32,7 @@ export interface Signer {
 
 export function signature(
   key: Buffer,
-  { method, target, bodySha256, timestamp, namespace }: Message,
+  { method, target, bodySha256, timestamp, namespace }: SignedFields,
 ): string {
   const fields = [
     method,
@@ -47,7 +47,7 @@ export function signature(
 /** Returns the signature headers, for a streamed body that the caller has already hashed. */
 export function authHeaders(
   { key, namespace }: Signer,
-  request: Pick<Message, "method" | "target" | "bodySha256">,
+  request: Pick<SignedFields, "method" | "target" | "bodySha256">,
   timestamp = Math.floor(Date.now() / 1000),
 ): Record<string, string> {
   return {

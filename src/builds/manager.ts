@@ -11,7 +11,7 @@ import { builderController } from "./builder-controller.ts";
 import { packageController } from "./package-controller.ts";
 import { RetryBackoff } from "./retry-backoff.ts";
 import { RunningBuilds } from "./running-builds.ts";
-import { environmentOf, type BuildDeps } from "./state-machine.ts";
+import { environmentRefOf, type BuildDeps } from "./state-machine.ts";
 
 export interface BuildSettings extends PodSettings, Pick<BuildDeps, "rebuildAfterMs"> {
   buildTimeoutMs: number;
@@ -41,7 +41,7 @@ export async function startBuildManager(
     onStartedLeading(leaderSignal) {
       // The previous leader did not finish these builds, so their commands may still be running.
       for (const pkg of packages.all().filter(({ status }) => status?.buildstatus === "running"))
-        builders.podsOf(environmentOf(pkg)).forEach((pod) => builders.retire(pod));
+        builders.podsOf(environmentRefOf(pkg)).forEach((pod) => builders.retire(pod));
       builds.onStartedLeading(leaderSignal);
       for (const controller of controllers) controller.start(leaderSignal);
     },

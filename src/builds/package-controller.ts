@@ -8,15 +8,15 @@ import { Controller, watch, watchSync } from "../kube/controller.ts";
 import type { Informer } from "../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { checkArchive, recheckAfterMs } from "./archive-check.ts";
-import { inputsHashOf, needsBuild, readinessOf, specHashOf } from "./package-status.ts";
+import { inputsHashOf, needsBuild, packageReadiness, specHashOf } from "./package-status.ts";
 import type { Build } from "./running-builds.ts";
-import { advanceBuild, environmentOf, type BuildDeps } from "./state-machine.ts";
+import { advanceBuild, environmentRefOf, type BuildDeps } from "./state-machine.ts";
 
 export function packageController(deps: BuildDeps, packages: Informer<Package>): Controller<Package> {
   const { context, builders, builds, retries } = deps;
   const { tenants } = context;
   const index = packages.index((pkg) =>
-    pkg.spec.source ? [keyOf(environmentOf(pkg)), namespaceOf(pkg)] : [],
+    pkg.spec.source ? [keyOf(environmentRefOf(pkg)), namespaceOf(pkg)] : [],
   );
   /** Returns the Packages that have a source, by namespace or by the key of their Environment. */
   const withSource = (key: string) => index(key).map(refOf);
@@ -50,7 +50,7 @@ export function packageController(deps: BuildDeps, packages: Informer<Package>):
 
       const { buildstatus } = step;
       const lastUpdateTimestamp = buildstatus === pkg.status?.buildstatus ? undefined : timestamp(new Date());
-      const conditions = { Ready: readinessOf(pkg, step, availability), BuildSucceeded: step.condition };
+      const conditions = { Ready: packageReadiness(pkg, step, availability), BuildSucceeded: step.condition };
       const fields = { buildstatus, lastUpdateTimestamp, ...step.fields };
       // The status is written here, because the build may be removed only after its result has been stored.
       await controller.writeStatus(pkg, { conditions, fields }, signal);

@@ -101,7 +101,7 @@ export function archiveMissing(description: string): ConditionState {
  * Returns the Ready condition, which says whether there is code to run. During a storage outage, it keeps its
  * value.
  */
-export function readinessOf(
+export function packageReadiness(
   pkg: Package,
   { condition }: BuildState,
   availability: ArchiveAvailability | undefined,

@@ -44,7 +44,7 @@ const SOURCE_MISSING: BuildStep = {
   fields: { failedInputs: "" },
 };
 
-export function environmentOf(pkg: Stored<Package>): Ref {
+export function environmentRefOf(pkg: Stored<Package>): Ref {
   return { namespace: namespaceOf(pkg), name: pkg.spec.environment.name ?? "" };
 }
 
@@ -88,7 +88,7 @@ async function tryToStart(
   signal: AbortSignal,
 ): Promise<BuildStep> {
   const pending = (condition: ConditionState): BuildStep => ({ buildstatus: "pending", condition });
-  const environment = environmentOf(pkg);
+  const environment = environmentRefOf(pkg);
   // A failed build is tried again when its inputs or its builder change.
   const attemptHash = () =>
     hashObject([inputsHashOf(pkg), builders.environments.get(environment)?.spec.builder]);

@@ -18,7 +18,7 @@ import {
   UNPACK_LIMITS,
   type UnpackLimits,
 } from "./limits.ts";
-import { makeLinks, type Links } from "./zip-links.ts";
+import { makeLinks, type ZipLinks } from "./zip-links.ts";
 
 const UTF8_FLAG = 0x800;
 const STORED = 0;
@@ -56,7 +56,7 @@ export async function unzip(
     const tooMany = () => new Error(`it has more than ${limits.entries} entries`);
     if (entries > limits.entries) throw tooMany();
     mkdirSync(into);
-    const links: Links = new Map();
+    const links: ZipLinks = new Map();
     for (let entry = await nextEntry(zip); entry; entry = await nextEntry(zip)) {
       // The declared sizes can be trusted, because extraction fails for a file that is larger than declared.
       bytes += entry.uncompressedSize;

@@ -8,13 +8,13 @@ import { dirname, join, posix } from "node:path";
 import { errorCodeOf } from "../base/errors.ts";
 
 /** Maps the normalized name of each symlink to its target. */
-export type Links = Map<string, string>;
+export type ZipLinks = Map<string, string>;
 
 /** The most symlinks that Linux follows in one path. */
 const MAX_SYMLINK_HOPS = 40;
 
 /** Creates the symlinks, and returns the paths that they point to, relative to `into`. */
-export function makeLinks(into: string, links: Links): string[] {
+export function makeLinks(into: string, links: ZipLinks): string[] {
   // Create the parent folders first. If a parent is itself listed as a symlink, creating that symlink then
   // fails.
   for (const name of links.keys()) mkdirSync(dirname(join(into, name)), { recursive: true });
@@ -33,7 +33,7 @@ export function makeLinks(into: string, links: Links): string[] {
 }
 
 /** Resolves a symlink as the kernel does: `..` after another symlink is relative to that symlink's target. */
-function resolveLink(name: string, links: Links): string {
+function resolveLink(name: string, links: ZipLinks): string {
   const linkError = (cause: string) => new Error(`its link "${name}" ${cause}`);
   const resolved: string[] = [];
   const remaining = name.split("/").reverse();

@@ -6,7 +6,7 @@ import { Client } from "undici";
 import { Socks5Client } from "undici/lib/core/socks5-client.js";
 import { onAbort, SECOND, withDeadline } from "../base/time.ts";
 import type { RestConfig, Credentials } from "./rest-config.ts";
-import { hostOf, portOf, tlsOptions } from "./tls.ts";
+import { hostOfUrl, portOfUrl, tlsOptions } from "./tls.ts";
 
 const CONNECT_DEADLINE_MS = 10 * SECOND;
 
@@ -29,9 +29,9 @@ async function ready(socket: Socket, event: string, signal: AbortSignal): Promis
   return socket;
 }
 
-function direct(url: URL, signal: AbortSignal, port = portOf(url)): Promise<Socket> {
+function direct(url: URL, signal: AbortSignal, port = portOfUrl(url)): Promise<Socket> {
   const options = {
-    host: hostOf(url),
+    host: hostOfUrl(url),
     port,
     noDelay: true,
     keepAlive: true,
@@ -42,7 +42,7 @@ function direct(url: URL, signal: AbortSignal, port = portOf(url)): Promise<Sock
 
 async function throughHttp(proxy: URL, config: RestConfig, signal: AbortSignal): Promise<Socket> {
   const server = new URL(config.server);
-  const path = `${server.hostname}:${portOf(server)}`;
+  const path = `${server.hostname}:${portOfUrl(server)}`;
   const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`)).toString("base64");
   const headers = { host: path, ...(proxy.username && { "proxy-authorization": `Basic ${login}` }) };
   const plain = await direct(proxy, signal);
@@ -75,7 +75,7 @@ async function throughSocks(proxy: URL, server: URL, signal: AbortSignal): Promi
   const detach = onAbort(signal, () => socket.destroy(signal.reason as Error));
   client.handshake();
   await once(client, "authenticated");
-  client.connect(hostOf(server), portOf(server));
+  client.connect(hostOfUrl(server), portOfUrl(server));
   await once(client, "connected").finally(detach);
   return socket;
 }

@@ -3,7 +3,7 @@
 import { canonicalAddress, inRanges, isLoopback } from "../base/addresses.ts";
 import { UserError } from "../base/errors.ts";
 import type { RestConfig } from "./rest-config.ts";
-import { hostOf, portOf } from "./tls.ts";
+import { hostOfUrl, portOfUrl } from "./tls.ts";
 
 export function proxyFor(
   { server, proxyUrl }: Pick<RestConfig, "server" | "proxyUrl">,
@@ -25,7 +25,7 @@ function parseProxy(text: string, source: string): URL {
 }
 
 function isExempt(server: URL, noProxy: string): boolean {
-  const host = hostOf(server);
+  const host = hostOfUrl(server);
   const address = canonicalAddress(host);
   const entries = noProxy
     .toLowerCase()
@@ -36,7 +36,7 @@ function isExempt(server: URL, noProxy: string): boolean {
 
   return entries.some((entry) => {
     const [, name = entry, port] = /^\[(.*)\](?::(\d+))?$/.exec(entry) ?? /^([^:]*):(\d+)$/.exec(entry) ?? [];
-    if (!name || (port && Number(port) !== portOf(server))) return false;
+    if (!name || (port && Number(port) !== portOfUrl(server))) return false;
     if (address) return canonicalAddress(name) === address;
     // "example.com" matches that host and its subdomains. ".example.com" matches only the subdomains.
     return host === name || host.endsWith(`.${name.replace(/^\*?\./, "")}`);

@@ -5,11 +5,11 @@ import { checkServerIdentity, type ConnectionOptions } from "node:tls";
 import type { RestConfig, Credentials } from "./rest-config.ts";
 
 /** Returns a URL's host name, without the brackets of an IPv6 address. */
-export function hostOf(url: URL): string {
+export function hostOfUrl(url: URL): string {
   return url.hostname.replace(/^\[|\]$/g, "");
 }
 
-export function portOf(url: URL): number {
+export function portOfUrl(url: URL): number {
   return Number(url.port) || (url.protocol === "https:" ? 443 : 80);
 }
 
@@ -19,13 +19,13 @@ export function tlsOptions(
   { cert, key }: Credentials,
 ): ConnectionOptions {
   const url = new URL(server);
-  const name = tls.servername || hostOf(url);
+  const name = tls.servername || hostOfUrl(url);
   return {
     ...tls,
     cert,
     key,
-    host: hostOf(url),
-    port: portOf(url),
+    host: hostOfUrl(url),
+    port: portOfUrl(url),
     // The cluster's CA may be an intermediate certificate whose issuer is not in the kubeconfig. The option
     // is off without a CA, because on Node 20 it makes Node ignore NODE_EXTRA_CA_CERTS.
     allowPartialTrustChain: Boolean(tls.ca),

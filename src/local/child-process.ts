@@ -20,7 +20,7 @@ export interface ChildOptions {
 const KILL_GROUP_WRAPPER = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 4>&- & exec "$@" 3<&-';
 
 /** A child process in its own process group. The group is killed when the child or this process ends. */
-export class Child {
+export class ManagedProcess {
   /** Resolves with the exit code, or 128 plus the signal number, after the last output. It never rejects. */
   readonly exited: Promise<number>;
   /** The child's file descriptor 4, to which bubblewrap writes the PID of the sandboxed command. */
@@ -79,7 +79,7 @@ export async function run(
   env?: NodeJS.ProcessEnv,
 ): Promise<{ ok: boolean; output: string }> {
   let output = "";
-  const child = new Child({
+  const child = new ManagedProcess({
     command,
     env,
     onOutput: (chunk) => (output = (output + chunk.toString()).slice(-16_384)),

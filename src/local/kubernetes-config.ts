@@ -13,9 +13,9 @@ export interface ClusterLayout {
   ports: Pick<FixedPorts, "apiServer" | "etcd" | "etcdPeer">;
 }
 
-export type Flags = Record<string, string | number | boolean>;
+export type ProgramFlags = Record<string, string | number | boolean>;
 
-export function asArguments(flags: Flags): string[] {
+export function asArguments(flags: ProgramFlags): string[] {
   return Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
 }
 
@@ -37,7 +37,7 @@ export function tuningEnv(): NodeJS.ProcessEnv {
 
 const url = (port: number) => `https://${LOOPBACK}:${port}`;
 
-export function etcdFlags({ dir, pki, ports }: ClusterLayout): Flags {
+export function etcdFlags({ dir, pki, ports }: ClusterLayout): ProgramFlags {
   const tls = (prefix: string) => ({
     [`${prefix}cert-file`]: pki.cert("etcd"),
     [`${prefix}key-file`]: pki.key("etcd"),
@@ -59,7 +59,7 @@ export function etcdFlags({ dir, pki, ports }: ClusterLayout): Flags {
   };
 }
 
-export function apiServerFlags({ pki, ports }: ClusterLayout): Flags {
+export function apiServerFlags({ pki, ports }: ClusterLayout): ProgramFlags {
   return {
     "bind-address": LOOPBACK,
     "advertise-address": LOOPBACK,
@@ -90,7 +90,7 @@ export function apiServerFlags({ pki, ports }: ClusterLayout): Flags {
  * Writes an audit policy and returns its flags. It logs the request metadata of ServiceAccounts outside
  * kube-system.
  */
-export async function auditFlags({ dir }: ClusterLayout): Promise<Flags> {
+export async function auditFlags({ dir }: ClusterLayout): Promise<ProgramFlags> {
   const policy = join(dir, "logs", "audit-policy.yaml");
   const rules = [
     { level: "None", userGroups: ["system:serviceaccounts:kube-system"] },

@@ -12,7 +12,7 @@ import { KubeClient } from "../kube/client.ts";
 import { loadKubeconfig } from "../kube/kubeconfig.ts";
 
 import type { Binaries } from "./binaries/locate.ts";
-import { Child, lastLines } from "./child-process.ts";
+import { ManagedProcess, lastLines } from "./child-process.ts";
 import {
   adminKubeconfig,
   apiServerFlags,
@@ -21,7 +21,7 @@ import {
   ETCD_ENV,
   etcdFlags,
   tuningEnv,
-  type Flags,
+  type ProgramFlags,
   type ClusterLayout,
 } from "./kubernetes-config.ts";
 
@@ -45,7 +45,7 @@ const UNUSED_CONTROLLERS = ["endpoints", "endpointslice", "endpointslice-mirrori
 export class Kubernetes {
   readonly kubeconfig: string;
   readonly #options: KubernetesOptions;
-  readonly #children: Child[] = [];
+  readonly #children: ManagedProcess[] = [];
   #stopping = false;
 
   constructor(options: KubernetesOptions) {
@@ -54,7 +54,7 @@ export class Kubernetes {
   }
 
   /** Starts etcd and the API server, and returns an admin client once the API server is ready. */
-  async startApiServer(signal: AbortSignal, flags: Flags = {}): Promise<KubeClient> {
+  async startApiServer(signal: AbortSignal, flags: ProgramFlags = {}): Promise<KubeClient> {
     await writeFile(this.kubeconfig, await adminKubeconfig(this.#options), { mode: 0o600 });
 
     this.#start("etcd", etcdFlags(this.#options), ETCD_ENV);
@@ -106,10 +106,10 @@ export class Kubernetes {
     return join(this.#options.dir, "logs", `${program}.log`);
   }
 
-  #start(program: keyof Binaries, flags: Flags, env: NodeJS.ProcessEnv = {}): void {
+  #start(program: keyof Binaries, flags: ProgramFlags, env: NodeJS.ProcessEnv = {}): void {
     const log = this.#logPath(program);
     writeFileSync(log, "");
-    const child = new Child({
+    const child = new ManagedProcess({
       command: [this.#options.binaries[program], ...asArguments(flags)],
       // Do not inherit the environment: etcd reads ETCD_* variables as flags, and Go clients would use a
       // proxy.

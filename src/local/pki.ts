@@ -18,11 +18,11 @@ const IDENTITIES = {
 } as const;
 
 type Authority = keyof typeof IDENTITIES;
-export type Identity = { [A in Authority]: keyof (typeof IDENTITIES)[A] }[Authority];
+export type CertificateAndKey = { [A in Authority]: keyof (typeof IDENTITIES)[A] }[Authority];
 
 export interface Pki {
-  cert(name: Identity | Authority): string;
-  key(name: Identity | "service-accounts"): string;
+  cert(name: CertificateAndKey | Authority): string;
+  key(name: CertificateAndKey | "service-accounts"): string;
 }
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };

@@ -11,7 +11,7 @@ export interface ArchiveKey {
   name: string;
 }
 
-export interface Archive extends ArchiveKey {
+export interface ArchiveInfo extends ArchiveKey {
   size: number;
 }
 
@@ -36,7 +36,7 @@ export interface ArchiveStore {
   /** Removes an archive, and returns whether it existed. */
   remove(key: ArchiveKey): Promise<boolean>;
   /** Lists one tenant's archives, or all archives if `owner` is absent. */
-  list(owner?: string): Promise<Archive[]>;
+  list(owner?: string): Promise<ArchiveInfo[]>;
   /** Returns the free space. A store without a fixed capacity does not have this method. */
   freeBytes?(): Promise<number>;
   /**
@@ -52,6 +52,6 @@ export interface ArchiveStore {
  */
 export class StoreError extends Error {}
 
-export function bytesIn(archives: Archive[]): number {
+export function bytesIn(archives: ArchiveInfo[]): number {
   return archives.reduce((total, { size }) => total + size, 0);
 }

@@ -10,7 +10,7 @@ import { errorCodeOf, ignoreMissing } from "../base/errors.ts";
 import { HttpError } from "../base/http-server.ts";
 import { KIB } from "../base/streams.ts";
 import { folderOf, keyUnder, relativePathOf } from "./ids.ts";
-import type { Archive, ArchiveKey, ArchiveStore, StagedArchive } from "./store.ts";
+import type { ArchiveInfo, ArchiveKey, ArchiveStore, StagedArchive } from "./store.ts";
 
 const ARCHIVES = "fission-functions";
 
@@ -89,7 +89,7 @@ export class VolumeStore implements ArchiveStore {
     return (await unlink(this.#pathOf(key)).then(() => true, ignoreMissing)) ?? false;
   }
 
-  async list(owner?: string): Promise<Archive[]> {
+  async list(owner?: string): Promise<ArchiveInfo[]> {
     const dir = join(this.#archives, folderOf(owner));
     const entries = (await readdir(dir, { recursive: true, withFileTypes: true }).catch(ignoreMissing)) ?? [];
     const archives = [];

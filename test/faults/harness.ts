@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { COMPONENTS, type Component } from "../../src/api/names.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import { Child } from "../../src/local/child-process.ts";
+import { ManagedProcess } from "../../src/local/child-process.ts";
 import { findBubblewrap } from "../../src/local/node/sandbox.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { readState } from "../../src/local/state.ts";
@@ -36,7 +36,7 @@ async function smallDisk() {
   if (!bubblewrap) return undefined;
   let output = "";
   const mounts = ["--dev-bind", "/", "/", "--size", `${64 * MIB}`, "--tmpfs", "/mnt"];
-  const holder = new Child({
+  const holder = new ManagedProcess({
     command: [bubblewrap, ...mounts, "--die-with-parent", "sh", "-c", "echo $$; exec sleep infinity"],
     onOutput: (chunk) => (output += chunk.toString()),
   });

@@ -8,7 +8,7 @@ import { controlPlaneNetworkFindings } from "../../src/cli/audit/network.ts";
 import { AccessIndex } from "../../src/cli/audit/access-index.ts";
 import { groupByNamespace } from "../../src/cli/audit/namespaced-list.ts";
 import { admissionFindings, settingFindings } from "../../src/cli/audit/settings.ts";
-import type { Snapshot } from "../../src/cli/audit/snapshot.ts";
+import type { ClusterSnapshot } from "../../src/cli/audit/snapshot.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
 import type { KubeObject, Stored } from "../../src/kube/objects.ts";
 import { snapshotWith, stored } from "../support/audit.ts";
@@ -17,7 +17,7 @@ import { condaTools, HELM } from "../support/tools.ts";
 
 const { helm } = helmCommands(join(await condaTools([HELM]), "helm"));
 
-async function rendered(flags: string, further: Stored<NetworkPolicy>[] = []): Promise<Snapshot> {
+async function rendered(flags: string, further: Stored<NetworkPolicy>[] = []): Promise<ClusterSnapshot> {
   const objects = parseAllDocuments(await helm(`template cladding ${CHART} ${flags}`)).flatMap(
     (document) => (document.toJS() as Manifest | null) ?? [],
   );
@@ -35,7 +35,7 @@ async function rendered(flags: string, further: Stored<NetworkPolicy>[] = []): P
   });
 }
 
-function breachesIn(snapshot: Snapshot) {
+function breachesIn(snapshot: ClusterSnapshot) {
   return [
     ...settingFindings(snapshot),
     ...admissionFindings(snapshot),

@@ -12,7 +12,7 @@ import { defineKind, ServiceAccounts } from "../../src/kube/kinds.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { refOf, type Stored } from "../../src/kube/objects.ts";
 import { locateBinaries } from "../../src/local/binaries/locate.ts";
-import type { Flags } from "../../src/local/kubernetes-config.ts";
+import type { ProgramFlags } from "../../src/local/kubernetes-config.ts";
 import { Kubernetes } from "../../src/local/kubernetes.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { PortBlock } from "../../src/local/ports.ts";
@@ -21,7 +21,7 @@ import { attempt, CLAD, scratch, type CommandResult, type RunOptions } from "./c
 
 const Jobs = defineKind<Job>("batch/v1", "Job");
 
-export async function startApiServer(flags?: Flags) {
+export async function startApiServer(flags?: ProgramFlags) {
   const files = scratch();
   const { dir } = files;
   const { signal } = new AbortController();

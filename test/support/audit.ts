@@ -1,6 +1,6 @@
 import type { AuditReport } from "../../src/cli/audit/report.ts";
 import { groupByNamespace } from "../../src/cli/audit/namespaced-list.ts";
-import type { Snapshot } from "../../src/cli/audit/snapshot.ts";
+import type { ClusterSnapshot } from "../../src/cli/audit/snapshot.ts";
 import type { TestCluster } from "./cluster.ts";
 
 export async function auditOf(cluster: TestCluster, flags = "") {
@@ -11,7 +11,7 @@ export async function auditOf(cluster: TestCluster, flags = "") {
 }
 
 /** Returns a snapshot with these tenants. Every field that is not given is empty and readable. */
-export function snapshotWith(names: string[], given: Partial<Snapshot> = {}): Snapshot {
+export function snapshotWith(names: string[], given: Partial<ClusterSnapshot> = {}): ClusterSnapshot {
   const tenants = names.map((name) => ({ name, namespaces: [name] }));
   const labelsOf = (name: string) => ({ "kubernetes.io/metadata.name": name, "fission.io/enabled": "true" });
   return {

@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { join } from "node:path";
 import { isListening } from "../../src/base/http-client.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
-import { Child } from "../../src/local/child-process.ts";
+import { ManagedProcess } from "../../src/local/child-process.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { cacheDir, onPath } from "../../src/local/paths.ts";
 import { PortBlock } from "../../src/local/ports.ts";
@@ -131,7 +131,7 @@ export async function startKafka(files: Scratch): Promise<Kafka> {
   await succeed([...java, "kafka.tools.StorageTool", "format", "-t", id, "-c", config, "--add-scram", user]);
 
   let output = "";
-  const child = new Child({
+  const child = new ManagedProcess({
     command: [...java, "kafka.Kafka", config],
     env: { PATH: process.env.PATH },
     onOutput: (chunk) => (output += chunk.toString()),

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { SECOND } from "../../src/base/time.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { findCondaTool } from "../../src/local/binaries/conda.ts";
-import { Child } from "../../src/local/child-process.ts";
+import { ManagedProcess } from "../../src/local/child-process.ts";
 import { onPath } from "../../src/local/paths.ts";
 import { PortBlock } from "../../src/local/ports.ts";
 import { eventually } from "./eventually.ts";
@@ -37,7 +37,7 @@ export async function startMinio(
   const ports = await PortBlock.claim(dir, undefined, () => ({}));
   const address = `${host}:${await ports.allocate()}`;
   let output = "";
-  const child = new Child({
+  const child = new ManagedProcess({
     command: [program, "server", dir, "--address", address, "--certs-dir", `${dir}-certs`],
     env: {
       PATH: process.env.PATH,

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { isListening } from "../../src/base/http-client.ts";
 import { SECOND } from "../../src/base/time.ts";
-import { Child } from "../../src/local/child-process.ts";
+import { ManagedProcess } from "../../src/local/child-process.ts";
 import { eventually } from "./eventually.ts";
 
 export interface RunningServer {
@@ -27,7 +27,7 @@ export async function serveProgram(
 
   let output = "";
   const { command, env } = launch(port);
-  const child = new Child({
+  const child = new ManagedProcess({
     command,
     env: { PATH: process.env.PATH, ...env },
     onOutput: (chunk) => (output += chunk.toString()),

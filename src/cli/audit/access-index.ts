@@ -9,7 +9,7 @@ import { getOrCreate } from "../../base/data.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { breach, kubectlCommand, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { accessOf, allowsEverything, type Access, type RuleScope } from "./role-access.ts";
-import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
 /** A subject with access to a tenant, as the report lists it. */
 export interface Reader extends Access {
@@ -58,14 +58,14 @@ interface AccessSearch extends AccessResult {
 export class AccessIndex {
   /** The subjects that can access every tenant. */
   readonly shared: AccessResult;
-  readonly #snapshot: Snapshot;
+  readonly #snapshot: ClusterSnapshot;
   readonly #tenantIn: Map<string, string>;
   readonly #clusterRoles: Map<string, PolicyRule[]> | undefined;
   /** Caches `accessOf` by rules and scopes, because a thousand tenants bind the same few ClusterRoles. */
   readonly #accessCache = new Map<PolicyRule[], Map<string, Access | null>>();
   readonly #sharedNamespaces: Set<string>;
 
-  constructor(snapshot: Snapshot) {
+  constructor(snapshot: ClusterSnapshot) {
     const { controlPlane, clusterRoles, clusterRoleBindings, tenants, audited: chosen } = snapshot;
     this.#snapshot = snapshot;
     this.#tenantIn = new Map(

@@ -3,13 +3,13 @@
 import { Identity } from "../../api/identities.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { breach, notice, unchecked, type Finding } from "./findings.ts";
-import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
-export function identityOf(name: string, { identities }: Snapshot): Identity {
+export function identityOf(name: string, { identities }: ClusterSnapshot): Identity {
   return new Identity(identities?.get(name));
 }
 
-export function identityFindings({ name, object }: AuditedTenant, snapshot: Snapshot): Finding[] {
+export function identityFindings({ name, object }: AuditedTenant, snapshot: ClusterSnapshot): Finding[] {
   const { identities, namespaces } = snapshot;
   if (!identities || !namespaces)
     return [

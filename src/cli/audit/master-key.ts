@@ -6,7 +6,7 @@ import { masterKeyId } from "../../auth/key-id.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { secretValue } from "../../kube/objects.ts";
 import { breach, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
-import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
 const ROTATE_COMMAND = '"clad keys rotate --master"';
 
@@ -23,7 +23,7 @@ function masterKeyIdsIn(secret: Secret | undefined): string[] {
  */
 export function checkMasterKey(
   { name, namespaces }: AuditedTenant,
-  { keys, master, migrationWindows }: Snapshot,
+  { keys, master, migrationWindows }: ClusterSnapshot,
 ): { holds: boolean | null; findings: Finding[] } {
   // If the user may not read the real master key, any key stored under the master key's entry counts as a
   // match.
@@ -49,7 +49,11 @@ export function checkMasterKey(
  * Reports a master key that tenants could read during a takeover. A tenant may have copied it before it was
  * removed.
  */
-export function exposedMasterKeyFindings({ controlPlane, master, migrationWindows }: Snapshot): Finding[] {
+export function exposedMasterKeyFindings({
+  controlPlane,
+  master,
+  migrationWindows,
+}: ClusterSnapshot): Finding[] {
   if (!migrationWindows || (migrationWindows.size > 0 && !master)) {
     const message = `You may not read the ledger and the master key in ${controlPlane}, so the audit cannot tell whether a tenant had that key earlier.`;
     return [unchecked("master-key", message)];

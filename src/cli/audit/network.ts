@@ -23,7 +23,7 @@ import {
   type Finding,
 } from "./findings.ts";
 import { blockOverlaps, coversPort, appliesTo, meets, requirementsOf, selects } from "./policy-rules.ts";
-import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
 type Policy = Stored<NetworkPolicy>;
 
@@ -60,7 +60,7 @@ export function closedPortsOf(component: Component): number[] {
   return component === "executor" ? [Port.executor, Port.health] : [Port.health];
 }
 
-export function controlPlaneNetworkFindings(snapshot: Snapshot): Finding[] {
+export function controlPlaneNetworkFindings(snapshot: ClusterSnapshot): Finding[] {
   const { controlPlane, components, namespaces } = snapshot;
   const policies = snapshot.networkPolicies(controlPlane);
   if (!policies || !components) {
@@ -90,7 +90,7 @@ function componentNetworkFindings(
   component: Component,
   { metadata, spec }: PodTemplateSpec,
   policies: Policy[],
-  snapshot: Snapshot,
+  snapshot: ClusterSnapshot,
 ): Finding[] {
   const name = `cladding-${component}`;
   const selecting = policies.filter(
@@ -133,7 +133,7 @@ function mayBeFunction({ podSelector }: NetworkPolicyPeer): boolean {
 export function tenantNetworkFindings(
   tenant: AuditedTenant,
   egress: EgressSettings,
-  snapshot: Snapshot,
+  snapshot: ClusterSnapshot,
 ): Finding[] {
   const blocked = egress.blockedRanges;
   return tenant.namespaces.flatMap((namespace) => {
@@ -166,7 +166,7 @@ export function tenantNetworkFindings(
   });
 }
 
-function ingressFindings(policy: Policy, tenant: AuditedTenant, snapshot: Snapshot): Finding[] {
+function ingressFindings(policy: Policy, tenant: AuditedTenant, snapshot: ClusterSnapshot): Finding[] {
   const rules = appliesTo(policy, "Ingress") ? (policy.spec?.ingress ?? []) : [];
   const open = tenantsAdmitted(rules, snapshot, { own: tenant });
   const isFunctionPolicy = policy.metadata.name === FUNCTION_POLICY;
@@ -183,7 +183,7 @@ function egressFindings(
   policy: Policy,
   { blockedRanges, openPorts }: EgressSettings,
   tenant: AuditedTenant,
-  snapshot: Snapshot,
+  snapshot: ClusterSnapshot,
 ): Finding[] {
   const isFunctionPolicy = policy.metadata.name === FUNCTION_POLICY;
   const isAllowedPort = ({ port, endPort = port }: { port?: number | string; endPort?: number | string }) =>
@@ -205,7 +205,7 @@ function egressFindings(
  * Returns whether the policy selects a running function or builder pod, or could select one that starts
  * later.
  */
-function maySelectFunctions(policy: Policy, { pods }: Snapshot): boolean {
+function maySelectFunctions(policy: Policy, { pods }: ClusterSnapshot): boolean {
   const selector = policy.spec?.podSelector;
   return (
     couldSelectWorkloads(selector) ||
@@ -224,7 +224,7 @@ function couldSelectWorkloads(selector: LabelSelector | undefined): boolean {
  */
 function tenantsAdmitted(
   rules: { from?: NetworkPolicyPeer[] }[],
-  snapshot: Snapshot,
+  snapshot: ClusterSnapshot,
   {
     own,
     includePeer = () => true,
@@ -259,7 +259,7 @@ function tenantsAdmitted(
 function admits(
   { namespaceSelector, ipBlock }: NetworkPolicyPeer,
   namespace: string,
-  snapshot: Snapshot,
+  snapshot: ClusterSnapshot,
 ): boolean {
   if (ipBlock) {
     const addresses = (snapshot.pods(namespace) ?? []).flatMap(({ status }) => status?.podIPs ?? []);
@@ -269,7 +269,7 @@ function admits(
   return Boolean(namespaceSelector && labels && selects(namespaceSelector, labels));
 }
 
-function repairFix({ name }: AuditedTenant, { components }: Snapshot): string {
+function repairFix({ name }: AuditedTenant, { components }: ClusterSnapshot): string {
   const isOff = components && variablesIn(components.tenantcontroller).CLADDING_NETWORK_POLICY !== "true";
   return isOff
     ? ENABLE_POLICIES

@@ -19,7 +19,7 @@ const CONNECT_TIMEOUT_MS = 2.5 * SECOND;
 
 const TENANT_LABEL = /[{,](tenant|namespace|function_namespace|function_name)="[^"]/;
 
-export async function runProbe(): Promise<void> {
+export async function runNetworkProbe(): Promise<void> {
   const request = JSON.parse(process.env[PROBE_VARIABLE] ?? "") as ProbeRequest;
   const result = await probe(request, resolverFromEnvironment());
   // Exit explicitly, because idle connections would keep the process running.

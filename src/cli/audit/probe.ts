@@ -28,7 +28,7 @@ import {
   runProbePod,
 } from "./probe-pod.ts";
 import { mapLimited } from "./namespaced-list.ts";
-import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
 export interface ProbeReport {
   /** The namespace of the probe pod. */
@@ -55,7 +55,7 @@ type ProbePlan = Record<keyof ProbeResult, PodPort[]>;
 /** The most function pods to probe. Their addresses must fit into one environment variable. */
 const MAX_FUNCTION_PODS = 250;
 
-export async function probeNetwork(kube: KubeClient, snapshot: Snapshot): Promise<ProbeReport> {
+export async function probeNetwork(kube: KubeClient, snapshot: ClusterSnapshot): Promise<ProbeReport> {
   const isServed = ({ object }: AuditedTenant) => findCondition(object ?? {}, "Ready")?.status === "True";
   const source = snapshot.audited.find(isServed) ?? snapshot.audited[0];
   const from = source?.object?.status?.functionNamespace || (source?.name ?? "");
@@ -113,7 +113,7 @@ function isFunctionPod(pod: Pod): boolean {
   return executorOf(pod) !== "builder" && isListeningPod(pod);
 }
 
-function planOf(from: string, snapshot: Snapshot): { plan: ProbePlan; findings: Finding[] } {
+function planOf(from: string, snapshot: ClusterSnapshot): { plan: ProbePlan; findings: Finding[] } {
   const podsOf = (component: Component) =>
     (snapshot.componentPods ?? []).filter(
       (pod) => pod.metadata.labels?.[Label.component] === component && isListeningPod(pod),
@@ -139,7 +139,10 @@ function planOf(from: string, snapshot: Snapshot): { plan: ProbePlan; findings: 
  * Picks one function pod of each tenant, and one on each node, because each node enforces policies
  * separately.
  */
-function functionPodsToTry(from: string, snapshot: Snapshot): { pods: Stored<Pod>[]; findings: Finding[] } {
+function functionPodsToTry(
+  from: string,
+  snapshot: ClusterSnapshot,
+): { pods: Stored<Pod>[]; findings: Finding[] } {
   const tenants = snapshot.tenants ?? snapshot.audited;
   // A tenant may add a NetworkPolicy that opens its functions to its own pods. Those functions are not
   // probed.

@@ -24,8 +24,8 @@ import type { ProbeReport } from "./probe.ts";
 import { AccessIndex, type Reader } from "./access-index.ts";
 import { mapLimited } from "./namespaced-list.ts";
 import { secretFlowsOf, type SecretFlow } from "./secret-flows.ts";
-import { admissionFindings, settingFindings, settingsOf, type InstallSettings } from "./settings.ts";
-import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+import { admissionFindings, settingFindings, settingsOf, type AuditedSettings } from "./settings.ts";
+import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
 export interface RouteReport {
   name: string;
@@ -70,7 +70,7 @@ const LIMITS_UNCHECKED =
 
 const LEVELS: Finding["level"][] = ["breach", "unchecked", "notice"];
 
-export async function buildReport(snapshot: Snapshot, probed?: ProbeReport): Promise<AuditReport> {
+export async function buildReport(snapshot: ClusterSnapshot, probed?: ProbeReport): Promise<AuditReport> {
   const settings = settingsOf(snapshot);
   const access = new AccessIndex(snapshot);
   const audited = await mapLimited(snapshot.audited, (tenant) =>
@@ -100,8 +100,8 @@ export async function buildReport(snapshot: Snapshot, probed?: ProbeReport): Pro
 
 async function auditTenant(
   tenant: AuditedTenant,
-  snapshot: Snapshot,
-  settings: InstallSettings | undefined,
+  snapshot: ClusterSnapshot,
+  settings: AuditedSettings | undefined,
   access: AccessIndex,
 ): Promise<{ report: TenantReport; findings: Finding[] }> {
   const { name, namespaces } = tenant;
@@ -135,7 +135,7 @@ async function auditTenant(
 /** Returns the tenant's spec as the components apply it, without the grants that they withhold. */
 function effectiveSpec(
   { name, object }: AuditedTenant,
-  snapshot: Snapshot,
+  snapshot: ClusterSnapshot,
   mode?: string,
 ): Partial<TenantSpec> {
   const identity = identityOf(name, snapshot);
@@ -150,7 +150,11 @@ function effectiveSpec(
   return { budget, allow: { ...others, ...(metadataService !== undefined && { metadataService }) } };
 }
 
-function limitsAndGrantsOf(tenant: AuditedTenant, snapshot: Snapshot, settings: InstallSettings | undefined) {
+function limitsAndGrantsOf(
+  tenant: AuditedTenant,
+  snapshot: ClusterSnapshot,
+  settings: AuditedSettings | undefined,
+) {
   if (!settings || !snapshot.tenants || !snapshot.identities) return undefined;
   const spec = effectiveSpec(tenant, snapshot, settings.mode);
   const limits = budgetOf(spec, settings.defaults);
@@ -170,7 +174,7 @@ function mayBeServed(trigger: HttpTrigger): boolean {
   return !currentCondition(trigger, "RouteAdmitted") || Boolean(trigger.status?.admittedPath);
 }
 
-function routeOf(trigger: Stored<HttpTrigger>, settings: InstallSettings | undefined): RouteReport {
+function routeOf(trigger: Stored<HttpTrigger>, settings: AuditedSettings | undefined): RouteReport {
   const { metadata, spec, status } = trigger;
   const admitted = currentCondition(trigger, "RouteAdmitted") && status?.admittedMethods;
   return {
@@ -195,7 +199,11 @@ function catchAllFindings(tenant: string, served: HttpTrigger[], grants: TenantR
   return [breach("catch-all-route", `${message} The tenant has no grant for catch-all routes.`, fix)];
 }
 
-function archiveFindings({ name }: AuditedTenant, snapshot: Snapshot, mode: string | undefined): Finding[] {
+function archiveFindings(
+  { name }: AuditedTenant,
+  snapshot: ClusterSnapshot,
+  mode: string | undefined,
+): Finding[] {
   const identity = identityOf(name, snapshot);
   return (snapshot.tenants ?? [])
     .filter((other) => other.name !== name && other.object?.spec.archivesOf?.length)

@@ -20,9 +20,9 @@ import {
 } from "../../component/env.ts";
 import { breach, chartFix, notice, abbreviateList, unchecked, type Finding } from "./findings.ts";
 import { ENABLE_POLICIES } from "./network.ts";
-import type { Snapshot } from "./snapshot.ts";
+import type { ClusterSnapshot } from "./snapshot.ts";
 
-export interface InstallSettings {
+export interface AuditedSettings {
   mode: string;
   /** Whether callers of a route need the router's token. */
   requiresToken: boolean;
@@ -41,7 +41,7 @@ const REQUIRED_BUDGETS: BudgetName[] = [
 
 const isOn = (value: string | undefined) => value?.trim().toLowerCase() === "true";
 
-export function settingsOf({ components }: Snapshot): InstallSettings | undefined {
+export function settingsOf({ components }: ClusterSnapshot): AuditedSettings | undefined {
   if (!components) return undefined;
   const [router, controller] = [variablesIn(components.router), variablesIn(components.tenantcontroller)];
   return {
@@ -171,7 +171,7 @@ function needsLabel(env: NodeJS.ProcessEnv): boolean {
   return isOn(env.CLADDING_REQUIRE_NAMESPACE_LABEL);
 }
 
-export function settingFindings(snapshot: Snapshot): Finding[] {
+export function settingFindings(snapshot: ClusterSnapshot): Finding[] {
   const { controlPlane, components, componentPods } = snapshot;
   if (!components) {
     const message = `You may not list Deployments and DaemonSets in ${controlPlane}, so the installation's settings were not checked.`;
@@ -213,7 +213,11 @@ export function settingFindings(snapshot: Snapshot): Finding[] {
   return findings;
 }
 
-export function admissionFindings({ controlPlane, components, admissionBindings }: Snapshot): Finding[] {
+export function admissionFindings({
+  controlPlane,
+  components,
+  admissionBindings,
+}: ClusterSnapshot): Finding[] {
   if (!admissionBindings)
     return [unchecked("admission", "You may not list ValidatingAdmissionPolicies and their bindings.")];
   const wanted = [

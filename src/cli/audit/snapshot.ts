@@ -49,7 +49,7 @@ export interface AuditedTenant {
 }
 
 /** The cluster state that an audit checks. A field is `undefined` if the user may not read it. */
-export interface Snapshot {
+export interface ClusterSnapshot {
   controlPlane: string;
   /** The tenants to report on. */
   audited: AuditedTenant[];
@@ -86,7 +86,7 @@ export interface Snapshot {
 export async function takeSnapshot(
   kube: KubeClient,
   { tenantName, withPods }: { tenantName: string | undefined; withPods: boolean },
-): Promise<Snapshot> {
+): Promise<ClusterSnapshot> {
   const controlPlane = await findControlPlane(kube, tenantName);
   const [components, objects] = await Promise.all([
     readComponents(kube, controlPlane),
@@ -135,7 +135,7 @@ async function awaitProperties<T extends object>(promises: T) {
   return Object.fromEntries(await Promise.all(entries)) as { [K in keyof T]: Awaited<T[K]> };
 }
 
-async function readComponents(kube: KubeClient, namespace: string): Promise<Snapshot["components"]> {
+async function readComponents(kube: KubeClient, namespace: string): Promise<ClusterSnapshot["components"]> {
   const [deployments, daemonSets] = await Promise.all([
     listIfAllowed(kube, Deployments, { namespace }),
     listIfAllowed(kube, DaemonSets, { namespace }),
@@ -202,7 +202,10 @@ async function readRecords<R>(
   return entries && recordsIn(entries, recordType);
 }
 
-async function readUpgradeGrants(kube: KubeClient, namespace: string): Promise<Snapshot["upgradeGrants"]> {
+async function readUpgradeGrants(
+  kube: KubeClient,
+  namespace: string,
+): Promise<ClusterSnapshot["upgradeGrants"]> {
   const found = await listIfAllowed(kube, ConfigMaps, {
     namespace,
     fieldSelector: `metadata.name=${UPGRADE_GRANTS}`,
@@ -211,7 +214,7 @@ async function readUpgradeGrants(kube: KubeClient, namespace: string): Promise<S
   return found && new Map(Object.entries(isRecord(grants) ? (grants as Record<string, TenantDefaults>) : {}));
 }
 
-async function readAdmission(kube: KubeClient): Promise<Snapshot["admissionBindings"]> {
+async function readAdmission(kube: KubeClient): Promise<ClusterSnapshot["admissionBindings"]> {
   const [policies, bindings] = await Promise.all([
     listIfAllowed(kube, AdmissionPolicies, { metadataOnly: true }),
     listIfAllowed(kube, AdmissionPolicyBindings),
@@ -224,7 +227,7 @@ async function readLinkInspectors(
   kube: KubeClient,
   audited: AuditedTenant[],
   tenantName: string | undefined,
-): Promise<Snapshot["inspectorFor"]> {
+): Promise<ClusterSnapshot["inspectorFor"]> {
   const inspector = await LinkInspector.of(kube, tenantName);
   if (inspector || tenantName) return () => inspector;
   const inspectors = new Map(

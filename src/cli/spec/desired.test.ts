@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { Packages, type Package } from "../../api/kinds.ts";
 import { markBuilt } from "../../api/packages.ts";
 import type { Stored } from "../../kube/objects.ts";
-import { desiredObject, isUpToDate } from "./desired.ts";
+import { desiredObject, matchesSpec } from "./desired.ts";
 
 const owner = { name: "shop", uid: "1", origin: "here" };
 const BUILD = { url: markBuilt("http://storagesvc.cladding/v1/archive?id=a", "inputs") };
@@ -48,7 +48,7 @@ test.each([
   const stored = built(applied(first));
   const desired = applied(second, stored);
   expect(desired.spec.deployment).toEqual(deployment);
-  expect(isUpToDate(Packages, desired, stored)).toBe(isUnchanged);
+  expect(matchesSpec(Packages, desired, stored)).toBe(isUnchanged);
 });
 
 test("removing the deployment archive from the file lets the source be built", () => {
@@ -62,7 +62,7 @@ test("removing the deployment archive from the file lets the source be built", (
 test("a label removed from the file is deleted, and other writers' labels and finalizers are kept", () => {
   const stored = applied({ deployment: ONE }, undefined, { old: "1", kept: "1" });
   Object.assign(stored.metadata, { labels: { ...stored.metadata.labels, theirs: "1" }, finalizers: ["a/b"] });
-  expect(isUpToDate(Packages, applied({ deployment: ONE }, stored, { old: "1", kept: "1" }), stored)).toBe(
+  expect(matchesSpec(Packages, applied({ deployment: ONE }, stored, { old: "1", kept: "1" }), stored)).toBe(
     true,
   );
   const { metadata } = applied({ deployment: ONE }, stored, { kept: "2" });
@@ -82,7 +82,7 @@ test("what Fission has applied from the same specs is left as it is", () => {
     source: { checksum: {} },
     deployment: { ...ONE, checksum: {} },
   };
-  expect(isUpToDate(Packages, applied({ deployment: ONE }, { metadata, spec }), { metadata, spec })).toBe(
+  expect(matchesSpec(Packages, applied({ deployment: ONE }, { metadata, spec }), { metadata, spec })).toBe(
     true,
   );
 });

@@ -67,7 +67,7 @@ export function desiredObject(
   return desired;
 }
 
-export function isUpToDate({ kind }: SpecEntry["kind"], desired: SpecObject, stored: SpecObject): boolean {
+export function matchesSpec({ kind }: SpecEntry["kind"], desired: SpecObject, stored: SpecObject): boolean {
   return isDeepStrictEqual(normalize(kind, desired), normalize(kind, stored));
 }
 

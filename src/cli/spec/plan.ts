@@ -12,7 +12,7 @@ import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.
 import { validationErrorsOf } from "../framework/format-error.ts";
 import { storedId } from "../client/storage.ts";
 import type { PackedArchive } from "./archives.ts";
-import { desiredObject, isUpToDate } from "./desired.ts";
+import { desiredObject, matchesSpec } from "./desired.ts";
 import {
   entriesOf,
   titleOf,
@@ -29,7 +29,7 @@ import {
   ownershipOf,
   type ClusterObject,
 } from "./ownership.ts";
-import { ARCHIVE_PARTS, referencesOf, uploadNameOf } from "./references.ts";
+import { ARCHIVE_PARTS, specReferencesOf, uploadNameOf } from "./references.ts";
 
 export interface ApplyStep {
   entry: SpecEntry;
@@ -85,7 +85,7 @@ export async function makePlan(
         entry,
         stored,
         desired,
-        needsWrite: !stored || !isUpToDate(entry.kind, desired(stored), stored),
+        needsWrite: !stored || !matchesSpec(entry.kind, desired(stored), stored),
       };
     });
 
@@ -94,7 +94,7 @@ export async function makePlan(
     .filter((each) => !named.has(titleOf(each)) && hasOwnerAnnotations(specs.deployment, each.object))
     .reverse();
   const own = notInSpecs.filter(({ object }) => ownership.isOwn(object));
-  const referred = new Set(referencesOf(specs).map(({ to }) => titleOf(to)));
+  const referred = new Set(specReferencesOf(specs).map(({ to }) => titleOf(to)));
   return {
     steps,
     origin: ownership.origin,

@@ -86,7 +86,7 @@ export function checkReferences(specs: Specs, diagnostics: Diagnostics): void {
   specs.entries = withoutDuplicates(specs.entries, titleOf, diagnostics);
   specs.uploads = withoutDuplicates(specs.uploads, ({ name }) => `ArchiveUploadSpec ${name}`, diagnostics);
 
-  for (const { from, at, to } of referencesOf(specs)) {
+  for (const { from, at, to } of specReferencesOf(specs)) {
     const { namespace, name } = refOf(to.object);
     const names = entriesOf(specs, to.kind)
       .filter(({ object }) => namespaceOf(object) === namespace)
@@ -121,7 +121,7 @@ interface Reference {
   to: Pick<SpecEntry, "kind" | "object">;
 }
 
-export function referencesOf(specs: Specs): Reference[] {
+export function specReferencesOf(specs: Specs): Reference[] {
   const references: Reference[] = [];
   const refer = ({ source, object }: SpecEntry, path: FieldPath, kind: SpecEntry["kind"], name = "") => {
     const metadata = { namespace: namespaceOf(object), name };

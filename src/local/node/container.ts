@@ -12,12 +12,12 @@ import { backoff, linkedAbortController, MINUTE, poll, SECOND, sleepOrAbort } fr
 import { timestamp } from "../../kube/conditions.ts";
 import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { Child } from "../child-process.ts";
+import { ManagedProcess } from "../child-process.ts";
 import { ContainerLog } from "./container-log.ts";
 import { ContainerWaitingError, type NodeContext } from "./context.ts";
 import { programFor, runtimeEnv } from "./images.ts";
 import { runProbe, runProbes } from "./probes.ts";
-import { environmentOf, type PodScope } from "./env.ts";
+import { envVariablesOf, type PodScope } from "./env.ts";
 import { sandboxed, sandboxTerminator } from "./sandbox.ts";
 import type { Volumes } from "./volumes.ts";
 
@@ -50,7 +50,7 @@ export class ContainerProcess {
   previousLog?: ContainerLog;
   readonly #spec: Container;
   readonly #context: PodContext;
-  #process?: { child: Child; terminate: () => void };
+  #process?: { child: ManagedProcess; terminate: () => void };
 
   constructor(spec: Container, context: PodContext) {
     this.#spec = spec;
@@ -142,7 +142,7 @@ export class ContainerProcess {
     return exitCode;
   }
 
-  async #launch(): Promise<{ child: Child; messageFile: string }> {
+  async #launch(): Promise<{ child: ManagedProcess; messageFile: string }> {
     const { node, pod, volumes, ports, signal } = this.#context;
     const program = await programFor(this.#spec, node);
     const root = await volumes.createRoot(this.#spec);
@@ -155,7 +155,7 @@ export class ContainerProcess {
       ...program.env,
       HOME: root,
       HOSTNAME: pod.metadata?.name,
-      ...(await environmentOf(this.#context, this.#spec)),
+      ...(await envVariablesOf(this.#context, this.#spec)),
       // All pods share the loopback address, so a program gets an allocated port in place of its
       // `containerPort`.
       ...(program.isRuntime && { PORT: ports[this.#spec.ports?.[0]?.containerPort ?? 0]?.toString() }),
@@ -166,7 +166,7 @@ export class ContainerProcess {
     const log = this.#newLog();
     const file =
       namespaceOf(pod) === node.loggedNamespace && join(node.dir, "logs", `${this.#spec.name}.log`);
-    const child = new Child({
+    const child = new ManagedProcess({
       command: bubblewrap
         ? sandboxed(bubblewrap, volumes.mountsOf(this.#spec), program.command)
         : program.command,

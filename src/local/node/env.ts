@@ -52,7 +52,7 @@ export function fieldOf({ metadata = {}, spec }: Pod, path: string): string {
   return fields[path] ?? "";
 }
 
-export async function environmentOf(
+export async function envVariablesOf(
   scope: PodScope,
   { env = [], envFrom = [] }: Container,
 ): Promise<Record<string, string>> {

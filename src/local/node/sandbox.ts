@@ -8,7 +8,7 @@ import { json } from "node:stream/consumers";
 import { Path } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
-import { run, type Child } from "../child-process.ts";
+import { run, type ManagedProcess } from "../child-process.ts";
 import { onPath } from "../paths.ts";
 
 export interface Mount {
@@ -47,7 +47,7 @@ export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]
  * Returns a function that sends SIGTERM to the sandboxed command. Signalling bubblewrap would kill the
  * command.
  */
-export function sandboxTerminator(child: Child): () => void {
+export function sandboxTerminator(child: ManagedProcess): () => void {
   const info = json(child.infoPipe).catch(() => undefined);
   const running = linkedAbortController();
   void child.exited.then(() => running.abort());

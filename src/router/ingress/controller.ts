@@ -25,7 +25,7 @@ import type { RouteSync } from "../controller/route-sync.ts";
 import { adoptionPatch, isCreatedByFission } from "../fission/ingress-adoption.ts";
 import { isServed } from "../routing/route.ts";
 import {
-  desiredObject,
+  desiredIngressOrRoute,
   EXPOSED_SELECTOR,
   exposedName,
   exposureOf,
@@ -178,7 +178,7 @@ export class IngressController {
         : undefined;
 
     const [current] = this.#objectsFor(refOf(trigger), informer);
-    const desired = desiredObject(trigger, exposure, controlPlane);
+    const desired = desiredIngressOrRoute(trigger, exposure, controlPlane);
     if (current) desired.metadata = { ...desired.metadata, name: current.metadata.name };
     const adopt = () =>
       kube.patch<KubeObject>(kind, refOf(desired), adoptionPatch(current ?? {}, desired), { signal });

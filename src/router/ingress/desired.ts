@@ -120,7 +120,11 @@ export function triggerOf(object: KubeObject): Ref | undefined {
   return namespace && name ? { namespace, name } : undefined;
 }
 
-export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlPlane: string): Manifest {
+export function desiredIngressOrRoute(
+  trigger: HttpTrigger,
+  exposure: Exposure,
+  controlPlane: string,
+): Manifest {
   const { provider, hosts, path, ingressPaths = [], tls, parentRefs = [] } = exposure;
   const ref = refOf(trigger);
   const labels = {

@@ -1,7 +1,7 @@
 import type { Ingress } from "kubernetes-types/networking/v1.js";
 import { describe, expect, test } from "vitest";
 import { refTo, routeTable, triggerWith, type Spec } from "../../../test/support/routes.ts";
-import { desiredObject, exposedName, exposureOf } from "./desired.ts";
+import { desiredIngressOrRoute, exposedName, exposureOf } from "./desired.ts";
 import { exposureViolation, type ExposurePolicy } from "./policy.ts";
 
 type Config = Partial<NonNullable<Spec["routeConfig"]>>;
@@ -60,14 +60,16 @@ describe("what a trigger asks for", () => {
     [ingress({ path: "/a(/|$)(.*)" }), ["ImplementationSpecific /a(/|$)(.*)"]],
   ])("the Ingress for %j matches all that the route does", (spec, expected) => {
     const asked = exposure({ createingress: true, ...spec })!;
-    const { spec: made } = desiredObject(triggerWith("a/mine", {}), asked, "home") as Ingress;
+    const { spec: made } = desiredIngressOrRoute(triggerWith("a/mine", {}), asked, "home") as Ingress;
     const paths = made!.rules![0]!.http!.paths.map(({ pathType, path }) => `${pathType} ${path}`);
     expect(paths).toEqual(expected);
   });
 
   test("a tenant's annotations cannot change which trigger the object belongs to", () => {
     const asked = exposure(ingress({ annotations: { "cladding.dev/trigger": "b/theirs" } }))!;
-    expect(desiredObject(triggerWith("a/mine", {}), asked, "home").metadata!.annotations).toMatchObject({
+    expect(
+      desiredIngressOrRoute(triggerWith("a/mine", {}), asked, "home").metadata!.annotations,
+    ).toMatchObject({
       "cladding.dev/trigger": "a/mine",
     });
   });

@@ -1,19 +1,19 @@
 /** The pruner's Prometheus metrics. None has a tenant label. */
 
 import type { Metrics } from "../../base/metrics.ts";
-import { bytesIn, type Archive } from "../store.ts";
+import { bytesIn, type ArchiveInfo } from "../store.ts";
 
 const STATES = ["used", "uploaded", "quarantined", "kept", "former", "unscoped"] as const;
 export type ArchiveState = (typeof STATES)[number];
 
 export class PrunerMetrics {
   /** The archives by state, as of the last round. It is empty on a replica that is not the leader. */
-  archives = new Map<ArchiveState, Archive[]>();
+  archives = new Map<ArchiveState, ArchiveInfo[]>();
   readonly rounds = { complete: 0, partial: 0, failed: 0 };
   readonly pruned = { archives: 0, bytes: 0 };
 
   constructor(metrics: Metrics) {
-    const gaugeByState = (name: string, help: string, measure: (archives: Archive[]) => number) => {
+    const gaugeByState = (name: string, help: string, measure: (archives: ArchiveInfo[]) => number) => {
       const read = () => STATES.map((state) => [{ state }, measure(this.archives.get(state) ?? [])] as const);
       metrics.gauge(name, `${help} by state, as of the pruner's last round.`, read, ["state"]);
     };

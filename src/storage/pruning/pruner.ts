@@ -10,7 +10,7 @@ import { periodic } from "../../base/periodic.ts";
 import { poll } from "../../base/time.ts";
 import type { Context } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
-import type { Archive, ArchiveStore } from "../store.ts";
+import type { ArchiveInfo, ArchiveStore } from "../store.ts";
 import { PrunerMetrics, type ArchiveState } from "./metrics.ts";
 import type { ArchiveRecords } from "./records.ts";
 import { nextArchiveRecord, endQuarantine } from "./policy.ts";
@@ -56,7 +56,7 @@ export function archivePruner(
     const needsAll = settings.seesAllPackages && prunable.size > 0;
     const usedElsewhere = needsAll ? await namesUsedIn(undefined, signal) : new Set<string>();
 
-    const states = new Map<Archive, ArchiveState>(archives.map((each) => [each, "former"]));
+    const states = new Map<ArchiveInfo, ArchiveState>(archives.map((each) => [each, "former"]));
     for (const archive of current) states.set(archive, archive.owner ? "kept" : "unscoped");
     let result: "complete" | "partial" = "complete";
     for (const tenant of owners) {
@@ -94,14 +94,14 @@ export function archivePruner(
   }
 
   /** The archives of an earlier tenant of the same name are kept until they are reclaimed or purged. */
-  function belongsToFormerTenant({ owner, name }: Archive): boolean {
+  function belongsToFormerTenant({ owner, name }: ArchiveInfo): boolean {
     return owner !== undefined && !tenants.identities.of(owner).hasArchive(name);
   }
 
   /** Updates the tenant's record. It returns false if the tenant's Namespace is deleted or terminating. */
   async function updateRecord(
     tenant: string,
-    archives: Archive[],
+    archives: ArchiveInfo[],
     usedElsewhere: Set<string>,
     signal: AbortSignal,
   ) {
@@ -116,7 +116,7 @@ export function archivePruner(
     return true;
   }
 
-  async function deleteIfDue(tenant: string, archive: Archive, signal: AbortSignal): Promise<boolean> {
+  async function deleteIfDue(tenant: string, archive: ArchiveInfo, signal: AbortSignal): Promise<boolean> {
     const since = records.quarantinedAt(tenant, archive.name);
     if (since === undefined || Date.now() - since < settings.quarantineMs) return false;
     if (signal.aborted || !mayPrune(tenant) || belongsToFormerTenant(archive)) return false;

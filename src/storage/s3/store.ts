@@ -7,7 +7,7 @@ import type { Logger } from "../../base/log.ts";
 import { folderOf, hasGeneratedName, keyUnder, relativePathOf } from "../ids.ts";
 import {
   StoreError,
-  type Archive,
+  type ArchiveInfo,
   type ArchiveKey,
   type ArchiveStore,
   type StagedArchive,
@@ -115,7 +115,7 @@ export class S3Store implements ArchiveStore {
     return true;
   }
 
-  async list(owner?: string): Promise<Archive[]> {
+  async list(owner?: string): Promise<ArchiveInfo[]> {
     const query = { Bucket: this.#bucket, Prefix: this.idPrefix + folderOf(owner), MaxKeys: this.#pageSize };
     const archives = [];
     for (let cursor = {}; ;) {

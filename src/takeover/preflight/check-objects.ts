@@ -83,7 +83,7 @@ export function checkFunction(fn: Fn): PreflightFinding[] {
   const setting = reserved
     ? `the reference to Secret ${reserved}`
     : unsafeSetting({ podspec: fn.spec.podspec });
-  return [...checkReferences("Function", fn, referencesOf(fn)), ...checkPod("Function", fn, setting)];
+  return [...checkFunctionReferences("Function", fn, referencesOf(fn)), ...checkPod("Function", fn, setting)];
 }
 
 export function checkEnvironment(env: Environment): PreflightFinding[] {
@@ -102,7 +102,7 @@ function checkPod(kind: string, object: KubeObject, setting: string | undefined)
   );
 }
 
-export function checkReferences(
+export function checkFunctionReferences(
   kind: string,
   object: KubeObject,
   references: (ObjectReference | undefined)[],

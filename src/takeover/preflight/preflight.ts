@@ -14,7 +14,7 @@ import {
   checkEnvironment,
   checkFields,
   checkFunction,
-  checkReferences,
+  checkFunctionReferences,
   checkRoutes,
   storedUrls,
 } from "./check-objects.ts";
@@ -88,8 +88,8 @@ async function checkObjects(
   findings.push(
     (await read(kinds.Functions)).flatMap(checkFunction),
     (await read(kinds.Environments)).flatMap(checkEnvironment),
-    watches.flatMap((each) => checkReferences(kinds.WatchTriggers.kind, each, [each.spec])),
-    packages.flatMap((pkg) => checkReferences("Package", pkg, [pkg.spec.environment])),
+    watches.flatMap((each) => checkFunctionReferences(kinds.WatchTriggers.kind, each, [each.spec])),
+    packages.flatMap((pkg) => checkFunctionReferences("Package", pkg, [pkg.spec.environment])),
     checkArchives(packages),
     checkRoutes(await read(kinds.HttpTriggers), exposurePolicy(values)),
     findingIf(

@@ -172,7 +172,7 @@ async function ensure(
 ): Promise<boolean> {
   const [kind, ref] = [kindOf(object), refOf(object)];
   const actual = isNew ? undefined : await kube.get(kind, ref, { signal });
-  if (isUpToDate(actual, object) && !bannedEntriesPatch(actual, isBanned)) return false;
+  if (isProvisionedAsDesired(actual, object) && !bannedEntriesPatch(actual, isBanned)) return false;
   const write = async () => {
     // Server-side apply removes only the fields that Cladding owns, so other entries need a patch.
     const cleanup = bannedEntriesPatch(await kube.apply(object, { signal }), isBanned);
@@ -213,7 +213,7 @@ async function ensureAbsent({ kube, signal }: WriteContext, object: Manifest): P
 
 type WithSpec = KubeObject & { spec?: { podSelector?: unknown; hard?: unknown } };
 
-export function isUpToDate(actual: WithSpec | undefined, desired: Manifest<WithSpec>): boolean {
+export function isProvisionedAsDesired(actual: WithSpec | undefined, desired: Manifest<WithSpec>): boolean {
   // The API server normalizes quantities. For example, 1000m becomes 1.
   if ([ResourceQuotas.kind, LimitRanges.kind].includes(desired.kind))
     return containsFields(actual, desired, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));

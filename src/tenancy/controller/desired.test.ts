@@ -2,7 +2,7 @@ import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import { expect, test } from "vitest";
 import { manifest, ResourceQuotas } from "../../kube/kinds.ts";
 import { provisioningSteps } from "./desired.ts";
-import { isUpToDate } from "./apply.ts";
+import { isProvisionedAsDesired } from "./apply.ts";
 import type { ResolvedPlacement } from "./placement.ts";
 
 const placement: ResolvedPlacement = {
@@ -39,8 +39,8 @@ test("wherever the tenant has pods, each peer of its NetworkPolicy is a componen
 test("a quota goes only where the pods run, and is not rewritten when the API server normalizes its quantities", () => {
   expect(objectsOf("ResourceQuota").map(({ metadata }) => metadata!.namespace)).toEqual(["pods"]);
   const quota = (cpu: string) => manifest(ResourceQuotas, { spec: { hard: { cpu } } });
-  expect([isUpToDate(quota("1500m"), quota("1.5")), isUpToDate(quota("2"), quota("1.5"))]).toEqual([
-    true,
-    false,
-  ]);
+  expect([
+    isProvisionedAsDesired(quota("1500m"), quota("1.5")),
+    isProvisionedAsDesired(quota("2"), quota("1.5")),
+  ]).toEqual([true, false]);
 });

@@ -39,7 +39,7 @@ import type { TriggerRun } from "../source.ts";
 import { fetchChildren, matchesDesired, syncChild, type ConnectorChildren } from "./children.ts";
 import {
   desiredAuthentication,
-  desiredDeployment,
+  desiredConnector,
   desiredScaledObject,
   shortAutoscalerName,
   type Connector,
@@ -189,7 +189,7 @@ export class KedaController {
     const tokenSha256 = sha256(await ensureToken(writes, ref));
     const [router, restricted] = [this.#router, needsRestriction(current)];
     const connector = { trigger, secretKeys, image, pullPolicy, router, tokenSha256, restricted };
-    const deployment = desiredDeployment(connector);
+    const deployment = desiredConnector(connector);
 
     // The grants are written first, so that no pod starts before the routers can accept its token.
     const hasOldPods =

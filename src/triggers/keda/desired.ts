@@ -35,7 +35,7 @@ export function authenticationRef({ namespace, name }: Ref): Ref {
 }
 
 /** Returns the connector's Deployment. It has no `replicas`, because KEDA sets that. */
-export function desiredDeployment(connector: Connector): Deployment {
+export function desiredConnector(connector: Connector): Deployment {
   const { trigger, image, pullPolicy, tokenSha256, restricted } = connector;
   const { name } = trigger.metadata;
   const { nodeSelector, tolerations, affinity, runtimeClassName, containers } = trigger.spec.podspec ?? {};

@@ -9,7 +9,12 @@ import type { GroupEntry } from "../../api/ledger-records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
-import type { KafkaSubscription, NatsSubscription, Subscription, TlsOptions } from "./worker/protocol.ts";
+import type {
+  KafkaSubscription,
+  NatsSubscription,
+  QueueSubscription,
+  TlsOptions,
+} from "./worker/protocol.ts";
 
 /** The installation's Kafka brokers, which a trigger uses if it names none. */
 export interface SharedKafka {
@@ -62,7 +67,7 @@ type Setting = (typeof SETTINGS)[BrokerType][number];
  * Returns the subscription, or throws a `UserError` for invalid settings. The error quotes no value, because
  * any value may be secret.
  */
-export function subscriptionOf(inputs: SubscriptionInputs): Subscription {
+export function subscriptionOf(inputs: SubscriptionInputs): QueueSubscription {
   const { trigger } = inputs;
   const settings = new Settings(inputs);
   if (trigger.spec.messageQueueType === "kafka") return kafka(inputs, settings);
@@ -203,7 +208,7 @@ function saslOf(settings: Settings): KafkaSubscription["sasl"] {
 }
 
 /** Returns the values to redact from errors, in case a broker or a library quotes them. */
-export function secretsIn(subscription: Subscription): string[] {
+export function secretsIn(subscription: QueueSubscription): string[] {
   const { tls } = subscription;
   const { pass, token, creds }: NatsSubscription["login"] =
     subscription.type === "kafka" ? { pass: subscription.sasl?.password } : subscription.login;

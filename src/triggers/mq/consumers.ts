@@ -16,7 +16,7 @@ import { refOf } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import type { TriggerRun } from "../source.ts";
-import type { Destination, Dial, Subscription } from "./worker/protocol.ts";
+import type { Destination, Dial, QueueSubscription } from "./worker/protocol.ts";
 import { BrokerNotAllowed, Destinations, type DialContext } from "./destinations.ts";
 import { queueMetrics, type ConsumerMetrics } from "./metrics.ts";
 import { FissionConsumerGroups } from "../fission/consumer-groups.ts";
@@ -69,7 +69,7 @@ export function builtInConsumers(context: Context, invoker: Invoker, settings: Q
     }));
 
   /** Consumes until the run ends, the subscription is outdated, or a broker's address is not allowed. */
-  async function consume(run: Run, subscription: Subscription): Promise<BrokerNotAllowed | undefined> {
+  async function consume(run: Run, subscription: QueueSubscription): Promise<BrokerNotAllowed | undefined> {
     const current = linkedAbortController(run.signal);
     const { consumerMetrics, unacknowledged } = stateOf(run);
     const { handleMessage, responseTooLarge } = messageHandlers(invoker, run);
@@ -128,7 +128,7 @@ export function builtInConsumers(context: Context, invoker: Invoker, settings: Q
   }
 
   /** Returns the subscription for the current Secret and grants, or the error that the user must fix. */
-  async function resolve(run: Run): Promise<Subscription | UserError> {
+  async function resolve(run: Run): Promise<QueueSubscription | UserError> {
     const { trigger, signal } = run;
     const { seenAt } = stateOf(run);
     const fissionGroup = await groups.of(trigger, signal);

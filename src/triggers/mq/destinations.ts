@@ -7,14 +7,14 @@ import { brokerEntry } from "../../api/queues.ts";
 import { canonicalAddress, hostAndPort, inRanges, isLoopback } from "../../base/addresses.ts";
 import { UserError } from "../../base/errors.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import type { Destination, Dial, Subscription } from "./worker/protocol.ts";
+import type { Destination, Dial, QueueSubscription } from "./worker/protocol.ts";
 import { ClusterAddresses, type AddressContext } from "./cluster-addresses.ts";
 
 export class BrokerNotAllowed extends UserError {}
 
 export interface DialContext {
   tenant: string;
-  subscription: Pick<Subscription, "type" | "servers" | "isOnSharedBrokers">;
+  subscription: Pick<QueueSubscription, "type" | "servers" | "isOnSharedBrokers">;
   /** Aborts when the trigger's run ends. */
   signal: AbortSignal;
 }

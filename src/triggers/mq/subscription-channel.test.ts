@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { MINUTE, whenAborted } from "../../base/time.ts";
 import { BrokerNotAllowed } from "./destinations.ts";
 import { SubscriptionChannel, type Subscriber } from "./subscription-channel.ts";
-import type { FromWorker, SubscribeMessage, Subscription, ToWorker } from "./worker/protocol.ts";
+import type { FromWorker, SubscribeMessage, QueueSubscription, ToWorker } from "./worker/protocol.ts";
 
 const MESSAGE: FromWorker = {
   type: "message",
@@ -49,7 +49,7 @@ async function eventsOf({ worker, expires = [], hangs }: Scenario): Promise<stri
     terminated: terminated.signal,
     terminate: (reason: string) => terminated.abort(reason),
   };
-  const result = await new SubscriptionChannel(handle, subscriber, grace).run({} as Subscription).then(
+  const result = await new SubscriptionChannel(handle, subscriber, grace).run({} as QueueSubscription).then(
     () => "stopped",
     (error: Error) => error.message,
   );

@@ -15,7 +15,7 @@ import type {
   FromWorker,
   Message,
   SubscribeMessage,
-  Subscription,
+  QueueSubscription,
   ToWorker,
 } from "./worker/protocol.ts";
 
@@ -60,7 +60,7 @@ export class SubscriptionChannel {
     this.#stop = linkedAbortController(subscriber.signal);
   }
 
-  async run(subscription: Subscription): Promise<void> {
+  async run(subscription: QueueSubscription): Promise<void> {
     const { port1, port2: port } = this.#channel;
     const { thread, terminated } = this.#worker;
     port1.on("message", (event: FromWorker) => this.#onEvent(event));

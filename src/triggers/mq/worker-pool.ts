@@ -8,7 +8,7 @@ import { getOrCreate } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { linkedAbortController, onAbort, SECOND } from "../../base/time.ts";
 import { SubscriptionChannel, type Subscriber, type WorkerHandle } from "./subscription-channel.ts";
-import type { Subscription } from "./worker/protocol.ts";
+import type { QueueSubscription } from "./worker/protocol.ts";
 
 /** Longer than the backoff of a failing trigger, so that each restart does not load the client libraries again. */
 const IDLE_TIMEOUT_MS = 60 * SECOND;
@@ -32,7 +32,7 @@ export class WorkerPool {
    * Resolves when `subscriber.signal` has aborted and the subscription has stopped. Rejects if the
    * subscription fails.
    */
-  async consume(tenant: string, subscription: Subscription, subscriber: Subscriber): Promise<void> {
+  async consume(tenant: string, subscription: QueueSubscription, subscriber: Subscriber): Promise<void> {
     const worker = getOrCreate(this.#byTenant, tenant, () => this.#start(tenant));
     clearTimeout(worker.idleTimer);
     worker.subscriptions++;

@@ -2,7 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import { onAbort } from "../../../src/base/time.ts";
-import { Child } from "../../../src/local/child-process.ts";
+import { ManagedProcess } from "../../../src/local/child-process.ts";
 import { succeed, words } from "../../support/commands.ts";
 import { eventually } from "../../support/eventually.ts";
 import { NODE_1, NODE_2, type TestNode } from "./config.ts";
@@ -38,7 +38,7 @@ export async function createMachines(nodes: TestNode[], signal: AbortSignal): Pr
 
 async function createNamespaces({ name }: TestNode, signal: AbortSignal): Promise<void> {
   let output = "";
-  const holder = new Child({
+  const holder = new ManagedProcess({
     command: words("unshare --net --mount --uts sh -c", ["echo $$; exec sleep infinity"]),
     onOutput: (chunk) => (output += chunk.toString()),
   });

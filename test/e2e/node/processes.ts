@@ -6,8 +6,8 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { onAbort, poll, SECOND, sleepOrAbort } from "../../../src/base/time.ts";
-import { Child } from "../../../src/local/child-process.ts";
-import { asArguments, tuningEnv, type Flags } from "../../../src/local/kubernetes-config.ts";
+import { ManagedProcess } from "../../../src/local/child-process.ts";
+import { asArguments, tuningEnv, type ProgramFlags } from "../../../src/local/kubernetes-config.ts";
 import { succeed, words } from "../../support/commands.ts";
 import { NODE_1, type TestNode } from "./config.ts";
 
@@ -44,12 +44,12 @@ export function runOn(node: string, line: string, ...more: string[]): Promise<st
 export async function supervise(
   { name }: TestNode,
   program: string,
-  flags: Flags,
+  flags: ProgramFlags,
   { signal, env }: { signal: AbortSignal; env?: NodeJS.ProcessEnv },
 ): Promise<void> {
   const log = writeFile(`logs/${name}/${program}.log`, "");
   while (!signal.aborted) {
-    const child = new Child({
+    const child = new ManagedProcess({
       command: onNode(name, [program, ...asArguments(flags)]),
       env: { PATH: process.env.PATH, ...tuningEnv(), ...env },
       onOutput: (chunk) => appendFileSync(log, chunk),

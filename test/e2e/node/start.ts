@@ -8,7 +8,7 @@ import {
   apiServerFlags,
   ETCD_ENV,
   etcdFlags,
-  type Flags,
+  type ProgramFlags,
 } from "../../../src/local/kubernetes-config.ts";
 import { ensurePki, type Pki } from "../../../src/local/pki.ts";
 import { attempt, succeed, words } from "../../support/commands.ts";
@@ -28,7 +28,7 @@ const [machines, programs, kubelets] = [
 
 const kubectl = (line: string, ...more: string[]) => succeed(words(`kubectl ${line}`, more));
 
-function start(node: TestNode, program: string, flags: Flags, env?: NodeJS.ProcessEnv): void {
+function start(node: TestNode, program: string, flags: ProgramFlags, env?: NodeJS.ProcessEnv): void {
   void supervise(node, program, flags, { signal: (program === "kubelet" ? kubelets : programs).signal, env });
 }
 

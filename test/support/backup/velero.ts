@@ -6,7 +6,7 @@ import { expect } from "vitest";
 import { SECOND } from "../../../src/base/time.ts";
 import { ConfigMaps, defineKind, Deployments, Namespaces } from "../../../src/kube/kinds.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
-import { Child } from "../../../src/local/child-process.ts";
+import { ManagedProcess } from "../../../src/local/child-process.ts";
 import type { TestCluster } from "../cluster.ts";
 import { succeed, words, type Scratch } from "../commands.ts";
 import { eventually } from "../eventually.ts";
@@ -25,7 +25,7 @@ export class Velero implements BackupTool {
   readonly #files: Scratch;
   #cluster!: TestCluster;
   #s3?: Minio;
-  #server?: Child;
+  #server?: ManagedProcess;
   #hasBackup = false;
   #restores = 0;
 
@@ -132,9 +132,9 @@ export class Velero implements BackupTool {
     return startMinio(join(this.#bin, "minio"), join(dir, "s3"));
   }
 
-  #start(program: string, line: string, env: NodeJS.ProcessEnv): Child {
+  #start(program: string, line: string, env: NodeJS.ProcessEnv): ManagedProcess {
     const { dir } = this.#files;
-    return new Child({
+    return new ManagedProcess({
       command: [join(this.#bin, program), ...words(line)],
       env: { PATH: process.env.PATH, HOME: dir, ...env },
       onOutput: (chunk) => appendFileSync(join(dir, `${program}.log`), chunk),

@@ -227,7 +227,7 @@ export class LinkInspector implements LinkLookup {
         .map(grantsOf)
         .flatMap(({ named, plain }) => [
           ...named.values(),
-          ...[...plain.values()].flatMap(({ candidates: readings }) => readings),
+          ...[...plain.values()].flatMap(({ candidates }) => candidates),
         ]),
       ...this.#propagations.inNamespace(namespace).flatMap(propagationTargetsOf),
     ];

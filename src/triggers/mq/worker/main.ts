@@ -10,7 +10,7 @@ import type {
   DialDecision,
   ConsumerContext,
   AckDecision,
-  Subscription,
+  QueueSubscription,
   ToWorker,
 } from "./protocol.ts";
 import { describeError } from "./errors.ts";
@@ -20,7 +20,7 @@ import { guardSockets, withSockets, type DialAuthorizer } from "./sockets.ts";
 /** Buffers are outside the heap, so the thread's heap limit does not cover them. */
 const MAX_BUFFER_BYTES = 256 * MIB;
 
-async function consume(subscription: Subscription, context: ConsumerContext): Promise<void> {
+async function consume(subscription: QueueSubscription, context: ConsumerContext): Promise<void> {
   if (subscription.type === "kafka")
     await (await import("./kafka/consumer.ts")).consumeKafka(subscription, context);
   else await (await import("./nats/consumer.ts")).consumeNats(subscription, context);

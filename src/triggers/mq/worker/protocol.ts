@@ -39,7 +39,7 @@ export interface NatsSubscription extends SubscriptionBase {
   login: { user?: string; pass?: string; token?: string; creds?: string };
 }
 
-export type Subscription = KafkaSubscription | NatsSubscription;
+export type QueueSubscription = KafkaSubscription | NatsSubscription;
 
 export type Header = [name: string, value: string];
 
@@ -107,7 +107,7 @@ export type DialDecision = Destination[] | string;
 
 /** Starts a subscription in the worker. Each subscription has its own channel. */
 export interface SubscribeMessage {
-  subscription: Subscription;
+  subscription: QueueSubscription;
   port: MessagePort;
 }
 

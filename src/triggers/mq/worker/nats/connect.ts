@@ -4,7 +4,7 @@ import { connect, credsAuthenticator, type NatsConnection } from "@nats-io/trans
 import { SECOND } from "../../../../base/time.ts";
 import type { NatsSubscription } from "../protocol.ts";
 
-export async function dial({ servers, tls, login }: NatsSubscription): Promise<NatsConnection> {
+export async function dialNats({ servers, tls, login }: NatsSubscription): Promise<NatsConnection> {
   const { creds, ...passwordOrToken } = login;
   try {
     return await connect({

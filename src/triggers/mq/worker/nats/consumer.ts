@@ -24,7 +24,7 @@ import {
   type ConsumerContext,
   type Reply,
 } from "../protocol.ts";
-import { dial } from "./connect.ts";
+import { dialNats } from "./connect.ts";
 import { publisherWithRetry } from "../replies.ts";
 
 /**
@@ -39,7 +39,7 @@ const PULL_MS = 10 * SECOND;
 const TOO_LARGE = [10054, 10097];
 
 export async function consumeNats(subscription: NatsSubscription, context: ConsumerContext): Promise<void> {
-  const connecting = dial(subscription);
+  const connecting = dialNats(subscription);
   const connection = await Promise.race([connecting, whenAborted(context.signal)]);
   if (!connection) return void connecting.then((late) => late.close()).catch(() => undefined);
 
