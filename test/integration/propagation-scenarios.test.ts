@@ -342,7 +342,7 @@ test("a plain key serves no target while another candidate's namespace exists, e
   await reported(squatter, "Ambiguous");
   await rotateAndWitness(source, witness);
   expect(await passwordOf(squatter)).toBeUndefined();
-  expect(await cluster.clad("secret audit")).toMatch(/no target.*platform\/outsider +nobody\/yet/s);
+  expect(await cluster.clad("secret audit")).toMatch(/not accepted.*platform\/outsider +nobody\/yet/s);
 });
 
 describe.concurrent("content", () => {
