@@ -11,7 +11,7 @@ import { packerFor } from "./code.ts";
 import type { Connection } from "../framework/context.ts";
 
 const said = vi.hoisted(() => [] as string[]);
-vi.mock("../output/terminal.ts", () => ({ note: (text: string) => said.push(text), remark: vi.fn() }));
+vi.mock("../output/terminal.ts", () => ({ warnOnce: (text: string) => said.push(text), warn: vi.fn() }));
 
 let folder: ReturnType<typeof scratch>;
 beforeEach(() => {
