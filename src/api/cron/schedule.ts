@@ -1,4 +1,7 @@
-/** Parses a TimeTrigger's `cron`, in the dialect that Fission accepts. */
+/**
+ * Parses a TimeTrigger's `cron`, in the dialect that Fission accepts. The library croner is not used, because
+ * it fails this module's tests of daylight saving time.
+ */
 
 import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
