@@ -18,6 +18,9 @@ spec:
       subresources:
         status: {}
       additionalPrinterColumns:
+        - name: Runtime
+          type: string
+          jsonPath: .spec.runtime.name
         - name: Image
           type: string
           jsonPath: .spec.runtime.image
@@ -62,9 +65,16 @@ spec:
                 runtime:
                   type: object
                   properties:
+                    name:
+                      type: string
+                      enum:
+                        - node
+                        - python
+                        - binary
+                      description: A built-in runtime. It comes with a builder, and needs no image.
                     image:
                       type: string
-                      description: The image that loads and runs functions.
+                      description: The image that loads and runs functions. With `name`, it must be built from that runtime's image.
                     container:
                       type: object
                       properties:
@@ -492,15 +502,16 @@ spec:
                           message: hostPath volumes are not allowed
                       description: Merged over the runtime pod.
                       x-kubernetes-preserve-unknown-fields: true
-                  required:
-                    - image
                   description: The container that runs the functions.
+                  x-kubernetes-validations:
+                    - rule: has(self.name) || self.?image.orValue('') != ''
+                      message: set name to node, python or binary, or set image
                 builder:
                   type: object
                   properties:
                     image:
                       type: string
-                      description: The image that builds source archives. Empty means none.
+                      description: The image that builds source archives. Empty means the builder of `runtime.name`, or else none.
                     command:
                       type: string
                       description: The build command for Packages that have no buildcmd.

@@ -15,6 +15,9 @@ const COMPONENTS = [
   "triggers",
 ];
 
+/** The CLI's dependencies that come with a binary, and so cannot be bundled. */
+const INSTALLED = ["esbuild", "@astral-sh/ruff-wasm-nodejs"];
+
 /** @type {import("esbuild").BuildOptions & { write: false, metafile: true }} */
 const COMMON = {
   bundle: true,
@@ -92,7 +95,7 @@ async function buildForPod(entryPoints) {
 export async function bundle() {
   const results = await Promise.all([
     // Splitting lets a dynamic import load its code only when it is needed.
-    build({ ...COMMON, entryPoints: { clad: "src/bin/clad.ts" }, splitting: true }),
+    build({ ...COMMON, entryPoints: { clad: "src/bin/clad.ts" }, splitting: true, external: INSTALLED }),
     // Each component is built separately, because chunks that two components shared would cost memory in
     // both.
     ...COMPONENTS.map((name) => buildForPod({ [name]: `src/bin/${name}.ts` })),

@@ -78,7 +78,7 @@ const DEFINITIONS: Definition[] = [
     description: "A language runtime, with a pool of warm pods.",
     spec: environmentSpec,
     defaultStatus: NOT_SERVED,
-    columns: { Image: ".spec.runtime.image" },
+    columns: { Runtime: ".spec.runtime.name", Image: ".spec.runtime.image" },
   },
   {
     kind: kinds.Packages,

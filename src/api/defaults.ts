@@ -90,7 +90,7 @@ export function sharesPods({ spec }: Environment): boolean {
   return (
     spec.allowedFunctionsPerContainer === "infinite" &&
     spec.version >= 2 &&
-    !ONE_FUNCTION_IMAGE.test(spec.runtime.image)
+    !ONE_FUNCTION_IMAGE.test(spec.runtime.image ?? "")
   );
 }
 

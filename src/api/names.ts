@@ -114,6 +114,8 @@ export const Annotation = {
   /** On the storage Service: the Secret that holds the master key. */
   masterSecret: "cladding.dev/master-secret",
   keyScheme: "fission.io/auth-key-scheme",
+  /** On a function pod: the name of its built-in runtime, if it has one. */
+  runtime: "cladding.dev/runtime",
   /** A hash of the parts of an Environment that shape its pods. */
   environmentRevision: "cladding.dev/environment-revision",
   /** A hash of everything that was loaded into a pod. */

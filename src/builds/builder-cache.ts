@@ -142,9 +142,10 @@ export class BuilderCache {
 
 /** Keeps only what a builder needs. That includes the Environment's annotations, which are copied to the builder pod. */
 function transformEnvironment(env: Stored<Environment>): Stored<Environment> {
-  const { version, builder, imagepullsecret, keeparchive } = env.spec;
+  const { version, runtime, builder, imagepullsecret, keeparchive } = env.spec;
+  const { name, image } = runtime;
   return {
     metadata: { ...bareMetadata(env), annotations: hasBuilder(env) ? env.metadata.annotations : undefined },
-    spec: { version, builder, imagepullsecret, keeparchive, runtime: { image: "" } },
+    spec: { version, builder, imagepullsecret, keeparchive, runtime: name ? { name, image } : {} },
   };
 }

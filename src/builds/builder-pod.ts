@@ -14,6 +14,7 @@ import {
   Path,
   Port,
 } from "../api/names.ts";
+import { builtInContainer } from "../api/pods/built-in-runtime.ts";
 import { withoutReservedKeys, workloadDeployment } from "../api/pods/deployment.ts";
 import { disposableVolumes } from "../api/pods/eviction.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
@@ -44,7 +45,7 @@ const FETCHER_MOUNTS = [...MOUNTS, { name: "cladding-outbox", mountPath: Path.ou
 const VOLUMES = FETCHER_MOUNTS.map(({ name }) => name);
 
 export function hasBuilder({ spec }: Environment): boolean {
-  return spec.version >= 2 && Boolean(spec.builder?.image);
+  return spec.version >= 2 && Boolean(spec.builder?.image || spec.runtime.name);
 }
 
 export function builderRef({ namespace, name }: Ref): Ref {
@@ -54,8 +55,9 @@ export function builderRef({ namespace, name }: Ref): Ref {
 /**
  * Returns a hash of the Environment's builder settings. A build runs only on a pod that has this revision.
  */
-export function builderRevision({ spec: { builder, imagepullsecret } }: Environment): string {
-  return hashObject({ ...builder, command: undefined, imagepullsecret });
+export function builderRevision({ spec: { builder, runtime, imagepullsecret } }: Environment): string {
+  const builtIn = runtime.name && [runtime.name, runtime.image];
+  return hashObject({ ...builder, command: undefined, imagepullsecret, builtIn });
 }
 
 /**
@@ -102,15 +104,20 @@ function podSpec(
     userContainers.find((each) => each.name === name),
   );
   const secretKeyRef = { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder };
+  const builtIn = image ? undefined : builtInContainer(env, "builder", settings);
+  const keyVariables = settings.authEnabled
+    ? [{ name: "FISSION_BUILDER_KEY", valueFrom: { secretKeyRef } }]
+    : [];
   const builder: Container = {
     name: BUILDER_CONTAINER,
     image,
     imagePullPolicy: settings.runtimePullPolicy,
     command: ["/builder", Path.packages],
-    env: settings.authEnabled ? [{ name: "FISSION_BUILDER_KEY", valueFrom: { secretKeyRef } }] : [],
     ports: [{ name: "http-builder", containerPort: Port.builder }],
     volumeMounts: MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,
+    ...builtIn,
+    env: [...keyVariables, ...(builtIn?.env ?? [])],
   };
   const fetcher = fetcherContainer(settings, {
     mounts: FETCHER_MOUNTS,

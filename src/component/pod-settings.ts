@@ -16,6 +16,7 @@ export function podSettings(context: KeyedContext, patchVariable = "CLADDING_RUN
     controlPlane: context.controlPlane,
     authEnabled: context.keys !== undefined,
     fetcherImage: textSetting("FETCHER_IMAGE"),
+    pythonImage: textSetting("CLADDING_PYTHON_IMAGE", "cladding-python"),
     fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
     runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
     insecureRegistries: textSetting("FETCHER_ALLOW_INSECURE_REGISTRIES", ""),

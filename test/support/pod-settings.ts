@@ -6,6 +6,7 @@ export const settings: PodSettings = {
   controlPlane: "cladding",
   authEnabled: true,
   fetcherImage: "ours:1",
+  pythonImage: "python:1",
   fetcherPullPolicy: "Never",
   runtimePullPolicy: "Never",
   fetcherResources: {},

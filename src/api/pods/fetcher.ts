@@ -24,7 +24,10 @@ import { mergeContainer } from "./merge.ts";
 export interface PodSettings {
   controlPlane: string;
   authEnabled: boolean;
+  /** Cladding's image. The built-in Node.js and binary runtimes run it too. */
   fetcherImage: string;
+  /** The image of the built-in Python runtime. */
+  pythonImage: string;
   fetcherPullPolicy: string;
   fetcherResources: ResourceRequirements;
   runtimePullPolicy: string;

@@ -1,6 +1,7 @@
 /** The schema of Environment. */
 
 import { z } from "zod";
+import { RUNTIME_NAMES } from "../runtimes.ts";
 import { container, podSpec, resources } from "./core-types.ts";
 import { count, flag, rules, text } from "./fields.ts";
 
@@ -20,13 +21,27 @@ export const environmentSpec = z.object({
     .meta(rules(["self == oldSelf", "version cannot be changed; create another Environment"])),
   runtime: z
     .object({
-      image: z.string().describe("The image that loads and runs functions."),
+      name: z
+        .enum(RUNTIME_NAMES)
+        .describe("A built-in runtime. It comes with a builder, and needs no image.")
+        .optional(),
+      image: text(
+        "The image that loads and runs functions. With `name`, it must be built from that runtime's image.",
+      ),
       ...overrides("runtime"),
     })
-    .describe("The container that runs the functions."),
+    .describe("The container that runs the functions.")
+    .meta(
+      rules([
+        "has(self.name) || self.?image.orValue('') != ''",
+        "set name to node, python or binary, or set image",
+      ]),
+    ),
   builder: z
     .object({
-      image: text("The image that builds source archives. Empty means none."),
+      image: text(
+        "The image that builds source archives. Empty means the builder of `runtime.name`, or else none.",
+      ),
       command: text("The build command for Packages that have no buildcmd."),
       ...overrides("builder"),
     })

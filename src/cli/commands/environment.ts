@@ -5,13 +5,15 @@ import { poolSizeOf } from "../../api/defaults.ts";
 import { environmentOf, FUNCTION_SELECTOR } from "../../api/function-pods.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
 import { isFissionPod } from "../../api/fission-compat.ts";
+import { RUNTIME_NAMES } from "../../api/runtimes.ts";
+import { UserError } from "../../base/errors.ts";
 import { listAction, podsAction, showAction } from "../resources/generic-commands.ts";
 import {
   action,
   integer,
+  oneOf,
   pair,
   repeated,
-  required,
   text,
   toggle,
   type Group,
@@ -36,6 +38,7 @@ import { requireReady } from "../resources/wait.ts";
 
 const SETTINGS = {
   ...NAME,
+  runtime: oneOf(RUNTIME_NAMES, "a built-in runtime, which comes with a builder and needs no image"),
   image: text("the runtime image, such as ghcr.io/fission/node-env"),
   poolsize: integer("the number of warm pods to keep ready (default 3)"),
   builder: text("the builder image, which builds source code"),
@@ -53,7 +56,11 @@ const SETTINGS = {
 
 const ENVIRONMENTS: Listing<Environment> = {
   kind: Environments,
-  columns: { IMAGE: ({ spec }) => spec.runtime.image, POOLSIZE: poolSizeOf },
+  columns: {
+    RUNTIME: ({ spec }) => spec.runtime.name,
+    IMAGE: ({ spec }) => spec.runtime.image,
+    POOLSIZE: poolSizeOf,
+  },
   wide: {
     VERSION: ({ spec }) => spec.version,
     BUILDER: ({ spec }) => spec.builder?.image,
@@ -72,8 +79,8 @@ function applySettings(env: Environment, flags: Values<typeof SETTINGS>): void {
     allowAccessToExternalNetwork: flags.externalnetwork,
     resources: withResources(spec.resources, flags),
   });
+  applyRuntime(spec, flags);
   assignGiven(spec.runtime, {
-    image: flags.image,
     container: withVariables(spec.runtime.container, flags.name, flags["runtime-env"]),
   });
 
@@ -86,6 +93,14 @@ function applySettings(env: Environment, flags: Values<typeof SETTINGS>): void {
   }
   if (flags.poolsize !== undefined && spec.version < 3)
     warnOnce("Environments of version 1 and 2 always have a pool of 3.");
+}
+
+/** Sets the runtime's name and image together, because each changes the meaning of the other. */
+function applyRuntime(spec: Environment["spec"], { runtime: name, image }: Values<typeof SETTINGS>): void {
+  if (!name && !image) return;
+  // The builder of another runtime makes native modules that the built-in runtime cannot load.
+  if (name && name !== spec.runtime.name) delete spec.builder?.image;
+  Object.assign(spec.runtime, { name, image });
 }
 
 function withVariables(
@@ -104,17 +119,18 @@ const create = action({
   summary: "create an environment, and wait until its pool is ready",
   flags: {
     ...SETTINGS,
-    image: required(SETTINGS.image),
     version: integer("the version of Fission's environment interface, 1 to 3 (default 3)"),
     ...SPEC,
   },
   run(flags, session) {
+    if (!flags.runtime && !flags.image)
+      throw new UserError("Give --runtime node, python or binary, or give --image.");
     const build = (namespace: string) => {
       const env: Environment = {
         metadata: { name: checkedName(flags.name, "name"), namespace },
         spec: {
           version: flags.version ?? 3,
-          runtime: { image: flags.image },
+          runtime: {},
           poolsize: 3,
           terminationGracePeriod: 360,
         },

@@ -7,6 +7,7 @@ import { executorTypeOf } from "../../api/defaults.ts";
 import { portOf } from "../../api/function-pods.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation, Label, Port } from "../../api/names.ts";
+import { runtimeAnnotation } from "../../api/pods/built-in-runtime.ts";
 import { withoutReservedKeys, workloadDeployment } from "../../api/pods/deployment.ts";
 import { disposableVolumes } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
@@ -61,6 +62,7 @@ export function desiredDeployment(
         SHARED_MOUNTS.map(({ name }) => name),
       )),
     ...withoutReservedKeys(env?.metadata.annotations),
+    ...runtimeAnnotation(env),
     ...resolved.heldSecrets,
     ...(resolved.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,

@@ -6,6 +6,7 @@
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { accountName, FETCHER_CONTAINER, Path, Port } from "../../api/names.ts";
+import { builtInContainer } from "../../api/pods/built-in-runtime.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
 import { DRAIN_PATH } from "../../api/protocol.ts";
@@ -86,5 +87,6 @@ function runtimeContainer(env: Environment, settings: PodSettings, restricted: b
     volumeMounts: SHARED_MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,
     lifecycle: hasOwnHook ? undefined : { preStop: { httpGet: { path: DRAIN_PATH, port: Port.fetcher } } },
+    ...builtInContainer(env, "runtime", settings),
   };
 }

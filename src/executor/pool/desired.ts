@@ -7,6 +7,7 @@ import { Annotation, Label } from "../../api/names.ts";
 import { hashObject } from "../../base/data.ts";
 import type { Manifest } from "../../kube/kinds.ts";
 import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { runtimeAnnotation } from "../../api/pods/built-in-runtime.ts";
 import { withoutReservedKeys, workloadDeployment } from "../../api/pods/deployment.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
@@ -59,6 +60,7 @@ export function desiredPool(
           [SAFE_TO_EVICT]: "true",
           ...withoutReservedKeys(env.metadata.annotations),
           ...(settings.authEnabled && { [Annotation.keyScheme]: "namespace" }),
+          ...runtimeAnnotation(env),
           [Annotation.environmentRevision]: environmentRevision(env),
         },
       },

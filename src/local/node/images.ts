@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { basename, delimiter, dirname, join } from "node:path";
 import type { Container } from "kubernetes-types/core/v1.js";
 import { Path, Port } from "../../api/names.ts";
+import { RUNTIME_NAMES, RUNTIME_VARIABLE, RuntimeCommand, type RuntimeName } from "../../api/runtimes.ts";
 import { messageOf } from "../../base/errors.ts";
 import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
 import { packaged } from "../paths.ts";
@@ -28,25 +29,23 @@ function imageName(image: string): string {
   return image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
 }
 
-type Language = "node" | "python" | "binary";
-
 /**
  * Returns the language of a Fission runtime or builder image. Old and new names match, with any registry and
  * tag.
  */
-function languageOf(image: string, role: "env" | "builder"): Language | undefined {
+function languageOf(image: string, role: "env" | "builder"): RuntimeName | undefined {
   const [, language, found] =
     /^(node|python|binary)(?:js|3)?-(env|builder)(?:-.+)?$/.exec(imageName(image)) ?? [];
-  return found === role ? (language as Language) : undefined;
+  return found === role ? (language as RuntimeName) : undefined;
 }
 
 /** Returns which of Cladding's runtimes is run in place of an image. */
-export function runtimeFor(image: string): Language | undefined {
+export function runtimeFor(image: string): RuntimeName | undefined {
   return languageOf(image, "env");
 }
 
 export async function programFor(
-  { image = "", command = [], args = [] }: Container,
+  { image = "", command = [], args = [], env = [] }: Container,
   node: NodeContext,
 ): Promise<ContainerProgram> {
   const [name = "", ...rest] = [...command, ...args];
@@ -56,10 +55,13 @@ export async function programFor(
   if (["node", "python"].includes(imageName(image)))
     return interpreterProgram(imageName(image), [...command, ...args], node);
 
-  const recipe = languageOf(image, "builder");
+  const builtIn = RUNTIME_NAMES.find((each) =>
+    env.some((variable) => variable.name === RUNTIME_VARIABLE && variable.value === each),
+  );
+  const recipe = name === RuntimeCommand.builder ? builtIn : languageOf(image, "builder");
   if (recipe) return builderProgram(recipe, node);
 
-  switch (runtimeFor(image)) {
+  switch (name === RuntimeCommand.runtime ? builtIn : runtimeFor(image)) {
     case "node":
       return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
     case "binary":
@@ -72,13 +74,13 @@ export async function programFor(
     case undefined:
       throw new ContainerWaitingError(
         "ErrImagePull",
-        "The embedded cluster has no container runtime. Use ghcr.io/fission/node-env, python-env or binary-env, " +
-          "which it runs as processes, or install Cladding on a real cluster.",
+        "The embedded cluster has no container runtime. Use --runtime node, python or binary, or Fission's node-env, " +
+          "python-env or binary-env, which it runs as processes, or install Cladding on a real cluster.",
       );
   }
 }
 
-async function builderProgram(recipe: Language, node: NodeContext): Promise<ContainerProgram> {
+async function builderProgram(recipe: RuntimeName, node: NodeContext): Promise<ContainerProgram> {
   // Use Cladding's virtual environment, because the system's Python may not have pip.
   const tools = recipe === "python" ? [packaged("runtimes/builder/bin"), dirname(await pythonOf(node))] : [];
   return {

@@ -1,0 +1,32 @@
+/** The container settings of the built-in runtimes and their builders. */
+
+import type { Container } from "kubernetes-types/core/v1.js";
+import type { Environment } from "../kinds.ts";
+import { Annotation } from "../names.ts";
+import { builtInRuntimeOf, RUNTIME_VARIABLE, RuntimeCommand } from "../runtimes.ts";
+import { RESTRICTED, type PodSettings } from "./fetcher.ts";
+
+/**
+ * Returns the fields that make a container run the Environment's built-in runtime or its builder, or
+ * `undefined` if the Environment has none. An image that is given with the name extends Cladding's image.
+ */
+export function builtInContainer(
+  env: Environment,
+  role: keyof typeof RuntimeCommand,
+  settings: PodSettings,
+): Required<Pick<Container, "image" | "command" | "env" | "securityContext">> | undefined {
+  const name = builtInRuntimeOf(env);
+  if (!name) return undefined;
+  return {
+    image: env.spec.runtime.image || (name === "python" ? settings.pythonImage : settings.fetcherImage),
+    command: [RuntimeCommand[role]],
+    env: [{ name: RUNTIME_VARIABLE, value: name }],
+    securityContext: RESTRICTED,
+  };
+}
+
+/** Returns the annotation by which routers recognize a pod of a built-in runtime. */
+export function runtimeAnnotation(env: Environment | undefined): Record<string, string> {
+  const name = builtInRuntimeOf(env);
+  return name ? { [Annotation.runtime]: name } : {};
+}
