@@ -38,7 +38,10 @@ export const SETTINGS = {
   ...CODE,
   specializationtimeout: integer("seconds that a cold start may take (default and minimum 120)", "st"),
   concurrency: integer("the maximum number of pods, for poolmgr (default 500)", "con"),
-  requestsperpod: integer("concurrent requests for each pod, for poolmgr (default 1)", "rpp"),
+  requestsperpod: integer(
+    "concurrent requests for each pod, for poolmgr (default 50 on a built-in runtime, otherwise 1)",
+    "rpp",
+  ),
   retainpods: integer("the number of idle pods to keep, for poolmgr (default 0)"),
   onceonly: toggle("use each pod for only one request, for poolmgr", "yolo"),
   executortype: oneOf(

@@ -44,7 +44,6 @@ function newFunction(namespace: string, flags: Settings): Fn {
       functionTimeout: 60,
       idletimeout: 120,
       concurrency: 500,
-      requestsPerPod: 1,
     },
   };
   applySettings(fn, flags);
