@@ -3,16 +3,30 @@
 import { stripVTControlCharacters } from "node:util";
 import { FUNCTION_SELECTOR, type FunctionPod } from "../../api/function-pods.ts";
 import { FETCHER_CONTAINER } from "../../api/names.ts";
+import { getOrCreate } from "../../base/data.ts";
+import { messageOf } from "../../base/errors.ts";
 import { lines } from "../../base/streams.ts";
+import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import { ignoreStatus, pathOf, withQuery, type KubeClient, type Scope } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
+import { listAndWatch } from "../../kube/reflector.ts";
+import { warnOnce } from "../output/terminal.ts";
 import { runsFunction } from "../resources/generic-commands.ts";
 
 export interface LogEntry {
   time: string;
   pod: string;
   text: string;
+}
+
+export interface LogQuery {
+  /** The namespaces of the tenant's pods. */
+  namespaces: string[];
+  /** The function's name. */
+  name: string;
+  pod?: string;
+  tailLines: number;
 }
 
 export interface LogSource {
@@ -25,10 +39,7 @@ export function podScope(namespace: string, pod: string | undefined): Scope {
 }
 
 /** Returns the last log lines, oldest first, or `undefined` if the function has no pod. */
-export async function recentLog(
-  kube: KubeClient,
-  query: { namespaces: string[]; name: string; pod?: string; tailLines: number },
-): Promise<LogEntry[] | undefined> {
+export async function recentLog(kube: KubeClient, query: LogQuery): Promise<LogEntry[] | undefined> {
   const { namespaces, name, pod, tailLines } = query;
   const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
   const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
@@ -67,4 +78,69 @@ export async function readLog(
       text: stripVTControlCharacters(line.slice(space + 1)).trimEnd(),
     });
   }
+}
+
+/**
+ * Passes each pod's last lines and then every new line to `show`, including those of new pods, until `signal`
+ * aborts. The function need not exist yet.
+ */
+export async function follow(
+  kube: KubeClient,
+  query: LogQuery,
+  show: (entry: LogEntry) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  await Promise.all(query.namespaces.map((namespace) => followIn(namespace, kube, query, show, signal)));
+}
+
+async function followIn(
+  namespace: string,
+  kube: KubeClient,
+  { name: fn, pod, tailLines }: LogQuery,
+  show: (entry: LogEntry) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  const scope = podScope(namespace, pod);
+  const followed = new Map<string, Set<string>>();
+
+  /**
+   * Reads a log for as long as its pod exists. It reconnects, because the stream ends when the container
+   * restarts or a proxy times out.
+   */
+  const keepReading = async (source: LogSource, tail: number | undefined) => {
+    const { uid, name } = source.pod.metadata;
+    let last = "";
+    while (followed.has(uid) && !signal.aborted) {
+      const seen = last;
+      const from = seen ? { sinceTime: seen.replace(/\.\d+/, "") } : { tailLines: tail };
+      await readLog(kube, source, { ...from, follow: true, signal }, (entry) => {
+        if (entry.time <= seen) return;
+        last = entry.time;
+        show(entry);
+      }).catch(
+        (error: unknown) => signal.aborted || warnOnce(`Lost the log of ${name}: ${messageOf(error)}`),
+      );
+      await sleepOrAbort(SECOND, signal);
+    }
+  };
+  const attach = (pod: FunctionPod, tail?: number) => {
+    const containers = getOrCreate(followed, pod.metadata.uid, () => new Set());
+    for (const source of sourcesOf(pod, fn).filter(({ container }) => !containers.has(container))) {
+      containers.add(source.container);
+      void keepReading(source, tail);
+    }
+  };
+  await listAndWatch(
+    { kube, kind: Pods, scope },
+    {
+      replace({ items }) {
+        for (const uid of followed.keys())
+          if (!items.some((pod) => pod.metadata.uid === uid)) followed.delete(uid);
+        for (const pod of items) attach(pod, tailLines);
+      },
+      change: (pod, deleted) => (deleted ? followed.delete(pod.metadata.uid) : attach(pod)),
+      health: (error) => error && warnOnce(`Cannot watch for new pods: ${messageOf(error)}`),
+    },
+    signal,
+  );
 }
