@@ -22,7 +22,8 @@ export interface FunctionLimits {
   maxRequestedPods: number;
   /** Whether the pods run a Fission runtime. The pods of a container function run the tenant's own server. */
   hasRuntime: boolean;
-  requestsPerPod: number;
+  /** It is absent if the function leaves it to the pod's runtime. `requestsPerPodOf` applies that default. */
+  requestsPerPod?: number;
   retainPods: number;
   onceOnly: boolean;
   /**
@@ -32,7 +33,7 @@ export interface FunctionLimits {
   isCountedCentrally: boolean;
 }
 
-const positiveOr = (value: number | undefined, fallback: number) => (value && value > 0 ? value : fallback);
+const positiveOr = <T>(value: number | undefined, fallback: T) => (value && value > 0 ? value : fallback);
 const toMs = (seconds: number) => Math.min(seconds * SECOND, MAX_TIMER_MS);
 
 export function limitsOf(fn: Fn): FunctionLimits {
@@ -56,9 +57,16 @@ export function limitsOf(fn: Fn): FunctionLimits {
     maxPods,
     maxRequestedPods: executor === "poolmgr" ? maxPods : 1,
     hasRuntime: executor !== "container",
-    requestsPerPod: onceOnly ? 1 : positiveOr(spec.requestsPerPod, 1),
+    requestsPerPod: onceOnly ? 1 : positiveOr(spec.requestsPerPod, undefined),
     retainPods: positiveOr(spec.retainPods, 0),
   };
+}
+
+const BUILT_IN_REQUESTS_PER_POD = 50;
+
+/** Returns how many requests a pool pod takes at once. Code for Fission's images may rely on getting only one. */
+export function requestsPerPodOf({ requestsPerPod }: FunctionLimits, hasBuiltInRuntime: boolean): number {
+  return requestsPerPod ?? (hasBuiltInRuntime ? BUILT_IN_REQUESTS_PER_POD : 1);
 }
 
 /** The duration that is assumed for a stream with no limit, where a wait for it needs a deadline. */

@@ -89,6 +89,10 @@ export function isShared({ metadata }: FunctionPod): boolean {
   return metadata.labels?.[Label.shared] === "true";
 }
 
+export function hasBuiltInRuntime({ metadata }: FunctionPod): boolean {
+  return metadata.annotations?.[Annotation.runtime] !== undefined;
+}
+
 /** Returns whether the pod of a `onceOnly` function has had its request. */
 export function isUsed({ metadata }: FunctionPod): boolean {
   return metadata.annotations?.[Annotation.spent] !== undefined;

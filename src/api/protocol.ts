@@ -17,8 +17,16 @@ export const REQUEST_ID_HEADER = "x-fission-request-id";
 /** Router to executor: respond once the function has `pods` serving pods. The request is idempotent. */
 export const CAPACITY_PATH = "/cladding/v1/capacity";
 
-export interface CapacityRequest extends Ref {
+export interface PodDemand {
   pods: number;
+  /**
+   * The number of pods that the router has. It is set only if the router does not know how many requests a new
+   * pod takes, and has counted a further pod for each request. The executor knows the Environment, and corrects that.
+   */
+  existingPods?: number;
+}
+
+export interface CapacityRequest extends Ref, PodDemand {
   cause?: TraceContext;
 }
 

@@ -4,7 +4,7 @@
  */
 
 import { limitsOf, maxRequestMs } from "../../api/defaults.ts";
-import { portOf, type FunctionPod } from "../../api/function-pods.ts";
+import { hasBuiltInRuntime, portOf, type FunctionPod } from "../../api/function-pods.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { linkedAbortController, onAbort } from "../../base/time.ts";
 import type { AddressResolver } from "../../kube/address-resolver.ts";
@@ -45,17 +45,19 @@ export class AddressLeases extends LeaseTable {
     const { caches, scaler, permits, leaderSignal } = this.#deps;
     const { resolved, serving } = observeFunction(ref, caches);
     if (resolved && !strategyOf(resolved).limitsRequestsPerPod) {
-      const pods = await scaler.ensure(ref, 1, clientSignal);
+      const pods = await scaler.ensure(ref, { pods: 1 }, clientSignal);
       return this.#use(pods[Math.floor(Math.random() * pods.length)]);
     }
 
     const lease = linkedAbortController(leaderSignal);
     const detach = onAbort(clientSignal, () => lease.abort());
     try {
-      const busy = serving.toSorted(oldestFirst).slice(0, busyPods);
+      const fn = caches.functions.get(ref);
+      // Fission's router takes the default to be 1, so it counts a pod of a built-in runtime as full too early.
+      const isFull = (pod: FunctionPod) => !hasBuiltInRuntime(pod) || (fn && limitsOf(fn).requestsPerPod);
+      const busy = serving.toSorted(oldestFirst).slice(0, busyPods).filter(isFull);
       const avoid = busy.map(({ metadata }) => metadata.uid);
       const address = this.#use(await permits.acquireForFission(ref, avoid, lease.signal));
-      const fn = caches.functions.get(ref);
       this.add(ref, address, fn ? maxRequestMs(limitsOf(fn)) : 0, lease);
       return address;
     } catch (error) {

@@ -4,9 +4,9 @@
  * router. This module writes nothing to the cluster, so it needs no leader election.
  */
 
-import { limitsOf, maxRequestMs } from "../../api/defaults.ts";
+import { limitsOf, maxRequestMs, requestsPerPodOf } from "../../api/defaults.ts";
 import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
-import { isDeploymentBacked, type FunctionPod } from "../../api/function-pods.ts";
+import { hasBuiltInRuntime, isDeploymentBacked, type FunctionPod } from "../../api/function-pods.ts";
 import { namespaceOf, type Ref } from "../../kube/objects.ts";
 import { observeFunction } from "../function/observe.ts";
 import { strategyOfPods } from "../strategy/select.ts";
@@ -32,7 +32,7 @@ export class InterimLeases extends LeaseTable {
       const address = this.#addressOf(pod, ref);
       if (!address) continue;
       if (strategyOfPods(fn, [pod]).limitsRequestsPerPod) {
-        if (this.count(ref, address) >= limitsOf(fn).requestsPerPod) continue;
+        if (this.count(ref, address) >= requestsPerPodOf(limitsOf(fn), hasBuiltInRuntime(pod))) continue;
         this.add(ref, address, maxRequestMs(limitsOf(fn)));
       }
       idleTracker.touch(pod);

@@ -3,9 +3,10 @@
  * actions.
  */
 
-import { limitsOf } from "../../api/defaults.ts";
+import { limitsOf, requestsPerPodOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
-import { OVER_POD_BUDGET, OVER_QUOTA } from "../../api/protocol.ts";
+import { OVER_POD_BUDGET, OVER_QUOTA, type PodDemand } from "../../api/protocol.ts";
+import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { backoff, MINUTE, SECOND } from "../../base/time.ts";
 import type { TraceContext } from "../../base/tracing.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
@@ -15,8 +16,7 @@ import { strategyOf } from "../strategy/select.ts";
 import { QUOTA_EXCEEDED } from "./resource-quota.ts";
 
 /** A router's request that a function have at least `pods` serving pods. */
-export interface ScaleRequest {
-  pods: number;
+export interface ScaleRequest extends PodDemand {
   since: number;
   trace?: TraceContext;
 }
@@ -232,6 +232,12 @@ function awaitedRevision({
   return hasLoadingPod ? resolved.revision : undefined;
 }
 
+/** Returns how many pods a request needs, now that the function's Environment is known. */
+function podsFor({ pods, existingPods }: PodDemand, resolved: ResolvedFunction | undefined): number {
+  if (existingPods === undefined || !resolved || !builtInRuntimeOf(resolved.env)) return pods;
+  return existingPods + Math.ceil((pods - existingPods) / requestsPerPodOf(limitsOf(resolved.fn), true));
+}
+
 type StartAction = Extract<ScaleAction, { type: "startPod" }>;
 
 function choosePods(
@@ -242,7 +248,8 @@ function choosePods(
   const { resolved, serving, outdated, previousExecutorPods, warm } = observed;
   const { requests, starts, tenantStarts, assumedPods } = observation;
   if (!resolved?.env || isBackingOff(failures, now)) return [];
-  const wanted = strategyOf(resolved).scaleUp(observed, Math.max(0, ...requests.map(({ pods }) => pods)));
+  const requested = Math.max(0, ...requests.map((request) => podsFor(request, resolved)));
+  const wanted = strategyOf(resolved).scaleUp(observed, requested);
   const starting = startsOf(observed, starts).length - assumedPods;
   if (wanted <= starting) return [];
 
@@ -279,13 +286,14 @@ function responseTo<Request extends ScaleRequest>(
 ): ScaleAction<Request> | undefined {
   const { resolved, serving, previousExecutorPods, blockingCondition } = observed;
   const pods = [...serving, ...previousExecutorPods];
-  if (pods.length >= request.pods || isLeftToAutoscaler(observed)) return { type: "respond", request, pods };
+  const requested = podsFor(request, resolved);
+  if (pods.length >= requested || isLeftToAutoscaler(observed)) return { type: "respond", request, pods };
 
   const reject = (status: number, message: string) => ({ type: "reject", request, status, message }) as const;
   const rejectFor = ({ reason, message }: ConditionState) =>
     reject(reason === QUOTA_EXCEEDED ? OVER_QUOTA : 424, message);
   const { maxPods = Infinity, startTimeoutMs = 2 * MINUTE } = resolved ? limitsOf(resolved.fn) : {};
-  if (request.pods > maxPods) return reject(429, `The function is at its concurrency of ${maxPods} pods.`);
+  if (requested > maxPods) return reject(429, `The function is at its concurrency of ${maxPods} pods.`);
   const failure = rejection ?? (isBackingOff(failures, now) ? failures?.condition : undefined);
   if (resolved && failure) return rejectFor(failure);
   if (startsOf(observed, observation.starts).length > 0) return undefined;

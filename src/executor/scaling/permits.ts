@@ -4,9 +4,10 @@
  * crashes holds no permits.
  */
 
-import { limitsOf, maxRequestMs, type FunctionLimits } from "../../api/defaults.ts";
-import { stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { limitsOf, maxRequestMs, requestsPerPodOf, type FunctionLimits } from "../../api/defaults.ts";
+import { hasBuiltInRuntime, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
+import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { linkedAbortController, onAbort, SECOND } from "../../base/time.ts";
@@ -132,10 +133,11 @@ export class Permits {
    * Grants the permits that are free. Returns how many pods are needed in total, or 0 if there are enough.
    */
   #grantPermits(queue: PermitQueue, limits: FunctionLimits): number {
-    const { requestsPerPod, maxPods, onceOnly } = limits;
+    const { maxPods, onceOnly } = limits;
     const observed = observeFunction(queue.target, this.#options.caches);
-    const { serving, outdated, previousExecutorPods } = observed.fallback ?? observed;
+    const { resolved, serving, outdated, previousExecutorPods } = observed.fallback ?? observed;
     const heldIn = ({ metadata }: FunctionPod) => queue.held.get(metadata.uid) ?? 0;
+    const hasRoom = (pod: FunctionPod) => heldIn(pod) < requestsPerPodOf(limits, hasBuiltInRuntime(pod));
     const mayHaveOldRequests =
       !queue.servesFission && performance.now() - this.#startedAt < maxRequestMs(limits);
     // An outdated pod may be from before the function became `onceOnly`, and so may have served a request.
@@ -143,12 +145,13 @@ export class Permits {
       onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...previousExecutorPods]
     ).filter(({ metadata }) => !(mayHaveOldRequests && this.#previousLeaderPods.has(metadata.uid)));
     for (const request of queue.waiting) {
-      const pod = usable.find((each) => heldIn(each) < requestsPerPod && !avoids(request, each));
+      const pod = usable.find((each) => hasRoom(each) && !avoids(request, each));
       if (!pod) break;
       void this.#grant(queue, request, pod, onceOnly);
     }
 
     const usedPods = onceOnly ? queue.held.size - serving.filter(heldIn).length : 0;
+    const requestsPerPod = requestsPerPodOf(limits, builtInRuntimeOf(resolved?.env) !== undefined);
     const pods = Math.min(
       serving.length + Math.ceil(queue.waiting.size / requestsPerPod),
       maxPods - usedPods,
@@ -203,7 +206,7 @@ export class Permits {
     };
     const trace = [...queue.waiting].at(-1)?.trace;
     this.#options.scaler
-      .ensure(queue.target, pods, request.controller.signal, trace)
+      .ensure(queue.target, { pods }, request.controller.signal, trace)
       .then(() => settle(), settle);
   }
 }

@@ -40,7 +40,7 @@ test.each([
     const { scaler, warm, started } = setUp();
     const demand = new AbortController();
     scaler.addDemandSource(() => withdraws && demand.abort());
-    scaler.ensure(target, 1, demand.signal).catch(() => undefined);
+    scaler.ensure(target, { pods: 1 }, demand.signal).catch(() => undefined);
     warm.push({ metadata: { uid: "w" } });
     scaler.reconcile(target);
     expect(started).toHaveLength(count);
@@ -49,7 +49,7 @@ test.each([
 
 test("each version has its own requests, and all fail when the leadership ends", async () => {
   const { scaler, leader } = setUp();
-  const request = scaler.ensure({ ...target, version: "2" }, 1, new AbortController().signal);
+  const request = scaler.ensure({ ...target, version: "2" }, { pods: 1 }, new AbortController().signal);
   expect([scaler.hasRequests(target), scaler.hasRequests({ ...target, version: "2" })]).toEqual([
     false,
     true,

@@ -2,6 +2,7 @@
 
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
+import type { PodDemand } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { Listeners } from "../../base/listeners.ts";
@@ -75,12 +76,12 @@ export class Scaler {
   }
 
   /**
-   * Resolves with the serving pods once there are at least `pods`. The request is withdrawn when `signal`
+   * Resolves with the serving pods once there are enough for `demand`. The request is withdrawn when `signal`
    * aborts.
    */
   ensure(
     target: FunctionTarget,
-    pods: number,
+    demand: PodDemand,
     signal: AbortSignal,
     trace?: TraceContext,
   ): Promise<FunctionPod[]> {
@@ -91,7 +92,7 @@ export class Scaler {
         if (result instanceof HttpError) reject(result);
         else resolve(result);
       };
-      const request = { pods, trace, since: performance.now(), settle };
+      const request = { ...demand, trace, since: performance.now(), settle };
       requests.add(request);
       onAbort(signal, () => settle(new HttpError(499, "The client has closed the connection.")));
       this.#scale(target);

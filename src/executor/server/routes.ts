@@ -28,7 +28,12 @@ const MAX_PODS_PER_RESPONSE = 16;
 
 /** The IDs of the request that waits. A bad value is ignored, because it affects only logs and traces. */
 const cause = z.catch(z.record(z.string(), z.unknown()), {});
-const CapacityBody = z.object({ ...refFields, cause, pods: z.number() });
+const CapacityBody = z.object({
+  ...refFields,
+  cause,
+  pods: z.number(),
+  existingPods: z.optional(z.number()),
+});
 const PermitBody = z.object({ ...refFields, cause, avoid: z.catch(z.array(z.string()), []) });
 
 export function executorRoutes(
@@ -55,9 +60,9 @@ async function provideCapacity(
   body: unknown,
   response: ServerResponse,
 ) {
-  const { pods, cause, ...target } = parseBody(CapacityBody, body);
+  const { pods, existingPods, cause, ...target } = parseBody(CapacityBody, body);
   const trace = traceContextFrom(cause.requestId, cause.traceparent);
-  const serving = await scaler.ensure(target, pods, clientAbortSignal(response), trace);
+  const serving = await scaler.ensure(target, { pods, existingPods }, clientAbortSignal(response), trace);
   const expected = serving.filter((pod) => cache.isAssumed(pod));
   const newestFirst = serving
     .filter((pod) => !cache.isAssumed(pod))

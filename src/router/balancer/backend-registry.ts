@@ -7,6 +7,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import {
   FUNCTION_SELECTOR,
   functionsIn,
+  hasBuiltInRuntime,
   isDeploymentBacked,
   isRoutable,
   isShared,
@@ -171,6 +172,7 @@ export class BackendRegistry {
       if (backends.has(balancer)) continue;
       const backend = new Backend(uid, origin, {
         unlimitedConcurrency: isDeploymentBacked(pod) || isShared(pod),
+        hasBuiltInRuntime: hasBuiltInRuntime(pod),
         draining: [...this.#draining].filter((each) => each.uid === uid),
       });
       backends.set(balancer, backend);

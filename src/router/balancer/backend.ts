@@ -10,6 +10,7 @@ const STUCK_AFTER_TIMEOUTS = 3;
 
 interface BackendOptions {
   unlimitedConcurrency?: boolean;
+  hasBuiltInRuntime?: boolean;
   /** Earlier backends of the same pod, which was removed for a moment. Their requests still count against the pod. */
   draining?: Backend[];
 }
@@ -19,7 +20,10 @@ export class Backend {
   readonly connections: Pool;
   /** Whether `requestsPerPod` does not apply, as in a pod of a Deployment or a pod that functions share. */
   readonly unlimitedConcurrency: boolean;
+  readonly hasBuiltInRuntime: boolean;
   inFlight = 0;
+  /** The number of responses that the pod has begun. */
+  responses = 0;
   /** Whether the pod must get no new request. Its address may already belong to another pod. */
   isDraining = false;
   readonly #earlier: Backend[];
@@ -27,11 +31,13 @@ export class Backend {
   readonly #permits: AbortController[] = [];
   #lastUsedAt?: number;
   #ejectedUntil?: number;
-  #consecutiveTimeouts = 0;
+  /** When each of the first requests since the pod's last response has timed out, or would have. */
+  #timeouts?: number[];
 
   constructor(uid: string, origin: string, options: BackendOptions = {}) {
     this.uid = uid;
     this.unlimitedConcurrency = options.unlimitedConcurrency ?? false;
+    this.hasBuiltInRuntime = options.hasBuiltInRuntime ?? false;
     this.#earlier = options.draining ?? [];
     // The function's own timeout limits each request, so undici's timeouts are off.
     this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
@@ -48,7 +54,9 @@ export class Backend {
 
   /** Whether several requests in a row have timed out with no response at all. */
   get isStuck(): boolean {
-    return this.#consecutiveTimeouts >= STUCK_AFTER_TIMEOUTS;
+    return (
+      this.#timeouts?.length === STUCK_AFTER_TIMEOUTS && Math.max(...this.#timeouts) <= performance.now()
+    );
   }
 
   wasUsedSince(time: number): boolean {
@@ -67,11 +75,14 @@ export class Backend {
   }
 
   recordResponse(): void {
-    this.#consecutiveTimeouts = 0;
+    this.responses++;
+    this.#timeouts = undefined;
   }
 
-  recordTimeout(): void {
-    this.#consecutiveTimeouts++;
+  /** Records a request that got no response. It counts as a timeout after `afterMs`, unless the pod responds first. */
+  recordTimeout(afterMs = 0): void {
+    this.#timeouts ??= [];
+    if (this.#timeouts.length < STUCK_AFTER_TIMEOUTS) this.#timeouts.push(performance.now() + afterMs);
   }
 
   eject(): void {

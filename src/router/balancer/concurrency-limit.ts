@@ -1,12 +1,13 @@
 /** Enforces `requestsPerPod`. Either each router counts its own requests, or the executor counts those of all routers. */
 
-import type { FunctionLimits } from "../../api/defaults.ts";
+import { requestsPerPodOf, type FunctionLimits } from "../../api/defaults.ts";
 import type { FunctionTarget } from "../../api/function-target.ts";
+import type { PodDemand } from "../../api/protocol.ts";
 import { onAbort } from "../../base/time.ts";
 import type { ExecutorClient } from "../executor-client/transport.ts";
 import type { RouterFailure } from "../server/failures.ts";
 import type { Backend } from "./backend.ts";
-import { desiredPods, isOverTenantLimit } from "./decide.ts";
+import { desiredPods, isOverTenantLimit, requestsPerNewPod } from "./decide.ts";
 import type { ScaleRequests } from "./scale-requests.ts";
 import type { WaitQueue } from "./wait-queue.ts";
 
@@ -37,7 +38,9 @@ export class LocalLimit {
     const { backends, limits } = this.#state;
     // The first pod with room gets the request, so that the last pods become idle and are deleted when traffic falls.
     for (const first of backends) {
-      if (first.isEjected || !(first.unlimitedConcurrency || first.load < limits.requestsPerPod)) continue;
+      const hasRoom =
+        first.unlimitedConcurrency || first.load < requestsPerPodOf(limits, first.hasBuiltInRuntime);
+      if (first.isEjected || !hasRoom) continue;
       const backend = first.unlimitedConcurrency ? this.#leastBusy() : first;
       backend?.startRequest();
       return backend;
@@ -49,13 +52,21 @@ export class LocalLimit {
   updateScaleRequests(): void {
     const { target, executor, queue, scaleRequests, limits, backends } = this.#state;
     const current = backends.length;
-    const desired = desiredPods(limits, current, queue.size);
+    const desired = desiredPods(limits, backends, queue.size);
     for (const pods of scaleRequests.ids()) if (pods <= current || pods > desired) scaleRequests.close(pods);
     for (let pods = current + 1; pods <= desired; pods++) {
       if (scaleRequests.has(pods)) continue;
-      const trace = queue.at((pods - current - 1) * limits.requestsPerPod)?.traceContext;
-      scaleRequests.open(pods, (signal) => executor.requestPods(target, pods, signal, trace));
+      const trace = queue.at((pods - current - 1) * (requestsPerNewPod(limits, backends) ?? 1))?.traceContext;
+      scaleRequests.open(pods, (signal) =>
+        executor.requestPods(target, this.#demandFor(pods), signal, trace),
+      );
     }
+  }
+
+  /** It reads the present state, because a request is repeated while the function's pods change. */
+  #demandFor(pods: number): PodDemand {
+    const { limits, backends } = this.#state;
+    return requestsPerNewPod(limits, backends) ? { pods } : { pods, existingPods: backends.length };
   }
 
   /** Returns the pod with the fewest requests, round-robin among equals. An autoscaler needs the load to be even. */

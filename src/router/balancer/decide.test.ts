@@ -22,7 +22,7 @@ test.each<[string, Partial<Fn["spec"]>, number, number, number]>([
     1,
   ],
 ])("%s", (_, spec, pods, queued, desired) =>
-  expect(desiredPods(limitsWith(spec), pods, queued)).toBe(desired),
+  expect(desiredPods(limitsWith(spec), Array(pods).fill({ hasBuiltInRuntime: false }), queued)).toBe(desired),
 );
 
 const LIMITS = {

@@ -1,8 +1,9 @@
 /** Decides how many pods a function's queue needs, and which queued requests an executor error rejects. It does no I/O. */
 
-import type { FunctionLimits } from "../../api/defaults.ts";
+import { requestsPerPodOf, type FunctionLimits } from "../../api/defaults.ts";
 import { SECOND } from "../../base/time.ts";
 import type { RouterFailure } from "../server/failures.ts";
+import type { Backend } from "./backend.ts";
 
 const MAX_SCALE_REQUESTS = 16;
 
@@ -18,10 +19,21 @@ export interface ScaleError {
   unavailableForMs?: number;
 }
 
+type Pods = readonly Pick<Backend, "hasBuiltInRuntime">[];
+
+/**
+ * Returns how many requests the function's next pod will take, or `undefined` if only the executor can tell.
+ * The router does not watch Environments, so it knows of a built-in runtime only from the function's pods.
+ */
+export function requestsPerNewPod(limits: FunctionLimits, pods: Pods): number | undefined {
+  const areBuiltIn = pods.length > 0 && pods.every(({ hasBuiltInRuntime }) => hasBuiltInRuntime);
+  return areBuiltIn ? requestsPerPodOf(limits, true) : limits.requestsPerPod;
+}
+
 /** Returns how many pods the router asks the executor for, including those that it has. */
-export function desiredPods(limits: FunctionLimits, pods: number, queued: number): number {
-  const more = Math.min(Math.ceil(queued / limits.requestsPerPod), MAX_SCALE_REQUESTS);
-  return Math.min(pods + more, limits.maxRequestedPods);
+export function desiredPods(limits: FunctionLimits, pods: Pods, queued: number): number {
+  const more = Math.min(Math.ceil(queued / (requestsPerNewPod(limits, pods) ?? 1)), MAX_SCALE_REQUESTS);
+  return Math.min(pods.length + more, limits.maxRequestedPods);
 }
 
 /** Returns how long a request must have been queued for `error` to reject it, or `undefined` if it rejects none. */

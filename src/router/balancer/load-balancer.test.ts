@@ -22,7 +22,8 @@ function setUp(spec: Partial<Fn["spec"]> = {}) {
     spec: { environment: {}, package: {}, ...spec },
   };
   const balancer = new LoadBalancer(refOf(fn), fn, {
-    requestPods: (_, pods, signal) => new Promise((respond) => scaleRequests.push({ pods, signal, respond })),
+    requestPods: (_, demand, signal) =>
+      new Promise((respond) => scaleRequests.push({ ...demand, signal, respond })),
     requestPermit: (_, avoid, signal) => new Promise((respond) => permits.push({ avoid, signal, respond })),
   });
   return {

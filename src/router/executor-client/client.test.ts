@@ -45,13 +45,13 @@ const UNTAP = ["/v2/unTapService", { FnMetadata: ref, FnExecutorType: "poolmgr",
 
 test("the first pod is requested from Fission's executor, and its address is released at once", async () => {
   const { client, fn, requests, controller } = await againstFission();
-  expect(await client.requestPods(ref, 1, controller.signal)).toBeUndefined();
+  expect(await client.requestPods(ref, { pods: 1 }, controller.signal)).toBeUndefined();
   await vi.waitFor(() => expect(requests).toEqual([["/v2/getServiceForFunction", fn], UNTAP]), 30_000);
 });
 
 test("a request for a further pod states how many pods are busy", async () => {
   const { client, fn, requests, controller } = await againstFission();
-  await client.requestPods(ref, 3, controller.signal);
+  await client.requestPods(ref, { pods: 3 }, controller.signal);
   expect(requests[0]).toEqual([
     "/v2/ensureCapacity",
     { function: fn, observedReadyEndpoints: 2, observedBusyEndpoints: 2 },
@@ -68,5 +68,7 @@ test("a permit is returned only when its request has ended", async () => {
 
 test("the executor's rejection at the concurrency limit is passed on", async () => {
   const { client, controller } = await againstFission({}, 429);
-  expect(await client.requestPods(ref, 2, controller.signal)).toMatchObject({ reason: "capacity_exceeded" });
+  expect(await client.requestPods(ref, { pods: 2 }, controller.signal)).toMatchObject({
+    reason: "capacity_exceeded",
+  });
 });

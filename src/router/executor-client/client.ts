@@ -25,15 +25,15 @@ export function executorClient(context: KeyedContext, cache: PodCache): Executor
   const fission = fissionExecutorClient(post, cache);
 
   return {
-    async requestPods(target, pods, signal, cause) {
-      const request: CapacityRequest = { ...target, pods, cause };
+    async requestPods(target, demand, signal, cause) {
+      const request: CapacityRequest = { ...target, ...demand, cause };
       const result = await post(CAPACITY_PATH, request, signal, async (response) => {
         const { pods, expected = [] } = JSON.parse(await textOf(response)) as CapacityResponse;
         for (const pod of pods) cache.updateFromWrite(pod);
         for (const pod of expected) cache.assume(pod);
       });
       if (result.ok) return undefined;
-      return result.failure === UNKNOWN_PATH ? fission.requestPods(target, pods, signal) : result.failure;
+      return result.failure === UNKNOWN_PATH ? fission.requestPods(target, demand, signal) : result.failure;
     },
 
     async requestPermit(target, avoid, signal, cause) {

@@ -5,7 +5,7 @@ import type { FunctionTarget } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import { quotaNamedIn } from "../../api/pods/status.ts";
-import { OVER_POD_BUDGET, OVER_QUOTA } from "../../api/protocol.ts";
+import { OVER_POD_BUDGET, OVER_QUOTA, type PodDemand } from "../../api/protocol.ts";
 import { signedPost } from "../../auth/sign.ts";
 import { messageOf } from "../../base/errors.ts";
 import { httpClient, isSuccess, textOf, type HttpResponse } from "../../base/http-client.ts";
@@ -20,7 +20,7 @@ export interface ExecutorClient {
   /** Resolves to `undefined` when the function has that many pods, or else to the failure. */
   requestPods(
     target: FunctionTarget,
-    pods: number,
+    demand: PodDemand,
     signal: AbortSignal,
     trace?: TraceContext,
   ): Promise<RouterFailure | undefined>;

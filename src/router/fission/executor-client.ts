@@ -53,7 +53,7 @@ export function fissionExecutorClient(post: ExecutorTransport, cache: PodCache):
   };
 
   return {
-    async requestPods(target, pods, signal) {
+    async requestPods(target, { pods }, signal) {
       const request = linkedAbortController(signal);
       const result = await lease(target, pods - 1, request.signal).finally(() => request.abort());
       return result?.ok === false ? result.failure : undefined;

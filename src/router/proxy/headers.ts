@@ -3,6 +3,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import type { Fn } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
+import { PREFIX_HEADER } from "../../api/runtimes.ts";
 import { canonicalCase, HOP_BY_HOP } from "../../base/http-headers.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
 import type { RequestContext } from "../server/request-context.ts";
@@ -20,6 +21,11 @@ const ROUTER_HEADERS =
  */
 const PLATFORM_HEADERS =
   /^(x.fission.(?!(debug|invoke.mode|dedup.key)$).+|x.cladding..+|x.kubernetes.(event|object).type|keda.((response.|error.)?topic|source.name))$/;
+
+const PREFIX_HEADERS = /^x.forwarded.prefix$/;
+
+/** A host with an optional port. A runtime builds the request's URL from it, so it must contain nothing else. */
+const HOST = /^([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?$/i;
 
 /** Returns whether a client's header must be removed from the request. `name` is in lower case. */
 export type HeaderFilter = (name: string) => boolean;
@@ -46,12 +52,24 @@ export function functionHeaders(fn: Stored<Fn>): string[] {
   }).flatMap(([field, value]) => [`X-Fission-Function-${field}`, value]);
 }
 
+export interface HeaderOptions {
+  context: RequestContext;
+  params: Params;
+  /** The part of the path that the router has removed. */
+  prefix?: string;
+  isWithheld?: HeaderFilter;
+}
+
 /** Returns the request headers for the function, as a flat list of names and values. */
 export function forwardedHeaders(
-  { response: { req: request }, requestId, span }: RequestContext,
-  params: Params,
-  isWithheld?: HeaderFilter,
+  { context, params, prefix, isWithheld }: HeaderOptions,
+  hasBuiltInRuntime: boolean,
 ): string[] {
+  const {
+    response: { req: request },
+    requestId,
+    span,
+  } = context;
   const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
   const forwarded: string[] = [];
@@ -59,7 +77,7 @@ export function forwardedHeaders(
     const name = rawHeaders[i] ?? "";
     const lower = name.toLowerCase();
     if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || ROUTER_HEADERS.test(lower)) continue;
-    if (isWithheld?.(lower)) continue;
+    if (isWithheld?.(lower) || (hasBuiltInRuntime && PREFIX_HEADERS.test(lower))) continue;
     if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
   if (span) forwarded.push("traceparent", span.traceparent);
@@ -69,12 +87,20 @@ export function forwardedHeaders(
   const forwardedFor = headers["x-forwarded-for"];
   forwarded.push("X-Forwarded-For", forwardedFor ? `${String(forwardedFor)}, ${client}` : client);
   forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", request.url ?? "/");
-  if (headers.host && !headers.forwarded && !headers["x-forwarded-host"]) {
-    const host = /^[\w.:-]*$/.test(headers.host) ? headers.host : JSON.stringify(headers.host);
-    forwarded.push("Forwarded", `host=${host};`, "X-Forwarded-Host", headers.host);
-  }
+  addHostHeaders(forwarded, headers, hasBuiltInRuntime);
+  if (hasBuiltInRuntime && prefix) forwarded.push(PREFIX_HEADER, prefix);
   forwarded.push(...paramHeaders(params));
   return forwarded;
+}
+
+/** Without a `Host` from here, the function gets its pod's address, as it does from Fission's router. */
+function addHostHeaders(forwarded: string[], headers: IncomingHttpHeaders, hasBuiltInRuntime: boolean): void {
+  const { host } = headers;
+  if (!host) return;
+  if (hasBuiltInRuntime && HOST.test(host)) forwarded.push("Host", host);
+  if (headers.forwarded || headers["x-forwarded-host"]) return;
+  const quoted = /^[\w.:-]*$/.test(host) ? host : JSON.stringify(host);
+  forwarded.push("Forwarded", `host=${quoted};`, "X-Forwarded-Host", host);
 }
 
 function paramHeaders(params: Params): string[] {

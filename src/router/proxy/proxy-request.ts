@@ -6,6 +6,7 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
+import type { FunctionLimits } from "../../api/defaults.ts";
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import { bodyOf, hasBody, onResponseClosed } from "../../base/http-server.ts";
 import { splice, upgradeOf } from "../../base/http-upgrade.ts";
@@ -16,17 +17,12 @@ import type { LoadBalancer } from "../balancer/load-balancer.ts";
 import type { PendingRequest } from "../balancer/wait-queue.ts";
 import { sendFailure } from "../server/errors.ts";
 import type { RouterFailure } from "../server/failures.ts";
-import type { RequestContext } from "../server/request-context.ts";
-import { forwardedHeaders, returnedHeaders, returnedTrailers, type HeaderFilter } from "./headers.ts";
-import type { Params } from "../routing/path-template.ts";
+import { forwardedHeaders, returnedHeaders, returnedTrailers, type HeaderOptions } from "./headers.ts";
 
-export interface ProxyOptions {
-  context: RequestContext;
+export interface ProxyOptions extends HeaderOptions {
   balancer: LoadBalancer;
   /** The path and query that the function receives. */
   target: string;
-  params: Params;
-  isWithheld?: HeaderFilter;
   /** The request body, if it has been read already. */
   body?: Buffer;
   /** Called when the response has closed and no pod is working on the request any more. */
@@ -52,6 +48,8 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   #idleTimer?: NodeJS.Timeout;
   #waitSpan?: Span;
   #attempts = 0;
+  /** The number of responses that the pod had begun when it got this request. */
+  #earlierResponses?: number;
   #isDone = false;
   /** If set, the request still counts against its pod until the function responds or times out. */
   #hasClientDisconnected = false;
@@ -73,7 +71,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   }
 
   grant(backend: Backend): void {
-    const { context, balancer, target, params, isWithheld, body } = this.#options;
+    const { context, balancer, target, body } = this.#options;
     const request = context.response.req;
 
     this.#endWaitSpan();
@@ -83,7 +81,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
       {
         method: request.method ?? "GET",
         path: target,
-        headers: forwardedHeaders(context, params, isWithheld).concat(balancer.headers),
+        headers: forwardedHeaders(this.#options, backend.hasBuiltInRuntime).concat(balancer.headers),
         // undici accepts any async iterable. If it got the stream itself, it would destroy it when a
         // connection fails.
         body: body ?? (hasBody(request) ? (bodyOf(request) as Readable) : null),
@@ -103,6 +101,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   onRequestStart(upstream: Undici.DispatchController): void {
     if (this.#isDone || this.#backend?.isDraining) return upstream.abort(new Error("the pod is draining"));
     this.#upstream = upstream;
+    this.#earlierResponses = this.#backend?.responses;
     const { requestTimeoutMs, streaming } = this.#options.balancer.limits;
     if (!streaming) this.#deadlineTimer = this.#startTimeout(requestTimeoutMs, "function_timeout");
     else this.#idleTimer = this.#startTimeout(streaming.idleMs, "stream_idle");
@@ -176,22 +175,31 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
 
   #startTimeout(ms: number, reason: RouterFailure["reason"]): NodeJS.Timeout {
     return setTimeout(() => {
-      const { context, balancer } = this.#options;
-      if (this.#backend && !context.response.headersSent) balancer.deprioritize(this.#backend);
+      const backend = this.#silentBackend();
+      if (backend) this.#options.balancer.deprioritize(backend);
       this.reject({ reason, message: `The limit is ${ms / SECOND} s.` });
     }, ms);
   }
 
+  /** Returns the pod if it has responded to no request since it got this one. Otherwise only this request is slow. */
+  #silentBackend(): Backend | undefined {
+    return this.#backend?.responses === this.#earlierResponses ? this.#backend : undefined;
+  }
+
   /**
-   * Handles the end of the client's response. A function keeps running after its client disconnects, so only
+   * Handles the end of the client's response. A function can keep running after its client disconnects, so only
    * the function's response shows that the pod has room again.
    */
   #onClose(): void {
-    const { context, onEnd } = this.#options;
+    const { context, balancer, onEnd } = this.#options;
+    const backend = this.#backend;
     const isRunning = !this.#isDone && this.#upstream !== undefined && !context.response.headersSent;
-    this.#hasClientDisconnected =
-      isRunning && this.#backend?.unlimitedConcurrency === false && !this.#endsWithClient();
-    if (this.#hasClientDisconnected) return;
+    if (isRunning && backend?.unlimitedConcurrency === false && !this.#endsWithClient()) {
+      this.#hasClientDisconnected = !abortsWithClient(balancer.limits, backend);
+      if (this.#hasClientDisconnected) return;
+      // Otherwise a stuck pod would never be replaced if all clients gave up before the function's timeout.
+      this.#silentBackend()?.recordTimeout(balancer.limits.requestTimeoutMs);
+    }
     this.#abort();
     onEnd();
   }
@@ -229,6 +237,14 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     this.#options.balancer.release(backend);
     if (this.#hasClientDisconnected) this.#options.onEnd();
   }
+}
+
+/**
+ * Returns whether the router closes its connection to the pod when the client disconnects, which tells a built-in
+ * runtime to abort the request. The handler may continue, so this is not done where the limit must be exact.
+ */
+function abortsWithClient(limits: FunctionLimits, { hasBuiltInRuntime }: Backend): boolean {
+  return hasBuiltInRuntime && limits.requestsPerPod !== 1 && !limits.isCountedCentrally;
 }
 
 function closeIfUnread(response: ServerResponse): void {

@@ -1,7 +1,7 @@
 import { describe, expect, test, vi } from "vitest";
 import { range } from "../../../test/support/load.ts";
 import { refTo, routeTable, routeFor, type Spec } from "../../../test/support/routes.ts";
-import { forwardedPath, internalTargets, isSpecializePath } from "../server/paths.ts";
+import { internalTargets, isSpecializePath, splitPath } from "../server/paths.ts";
 import { pickTarget, type Route } from "./route.ts";
 
 const RESERVED = { outcome: "reserved" };
@@ -438,7 +438,7 @@ test.each([
   ["/a/", "/a/b", "/b"],
   ["/ä b", "/%C3%A4%20b/x", "/x"],
 ])("with the prefix %s, the path %s is forwarded as %s", (prefix, path, rest) => {
-  expect(forwardedPath(routeFor("a", { prefix }) as Route, path)).toBe(rest);
+  expect(splitPath(routeFor("a", { prefix }) as Route, path).path).toBe(rest);
 });
 
 test.each([

@@ -18,20 +18,30 @@ export function decodePath(path: string): string | undefined {
 }
 
 /**
- * Returns the path that the function receives. The remaining part of `rawPath` keeps its percent-encoding.
+ * Splits `rawPath` into the prefix that the router removes and the path that the function receives. Both keep
+ * their percent-encoding.
  */
-export function forwardedPath(
+export function splitPath(
   { kind, path: prefix, keepPrefix }: Route,
   rawPath: string,
   matchedRaw = false,
-): string {
-  if (kind === "exact") return "/";
-  if (keepPrefix) return rawPath;
+): { prefix: string; path: string } {
+  if (kind === "exact") return { prefix: asPrefix(rawPath), path: "/" };
+  if (keepPrefix) return { prefix: "", path: rawPath };
   let end = 0;
   for (let bytes = Buffer.byteLength(prefix); bytes > 0; bytes--)
     end += !matchedRaw && rawPath[end] === "%" ? 3 : 1;
   const rest = rawPath.slice(end);
-  return rest.startsWith("/") ? rest : `/${rest}`;
+  return { prefix: asPrefix(rawPath.slice(0, end)), path: rest.startsWith("/") ? rest : `/${rest}` };
+}
+
+/**
+ * Returns a path in a form to which an app can append its own paths. A template can match `//example.com`,
+ * which a browser would read as another host in a redirect, so only one leading slash is kept.
+ */
+function asPrefix(path: string): string {
+  const prefix = path.replace(/^[/\\]{2,}/, "/");
+  return prefix.endsWith("/") ? prefix.slice(0, -1) : prefix;
 }
 
 /**

@@ -35,7 +35,7 @@ export interface ErrorOptions extends Pick<RequestContext, "warn"> {
   accessLog?: Logger;
 }
 
-interface Destination extends Pick<ProxyOptions, "params" | "isWithheld" | "body"> {
+interface Destination extends Pick<ProxyOptions, "prefix" | "params" | "isWithheld" | "body"> {
   fn: Ref | undefined;
   path: string;
   query: string;
@@ -73,7 +73,7 @@ export function createRequestContext(
 export function invoke(
   context: RequestContext,
   { registry, tenantLimiter, requestMetrics, tracer, connections }: PipelineDeps,
-  { fn, path, query, params, isWithheld, body, route = "", onEnd }: Destination,
+  { fn, prefix, path, query, params, isWithheld, body, route = "", onEnd }: Destination,
 ): void {
   const reject = (failure: RouterFailure) => {
     onEnd?.();
@@ -94,5 +94,6 @@ export function invoke(
     admission();
     onEnd?.();
   };
-  new ProxyRequest({ context, balancer, target: path + query, params, isWithheld, body, onEnd: end }).start();
+  const target = path + query;
+  new ProxyRequest({ context, balancer, prefix, target, params, isWithheld, body, onEnd: end }).start();
 }

@@ -9,7 +9,7 @@ import { sendFailure } from "./errors.ts";
 import type { RequestContext } from "./request-context.ts";
 import { publicHeaderFilter } from "../proxy/headers.ts";
 import { invoke, createRequestContext, type PipelineDeps, type ErrorOptions } from "./pipeline.ts";
-import { decodePath, forwardedPath } from "./paths.ts";
+import { decodePath, splitPath } from "./paths.ts";
 import type { LookupResult, RouteTable } from "../routing/route-table.ts";
 import { pickTarget } from "../routing/route.ts";
 import { countOnClose } from "../telemetry/canary-stats.ts";
@@ -49,11 +49,11 @@ export function publicListener(table: RouteTable, deps: PipelineDeps, settings: 
     if (cors && upgradeOf(response.req) && !cors.allowsUpgrade(response.req))
       return sendFailure(context, { reason: "origin_not_allowed" });
     const { route, params } = result;
-    const path = forwardedPath(route, rawPath, useEncodedPath);
+    const { prefix, path } = splitPath(route, rawPath, useEncodedPath);
     const fn = pickTarget(route, Math.random());
     const counts = fn && route.canaryStats?.counts[fn.name];
     if (counts) countOnClose(context, counts);
-    invoke(context, deps, { fn, path, query, params, isWithheld, route: route.path });
+    invoke(context, deps, { fn, prefix, path, query, params, isWithheld, route: route.path });
   };
 
   return (request, response) => {

@@ -1,6 +1,12 @@
 /** The `clad function` commands that only read. */
 
-import { executorTypeOf, hasContent, limitsOf, packageNameOf } from "../../../api/defaults.ts";
+import {
+  executorTypeOf,
+  hasContent,
+  limitsOf,
+  packageNameOf,
+  requestsPerPodOf,
+} from "../../../api/defaults.ts";
 import { FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
 import { Functions, HttpTriggers, Packages, type Fn } from "../../../api/kinds.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -42,7 +48,7 @@ const FUNCTIONS: Listing<Fn> = {
   wide: {
     PACKAGE: packageNameOf,
     CONCURRENCY: (fn) => limitsOf(fn).maxPods,
-    "REQUESTS/POD": (fn) => limitsOf(fn).requestsPerPod,
+    "REQUESTS/POD": (fn) => requestsPerPodOf(limitsOf(fn), false),
     TIMEOUT: (fn) => `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
     PODS: scaleOf,
   },
