@@ -20,6 +20,10 @@ export async function functionsUsing(connection: Connection, pkg: string): Promi
   return (await listObjects(connection, Functions)).filter((fn) => packageNameOf(fn) === pkg);
 }
 
+export function isBuilding({ status }: Package): boolean {
+  return status?.buildstatus === "pending" || status?.buildstatus === "running";
+}
+
 export function replaceCode(
   { spec }: Package,
   code: Code | undefined,

@@ -20,7 +20,7 @@ import { withTempDir } from "../archive/code.ts";
 import { formatError } from "../framework/format-error.ts";
 import { requireLoaded } from "../client/load-check.ts";
 import { isTenant, notATenantMessage } from "../resources/crud.ts";
-import { bumpPackageRef, requireBuilt } from "../resources/packages.ts";
+import { bumpPackageRef, isBuilding, requireBuilt } from "../resources/packages.ts";
 import type { Session } from "../framework/context.ts";
 import { print, warn } from "../output/terminal.ts";
 import { uploadFile } from "../client/storage.ts";
@@ -197,7 +197,7 @@ async function waitUntilReady(
     const showsLog = isChanged || pkg.status?.buildstatus !== "succeeded";
     const onLine = (line: string) => showsLog && print(`${pkg.metadata.name} | ${line}`);
     await requireBuilt(connectionFor(pkg), pkg, { onLine, signal });
-    if (isChanged) changed.set(keyOf(refOf(pkg)), pkg);
+    if (isChanged || isBuilding(pkg)) changed.set(keyOf(refOf(pkg)), pkg);
   });
   const functions: Stored<Fn>[] = [];
   await each(Functions, async (fn) => {

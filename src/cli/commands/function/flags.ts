@@ -59,6 +59,8 @@ export const SETTINGS = {
   ...COMMON,
 };
 
+export const FORCE = { force: toggle("change the package even if other functions use it", "f") };
+
 export type Settings = Partial<Values<typeof SETTINGS>> & { name: string };
 
 export function applySettings(fn: Fn, flags: Settings): void {

@@ -1,91 +1,16 @@
 /** The `clad function` group, and its commands that create, update and delete functions. */
 
-import { randomUUID } from "node:crypto";
-import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
-import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../api/kinds.ts";
-import { UserError } from "../../../base/errors.ts";
-import { ignoreStatus } from "../../../kube/client.ts";
-import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
-import type { SpecWriter } from "../../spec/writer.ts";
+import { Functions } from "../../../api/kinds.ts";
 import { deleteAction, waitAction } from "../../resources/generic-commands.ts";
-import { codeFrom, hasCodeFlags, packerFor, type Packer } from "../../archive/code.ts";
-import { action, toggle, type Group } from "../../framework/flags.ts";
-import {
-  alreadyExists,
-  createObject,
-  specWriterFor,
-  editObject,
-  mustGet,
-  namesOf,
-  requireTenant,
-  SPEC,
-  TO_SPEC,
-} from "../../resources/crud.ts";
-import { requestLoad, requireLoaded } from "../../client/load-check.ts";
-import { functionsUsing, replaceCode, requireBuilt } from "../../resources/packages.ts";
-import { checkedName, type Connection } from "../../framework/context.ts";
+import { action, type Group } from "../../framework/flags.ts";
+import { specWriterFor, mustGet, SPEC, TO_SPEC } from "../../resources/crud.ts";
 import { runContainer, runLocal, updateContainer } from "./container.ts";
 import { log } from "./log.ts";
 import { describe, get, getmeta, list, pods, tools } from "./inspect.ts";
-import { applySettings, SETTINGS, type Settings } from "./flags.ts";
+import { FORCE, SETTINGS } from "./flags.ts";
+import { createFunction, createInSpecs, updateFunction, updateInSpecs } from "./save.ts";
 import { test } from "./test.ts";
-import { newRoute, PATH, requireAdmitted } from "../route.ts";
-
-function newFunction(namespace: string, flags: Settings): Fn {
-  const fn: Fn = {
-    metadata: { name: checkedName(flags.name, "name"), namespace },
-    spec: {
-      environment: { namespace },
-      package: {},
-      InvokeStrategy: {
-        StrategyType: "execution",
-        ExecutionStrategy: { ExecutorType: "poolmgr", SpecializationTimeout: 120 },
-      },
-      functionTimeout: 60,
-      idletimeout: 120,
-      concurrency: 500,
-    },
-  };
-  applySettings(fn, flags);
-  return fn;
-}
-
-async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Package> {
-  const { environment } = fn.spec;
-  if (!environment.name) throw new UserError('Give --env. "clad env list" shows the environments.');
-  const code = await codeFrom(flags, pack);
-  if (!code) throw new UserError("Give the code with --code, --deployarchive or --src, or use --pkgname.");
-  return {
-    metadata: { name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`, namespace: namespaceOf(fn) },
-    spec: { environment, ...code, buildcmd: flags.buildcmd },
-  };
-}
-
-async function createPackage(connection: Connection, fn: Fn, flags: Settings): Promise<Stored<Package>> {
-  return createObject(connection, Packages, await newPackage(fn, flags, packerFor(connection)));
-}
-
-function setPackageRef(fn: Fn, pkg: Package): void {
-  fn.spec.environment.name ||= pkg.spec.environment.name;
-  fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
-}
-
-/**
- * Returns whether the Function's package reference must be rewritten. The content behind an image tag, or
- * behind a URL without a checksum, can change while the Package stays the same.
- */
-function needsNewPackageRef(fn: Fn, pkg: Package): boolean {
-  const { literal, checksum, oci } = pkg.spec.deployment ?? {};
-  return packageNameOf(fn) !== refOf(pkg).name || !(literal || checksum?.sum || oci?.digest);
-}
-
-async function existingPackage({ kube, namespace }: Connection, name: string): Promise<Stored<Package>> {
-  const pkg = await kube.get(Packages, { namespace, name });
-  if (pkg) return pkg;
-  throw new UserError(
-    `Package "${name}" does not exist in ${namespace}. See "clad pkg list -n ${namespace}", or pass --code.`,
-  );
-}
+import { PATH } from "../route.ts";
 
 const create = action({
   names: ["create"],
@@ -93,122 +18,19 @@ const create = action({
   flags: { ...SETTINGS, ...PATH, ...SPEC },
   async run(flags, session) {
     const writer = await specWriterFor(flags, session);
-    const { namespace } = writer ?? (await session.connect());
-    const fn = newFunction(namespace, flags);
-    const { url, prefix, method, pkgname } = flags;
-    const route =
-      (url ?? prefix) ? newRoute(namespace, { url, prefix, method, function: [flags.name] }) : undefined;
-    if (pkgname && hasCodeFlags(flags)) throw new UserError("Give --pkgname or code, not both.");
-
-    if (writer) {
-      const pkg = pkgname ? writer.get(Packages, pkgname) : await newPackage(fn, flags, writer.pack);
-      setPackageRef(fn, pkg);
-      if (!pkgname) writer.add(Packages, pkg);
-      writer.add(Functions, fn);
-      return (route ? writer.add(HttpTriggers, route) : writer).save();
-    }
-
-    // Validate everything first, so that a rejected command creates nothing.
-    const connection = await session.connect();
-    const { kube } = connection;
-    await requireTenant(connection);
-    if (await kube.get(Functions, refOf(fn))) throw alreadyExists(Functions, fn);
-    await Promise.all([
-      kube.create(Functions, fn, { dryRun: "All" }),
-      route && kube.create(HttpTriggers, route, { dryRun: "All" }),
-    ]);
-
-    const pkg = await (pkgname ? existingPackage(connection, pkgname) : createPackage(connection, fn, flags));
-    setPackageRef(fn, pkg);
-    const created = await createObject(connection, Functions, fn);
-    const trigger = route && (await createObject(connection, HttpTriggers, route));
-    if (flags.nowait) return void (await requestLoad(kube, created));
-    if (trigger) await requireAdmitted(connection, trigger);
-    await requireBuilt(connection, pkg);
-    await requireLoaded(kube, [created]);
+    return writer ? createInSpecs(writer, flags) : createFunction(await session.connect(), flags);
   },
 });
-
-type Update = Settings & { force?: boolean };
-
-const changesPackage = (flags: Update) => hasCodeFlags(flags) || Boolean(flags.buildcmd);
-
-function applyUpdate(fn: Fn, flags: Update): void {
-  applySettings(fn, flags);
-  const hasCode = hasCodeFlags(flags) || Boolean(flags.pkgname);
-  if (executorTypeOf(fn) === "container" && hasCode)
-    throw new UserError(
-      `Function "${flags.name}" runs an image. Use "clad fn update-container", or also pass --executortype to switch it to code.`,
-    );
-  if (flags.executortype && !hasCode && !packageNameOf(fn))
-    throw new UserError(`Function "${flags.name}" has no package. Give it --env and --code, or --pkgname.`);
-}
-
-function requireUnshared(users: Fn[], pkg: string, flags: Update): void {
-  const others = users.filter((each) => refOf(each).name !== flags.name);
-  if (others.length === 0 || flags.force) return;
-  throw new UserError(
-    `Package "${pkg}" is also used by ${namesOf(others)}. Pass --force to change it for all of them.`,
-  );
-}
-
-/**
- * Creates or changes the Package as the flags ask, and returns it. It returns `undefined` if no flag concerns
- * the Package.
- */
-async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
-  const { kube, namespace } = connection;
-  const name = flags.pkgname ?? packageNameOf(fn);
-  if (!changesPackage(flags))
-    return flags.pkgname ? { object: await existingPackage(connection, name), isChanged: false } : undefined;
-  if (!name || !(await kube.get(Packages, { namespace, name })))
-    return { object: await createPackage(connection, fn, flags), isChanged: true };
-
-  requireUnshared(await functionsUsing(connection, name), name, flags);
-  const code = await codeFrom(flags, packerFor(connection));
-  const change = { buildcmd: flags.buildcmd, environment: fn.spec.environment };
-  return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
-}
-
-async function updateSpecs(writer: SpecWriter, flags: Update): Promise<void> {
-  const fn = writer.get(Functions, flags.name);
-  applyUpdate(fn, flags);
-  if (flags.pkgname) setPackageRef(fn, writer.get(Packages, flags.pkgname));
-  if (changesPackage(flags)) {
-    const pkg = writer.get(Packages, packageNameOf(fn));
-    const { name } = refOf(pkg);
-    const users = writer.all(Functions).filter((each) => packageNameOf(each) === name);
-    requireUnshared(users, name, flags);
-    const code = await codeFrom(flags, writer.pack);
-    replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
-    // In a spec file, no earlier build has to keep serving until the new source is built.
-    if (code && !code.deployment) delete pkg.spec.deployment;
-  }
-  await writer.save();
-}
 
 const update = action({
   names: ["update"],
   summary: "change a function; its pods are replaced without a failed request",
-  flags: { ...SETTINGS, force: toggle("change the package even if other functions use it", "f"), ...TO_SPEC },
+  flags: { ...SETTINGS, ...FORCE, ...TO_SPEC },
   async run(flags, session) {
     const writer = await specWriterFor(flags, session);
-    if (writer) return updateSpecs(writer, flags);
-
+    if (writer) return updateInSpecs(writer, flags);
     const connection = await session.connect();
-    const wanted = await mustGet(connection, Functions, flags.name);
-    applyUpdate(wanted, flags);
-    // The Package is written first, so the Function must be validated before that.
-    await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
-    const pkg = await packageForUpdate(connection, wanted, flags);
-    // Wait for the Package first, so that the Function's next status describes the new code.
-    if (pkg && !flags.nowait) await requireBuilt(connection, pkg.object);
-
-    const { object: updated } = await editObject(connection, Functions, flags.name, (fn) => {
-      applySettings(fn, flags);
-      if (pkg && (pkg.isChanged || needsNewPackageRef(fn, pkg.object))) setPackageRef(fn, pkg.object);
-    });
-    await (flags.nowait ? requestLoad(connection.kube, updated) : requireLoaded(connection.kube, [updated]));
+    return updateFunction(connection, await mustGet(connection, Functions, flags.name), flags);
   },
 });
 
