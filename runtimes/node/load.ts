@@ -3,20 +3,9 @@
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
-import type { Request, Response } from "express";
 import { isRecord, parseJson } from "../../src/base/data.ts";
+import { findHandler, type Exports, type Handler } from "./exports.ts";
 import { describeLoadError } from "./load-error.ts";
-
-export interface Context {
-  request: Request;
-  response: Response;
-}
-
-export type Callback = (status?: unknown, body?: unknown, headers?: unknown) => void;
-
-export type UserFunction = (context: Context, callback?: Callback) => unknown;
-
-type Exports = Record<string, unknown>;
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
 
@@ -24,7 +13,7 @@ const EXTENSIONS = [".js", ".mjs", ".cjs"];
  * Imports the function, from CommonJS or ESM. `code` is a file or a folder. `entryPoint` is `file.export`,
  * `file` or empty.
  */
-export async function loadFunction(code: string, entryPoint: string): Promise<UserFunction> {
+export async function loadFunction(code: string, entryPoint: string): Promise<Handler> {
   const { file, name } = (await isFile(code))
     ? inSingleFile(code, entryPoint)
     : await inFolder(code, entryPoint);
@@ -32,18 +21,8 @@ export async function loadFunction(code: string, entryPoint: string): Promise<Us
     const described = await describeLoadError(error, await realpath(code), await realpath(file));
     throw new Error(described, { cause: error });
   })) as Exports;
-  // CommonJS puts its exports under `default`.
-  const inner = module.default as Exports | undefined;
-  const exports: Exports = { ...inner, ...module };
-  const candidates = name ? [module[name], inner?.[name]] : [module.default, inner?.default];
-  const found = candidates.find((candidate) => typeof candidate === "function");
-  if (found) return found as UserFunction;
-
-  const names = Object.keys(exports).filter((key) => typeof exports[key] === "function");
   const stem = file === code ? "index" : entryPoint.split(".")[0] || basename(file).replace(/\.\w+$/, "");
-  const hint =
-    names.length > 0 ? ` Its entry points are ${names.map((key) => `${stem}.${key}`).join(", ")}.` : "";
-  throw new Error(`it exports no ${name ? `function named "${name}"` : "default function"}.${hint}`);
+  return findHandler(module, stem, name);
 }
 
 /**

@@ -7,6 +7,7 @@ import type { Response } from "express";
 import { isRecord } from "../../src/base/data.ts";
 import { HOP_BY_HOP } from "../../src/base/http-headers.ts";
 import { InvalidResponseError, sendError } from "./failure.ts";
+import { kindOf, tagOf } from "./kinds.ts";
 
 const EXAMPLE = '{ status: 200, body: { hello: "world" } }';
 
@@ -154,19 +155,4 @@ function isFromFetch(headers: Headers): boolean {
 
 function isPlain(value: unknown): value is Record<string, unknown> {
   return isRecord(value) && Object.getPrototypeOf(value) === Object.prototype;
-}
-
-/**
- * Returns a value's class name. `instanceof` is avoided, because using `Headers` or `Response` loads all of
- * `fetch`.
- */
-function tagOf(value: unknown): string {
-  return Object.prototype.toString.call(value).slice("[object ".length, -1);
-}
-
-function kindOf(value: unknown): string {
-  if (value === undefined || value === null) return String(value);
-  const tag = value instanceof Readable ? "stream" : tagOf(value);
-  const name = /^(Object|Array|String|Number|Boolean|Function)$/.test(tag) ? tag.toLowerCase() : tag;
-  return `${/^[aeio]/i.test(name) ? "an" : "a"} ${name}`;
 }

@@ -1,109 +1,88 @@
-/** The Node.js runtime. As in Fission's node-env, a function receives the Express request and response. */
+/** The Node.js runtime's server. It loads functions at the fetcher's request, and passes requests to them. */
 
-import { request as httpRequest } from "node:http";
-import type { AddressInfo } from "node:net";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { join, posix } from "node:path";
-import express, { type ErrorRequestHandler, type Request, type Response } from "express";
+import { isRecord, parseJson } from "../../src/base/data.ts";
 import { messageOf } from "../../src/base/errors.ts";
+import { bodyOf, splitTarget } from "../../src/base/http-server.ts";
+import { MIB, readLimited } from "../../src/base/streams.ts";
+import {
+  allWorkSettled,
+  currentInvocation,
+  IS_BUILT_IN,
+  isFunctionCall,
+  runInvocation,
+} from "../invocation.ts";
 import { LoadedFunctions } from "../loaded-functions.ts";
-import { isResponseObject, send, sendResult } from "./response.ts";
-import { sendError, sendPlainText } from "./failure.ts";
-import { loadFunction, type Callback, type UserFunction } from "./load.ts";
+import { captureOutput } from "../request-output.ts";
+import { sendError, sendInstead } from "./failure.ts";
+import { serveFunction, type ServedFunction } from "./function.ts";
+import { loadFunction } from "./load.ts";
+import { SAMPLE_HANDLERS, warmUp } from "./warm-up.ts";
 import { serveWebSockets } from "./websockets.ts";
 
-const {
-  RUNTIME_HOST,
-  RUNTIME_PORT = "8888",
-  USERFUNC_DIR = "/userfunc",
-  BODY_PARSER_LIMIT: limit = "1mb",
-} = process.env;
+const { RUNTIME_HOST, RUNTIME_PORT = "8888", USERFUNC_DIR = "/userfunc" } = process.env;
 
-const functions = new LoadedFunctions<UserFunction>();
+const functions = new LoadedFunctions<ServedFunction>();
 
-async function specialize(response: Response, loadRequest: Record<string, unknown>): Promise<void> {
-  if (functions.isRepeat(loadRequest)) return void response.status(202).end();
-  const { filepath, functionName: entryPoint } = loadRequest;
+async function readLoadRequest(request: IncomingMessage): Promise<Record<string, unknown>> {
+  if (splitTarget(request.url).path === "/specialize") return { filepath: "/userfunc/user" };
+  const body = parseJson(await readLimited(bodyOf(request), MIB));
+  return isRecord(body) ? body : {};
+}
+
+async function specialize(request: IncomingMessage, response: ServerResponse): Promise<void> {
+  const loadRequest = await readLoadRequest(request);
+  if (functions.isRepeat(loadRequest)) return void response.writeHead(202).end();
+  const { filepath, functionName } = loadRequest;
   const inside = posix.relative("/userfunc", String(filepath));
   const register = functions.registrarFor(inside, loadRequest);
-  if (!register) return sendPlainText(response, 400, "This pod already holds a function.");
+  if (!register) return sendInstead(response, 400, "This pod already holds a function.");
   // This request is not signed, so it may load code only from the folder that the fetcher writes.
-  if (inside.startsWith("..")) return sendPlainText(response, 400, "filepath must lie in /userfunc.");
+  if (inside.startsWith("..")) return sendInstead(response, 400, "filepath must lie in /userfunc.");
   try {
-    register(
-      await loadFunction(join(USERFUNC_DIR, inside), typeof entryPoint === "string" ? entryPoint.trim() : ""),
-    );
-    response.status(202).end();
+    const entryPoint = typeof functionName === "string" ? functionName.trim() : "";
+    register(await serveFunction(await loadFunction(join(USERFUNC_DIR, inside), entryPoint)));
+    response.writeHead(202).end();
   } catch (error) {
     console.error(error);
-    sendPlainText(response, 500, messageOf(error));
+    sendInstead(response, 500, messageOf(error));
   }
 }
 
-async function invoke(request: Request, response: Response): Promise<void> {
-  const userFunction = functions.forRequest(request);
-  if (!userFunction) return sendPlainText(response, 500, "This pod does not hold the function.");
-  if (userFunction.length <= 1) return sendResult(response, await userFunction({ request, response }));
-
-  let hasResponded = false;
-  const callback: Callback = (status, body, headers) => {
-    // A callback without a status or body means that the function writes to `response` itself.
-    if (!status && (body === undefined || response.headersSent)) return;
-    if (hasResponded || response.headersSent)
-      return console.error("The function tried to send a second response.");
-    hasResponded = true;
-    // The callback may run from a timer, where an exception would be uncaught.
-    try {
-      send(response, status, body, headers);
-    } catch (error) {
-      sendError(response, error);
-    }
-  };
-  const result = await userFunction({ request, response }, callback);
-  if (isResponseObject(result)) callback(result.status, result.body, result.headers);
+function isLoadRequest(request: IncomingMessage): boolean {
+  if (request.method !== "POST" || isFunctionCall(request)) return false;
+  return /^(\/v2)?\/specialize$/.test(splitTarget(request.url).path);
 }
 
-const onError: ErrorRequestHandler = (error: unknown, _request, response, _next) =>
-  sendError(response, error);
+if (IS_BUILT_IN) captureOutput(() => currentInvocation()?.log);
 
-const server = express()
-  .disable("x-powered-by")
-  .use(
-    express.urlencoded({ extended: false, limit }),
-    express.json({ limit }),
-    express.raw({ limit }),
-    express.text({ type: "text/*", limit }),
-  )
-  .post("/specialize", (_, response) => specialize(response, { filepath: "/userfunc/user" }))
-  .post("/v2/specialize", (request, response) =>
-    specialize(response, (request.body ?? {}) as Record<string, unknown>),
-  )
-  .use(invoke)
-  .use(onError)
-  .listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) });
+const server = createServer((request, response) => {
+  if (isLoadRequest(request))
+    return void specialize(request, response).catch((error: unknown) => sendError(response, error));
+  runInvocation(response, () => {
+    const served = functions.forRequest(request);
+    if (served) served.onRequest(request, response);
+    else sendInstead(response, 500, "This pod does not hold the function.");
+  });
+});
 
 // Let the router close idle connections. Otherwise it could send a request on a connection that is closing.
 server.keepAliveTimeout = 0;
 
 const closeWebSockets = serveWebSockets(server, (request) => functions.forRequest(request));
 
-// Send a warm-up request, because Express loads and compiles its modules on the first request. The path is
-// rejected, so the request never loads a function.
-server.once("listening", () => {
-  const { port } = server.address() as AddressInfo;
-  const headers = { "content-type": "application/json" };
-  httpRequest(
-    { host: RUNTIME_HOST, port, method: "POST", path: "/v2/specialize", headers, agent: false },
-    (response) => response.resume(),
-  )
-    .on("error", () => undefined)
-    .end(JSON.stringify({ filepath: "/outside" }));
-});
+// A pod counts as ready once the server listens, so a function's first request never waits for the warm-up.
+for (const handler of IS_BUILT_IN ? Object.values(SAMPLE_HANDLERS) : [SAMPLE_HANDLERS.fission])
+  await warmUp(handler, RUNTIME_HOST).catch(() => undefined);
 
-// An uncaught error in one request must not end the process and fail the other requests.
-server.once("listening", () => process.on("uncaughtException", (error) => console.error(error)));
+server.listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, () =>
+  // An uncaught error in one request must not end the process and fail the other requests.
+  process.on("uncaughtException", (error) => console.error(error)),
+);
 
 process.on("SIGTERM", () => {
   closeWebSockets();
-  server.close(() => process.exit(0));
+  server.close(() => void allWorkSettled().then(() => process.exit(0)));
   setInterval(() => server.closeIdleConnections(), 50);
 });

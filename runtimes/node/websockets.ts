@@ -5,7 +5,7 @@ import type { WebSocket, WebSocketServer } from "ws";
 import { getOrCreate } from "../../src/base/data.ts";
 
 /** A WebSocket function. It receives the new socket and all of its open sockets in this pod. */
-type SocketFunction = (socket: WebSocket, clients: Set<WebSocket>) => unknown;
+export type SocketFunction = (socket: WebSocket, clients: Set<WebSocket>) => unknown;
 
 const GOING_AWAY = 1001;
 const SERVER_ERROR = 1011;
@@ -13,12 +13,12 @@ const SERVER_ERROR = 1011;
 /** Handles the server's upgrade requests. Returns a function that closes every socket with "going away". */
 export function serveWebSockets(
   server: Server,
-  functionFor: (request: IncomingMessage) => unknown,
+  functionFor: (request: IncomingMessage) => { onWebSocket?: SocketFunction } | undefined,
 ): () => void {
   const servers = new Map<SocketFunction, WebSocketServer>();
 
   server.on("upgrade", (request, connection, head) => {
-    const userFunction = functionFor(request) as SocketFunction | undefined;
+    const userFunction = functionFor(request)?.onWebSocket;
     connection.on("error", () => undefined);
     if (!userFunction) return void connection.destroy();
     // Import `ws` on demand, because most functions never use it.

@@ -1,0 +1,72 @@
+/**
+ * Tracks the requests that a built-in Node.js or binary runtime is serving: which request the running code
+ * belongs to, and which work must finish before the process exits.
+ */
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { EventEmitter } from "node:events";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { REQUEST_ID_HEADER } from "../src/api/protocol.ts";
+import { requestSummary } from "../src/api/request-log.ts";
+import { RUNTIME_VARIABLE } from "../src/api/runtimes.ts";
+import { onResponseClosed, splitTarget, statusOf } from "../src/base/http-server.ts";
+import { RequestLog } from "./request-output.ts";
+
+/** Whether this is a built-in runtime. Otherwise it must accept only what Fission's image accepts. */
+export const IS_BUILT_IN = Boolean(process.env[RUNTIME_VARIABLE]);
+
+export interface Invocation {
+  /** Absent if the request has no id, because it did not come from a router. */
+  log?: RequestLog;
+  isFetchHandler?: boolean;
+}
+
+const invocations = new AsyncLocalStorage<Invocation>();
+const unfinished = new Set<Promise<unknown>>();
+
+export function currentInvocation(): Invocation | undefined {
+  return invocations.getStore();
+}
+
+/** Returns whether a router sent the request. Its path then belongs to the function, even if it is `/healthz`. */
+export function isFunctionCall({ headers }: IncomingMessage): boolean {
+  return IS_BUILT_IN && "x-fission-function-uid" in headers;
+}
+
+/** Calls `serve` as a new invocation, and logs the summary line when the response closes. */
+export function runInvocation<T>(response: ServerResponse, serve: () => T): T {
+  if (!IS_BUILT_IN) return serve();
+  const { req: request } = response;
+  const id = request.headers[REQUEST_ID_HEADER];
+  const log = typeof id === "string" && id ? new RequestLog(id) : undefined;
+  // A framework may rewrite the method and the URL.
+  const { method = "", url } = request;
+  const start = performance.now();
+  if (log)
+    onResponseClosed(response, () =>
+      log.end(requestSummary(method, splitTarget(url).path, statusOf(response), performance.now() - start)),
+    );
+  return invocations.run({ log }, serve);
+}
+
+/** Makes an emitter's listeners run in the current invocation. A connection's events belong to no invocation. */
+export function bindToInvocation(emitter: EventEmitter): void {
+  const invocation = currentInvocation();
+  if (!invocation) return;
+  const emit = emitter.emit.bind(emitter);
+  emitter.emit = (...event) => invocations.run(invocation, emit, ...event);
+}
+
+/** Delays a graceful exit until `work` has settled, and logs its error. */
+export function waitUntil(work: unknown): void {
+  if (!IS_BUILT_IN) return;
+  const settled: Promise<unknown> = Promise.resolve(work)
+    .catch((error: unknown) => console.error(error))
+    .then(() => unfinished.delete(settled));
+  unfinished.add(settled);
+}
+
+/** Resolves when all work that was given to `waitUntil` has settled, including work that it adds. */
+export async function allWorkSettled(): Promise<void> {
+  while (unfinished.size > 0) await Promise.all(unfinished);
+}
