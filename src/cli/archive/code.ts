@@ -1,9 +1,9 @@
 /** Turns the code flags, such as `--code` and `--src`, into the archives of a Package. */
 
-import { mkdtemp, readFile, rm, stat } from "node:fs/promises";
+import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { Archive, Package } from "../../api/kinds.ts";
+import { Environments, type Archive, type Environment, type Package } from "../../api/kinds.ts";
 import { LITERAL_LIMIT } from "../../api/names.ts";
 import { errorCodeOf, messageOf, UserError } from "../../base/errors.ts";
 import { limited, TooLargeError } from "../../base/streams.ts";
@@ -11,13 +11,16 @@ import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/is-zip.ts";
 import { MAX_DOWNLOAD_BYTES } from "../../fetcher/limits.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
+import { ignoreStatus } from "../../kube/client.ts";
+import { checkArchive } from "./checks.ts";
+import { prepareFile } from "./code-file.ts";
 import { requireArchiveSize, LARGE_FILES_HINT } from "./size-limit.ts";
 import { repeated, text, toggle, type Values } from "../framework/flags.ts";
 import type { Connection } from "../framework/context.ts";
 import { contentAt, shownUrl, uploadFile } from "../client/storage.ts";
 
 export const CODE = {
-  code: text("a single file to run as it is, or its URL"),
+  code: text("a single file, or its URL; TypeScript, and JavaScript with imports, is bundled"),
   deployarchive: repeated(
     text("code that is ready to run: a zip file, its URL, or files, folders and globs to zip", "deploy"),
   ),
@@ -33,15 +36,22 @@ export const CODE = {
 
 export type Code = Pick<Package["spec"], "source" | "deployment">;
 
-/** Makes an archive from local files. If `zip` is false, there is one input, and it is used as it is. */
-export type Packer = (inputs: string[], zip: boolean) => Promise<Archive>;
+/**
+ * Makes an archive from local files, for the Environment with the name `env`. If `zip` is false, there is one
+ * input, and the archive is that file or its bundle.
+ */
+export type Packer = (inputs: string[], zip: boolean, env?: string) => Promise<Archive>;
 
 export function hasCodeFlags(flags: Partial<Values<typeof CODE>>): boolean {
   return Boolean(flags.code ?? flags.deployarchive ?? flags.sourcearchive ?? flags.oci);
 }
 
 /** Returns the archives that the flags describe, or `undefined` if no flag names any code. */
-export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer): Promise<Code | undefined> {
+export async function codeFrom(
+  flags: Partial<Values<typeof CODE>> & { env?: string },
+  pack: Packer,
+  env = flags.env,
+): Promise<Code | undefined> {
   const { code, deployarchive, sourcearchive, oci } = flags;
   if ([code, deployarchive, oci].filter(Boolean).length > 1 || (oci && sourcearchive)) {
     throw new UserError("Give only one of --code, --deployarchive and --oci.");
@@ -53,7 +63,7 @@ export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer
     flag: "deploychecksum" | "srcchecksum",
     zip: boolean,
   ): Promise<Archive> => {
-    if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip);
+    if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip, env);
     const [url = "", ...others] = inputs;
     if (others.length > 0)
       throw new UserError("A URL cannot be combined with other inputs. Give only the URL.");
@@ -75,19 +85,34 @@ export function packerFor(connection: Connection): Packer {
   const fromFile = async (path: string): Promise<Archive> =>
     (await literalOf(path)) ?? { type: "url", ...(await uploadFile(connection, path)) };
 
-  const fromZipped = async (inputs: string[]) => {
+  const fromCode = async (path: string, env: Environment | undefined) => {
+    const { text } = await prepareFile(path, env);
+    if (text === undefined) return fromFile(path);
+    return withTempDir(async (dir) => {
+      await writeFile(join(dir, "code"), text);
+      return fromFile(join(dir, "code"));
+    });
+  };
+
+  const fromZipped = async (inputs: string[], env: Environment | undefined) => {
     const [{ expand }, packing] = await Promise.all([import("./globs.ts"), import("./zip.ts")]);
     const matches = await expand(inputs);
     const selection = await packing.select(matches, ".");
     const only = matches.length === 1 ? (matches[0]?.path ?? "") : "";
     if (only && selection.entries.size === 1 && (await stat(only)).isFile() && isZip(only))
       return fromFile(only);
+    await checkArchive(selection.entries, env);
     return withTempDir(async (dir) => {
       await packing.zip(selection, join(dir, "code.zip"));
       return fromFile(join(dir, "code.zip"));
     });
   };
-  return (inputs, zip) => (zip ? fromZipped(inputs) : fromFile(inputs[0] ?? ""));
+  return async (inputs, zip, name) => {
+    const { kube, namespace } = connection;
+    // A user may have the right to write Packages, but not to read Environments.
+    const env = name ? await kube.get(Environments, { namespace, name }).catch(ignoreStatus(403)) : undefined;
+    return zip ? fromZipped(inputs, env) : fromCode(inputs[0] ?? "", env);
+  };
 }
 
 /** Runs `work` in a temporary directory, which is deleted afterwards. */

@@ -1,19 +1,23 @@
 /** Builds the archives that ArchiveUploadSpecs describe. */
 
 import { createReadStream } from "node:fs";
-import { stat } from "node:fs/promises";
+import { stat, writeFile } from "node:fs/promises";
 import { basename, join, relative, resolve } from "node:path";
 import ignore from "ignore";
-import type { Archive } from "../../api/kinds.ts";
+import { Environments, Packages, type Archive, type Environment } from "../../api/kinds.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
+import { namespaceOf, refOf } from "../../kube/objects.ts";
+import { checkArchive } from "../archive/checks.ts";
+import { bundleFile, canBeBundled, filesOfCode, prepareFile } from "../archive/code-file.ts";
 import { literalOf } from "../archive/code.ts";
 import { formatError } from "../framework/format-error.ts";
 import { matchesOf, type Match } from "../archive/globs.ts";
 import { IGNORE_FILE } from "../archive/exclusions.ts";
 import { select, zip, type Selection } from "../archive/zip.ts";
-import { ARCHIVE_SCHEME, type Diagnostics, type Specs, type UploadSpec } from "./model.ts";
+import { ARCHIVE_SCHEME, entriesOf, type Diagnostics, type Specs, type UploadSpec } from "./model.ts";
+import { ARCHIVE_PARTS, uploadNameOf } from "./references.ts";
 
 export interface PackedArchive {
   file: string;
@@ -53,6 +57,14 @@ export function selectionOf(specs: Specs, upload: UploadSpec, matches: Match[]):
   return select(matches, rootOf(specs, upload), fileFilterOf(specs, upload));
 }
 
+/** Returns the paths to watch for changes of an archive. For a bundle, some may be folders or not exist. */
+export async function filesOfUpload(specs: Specs, upload: UploadSpec): Promise<string[]> {
+  const matches = (await includedBy(specs, upload)).flat();
+  if (upload.bundle) return matches[0] ? filesOfCode(matches[0].path) : [];
+  const { entries } = await selectionOf(specs, upload, matches);
+  return [...entries.values()].map(({ real }) => real);
+}
+
 /**
  * Builds all archives, and returns them by name. With `allowMissing`, missing files are only a warning,
  * because a later step of a pipeline may create them.
@@ -80,7 +92,8 @@ export async function packAll(
           );
       });
       if (isEmpty) continue;
-      const file = await buildArchive(specs, upload, matches.flat(), join(scratch, `${sha256(name)}.zip`));
+      const build = upload.bundle ? buildBundle : buildArchive;
+      const file = await build(specs, upload, matches.flat(), join(scratch, sha256(name)));
       packed.set(name, {
         file,
         archive: (await literalOf(file)) ?? {
@@ -94,6 +107,32 @@ export async function packAll(
     }
   }
   return packed;
+}
+
+/** Returns the Environment of the first Package that uses an archive, if the specs have it. */
+function environmentOf(specs: Specs, { name }: UploadSpec): Environment | undefined {
+  const pkg = entriesOf(specs, Packages).find(({ object }) =>
+    ARCHIVE_PARTS.some((part) => uploadNameOf(object.spec[part]) === name),
+  )?.object;
+  return entriesOf(specs, Environments).find(
+    ({ object }) =>
+      refOf(object).name === pkg?.spec.environment.name && namespaceOf(object) === namespaceOf(pkg),
+  )?.object;
+}
+
+async function buildBundle(
+  specs: Specs,
+  upload: UploadSpec,
+  matches: Match[],
+  destination: string,
+): Promise<string> {
+  const [entry, other] = matches;
+  if (!entry || other || upload.include.length > 1 || !canBeBundled(entry.path))
+    throw new UserError(
+      'With "bundle: true", include exactly one JavaScript or TypeScript file. Its imports are found from there.',
+    );
+  await writeFile(destination, await bundleFile(entry.path, environmentOf(specs, upload)));
+  return destination;
 }
 
 /**
@@ -114,7 +153,17 @@ async function buildArchive(
       paths.add(path);
   const [only] = paths;
   if (!only) throw new UserError("The exclude patterns match every included file.");
-  if (paths.size === 1 && selection.entries.size === 1 && (await stat(only)).isFile()) return only;
-  await zip(selection, destination);
+  const env = environmentOf(specs, upload);
+  if (paths.size === 1 && selection.entries.size === 1 && (await stat(only)).isFile()) {
+    const isSource = entriesOf(specs, Packages).some(
+      ({ object }) => uploadNameOf(object.spec.source) === upload.name,
+    );
+    const { text } = isSource ? {} : await prepareFile(only, env, false);
+    if (text === undefined) return only;
+    await writeFile(destination, text);
+  } else {
+    await checkArchive(selection.entries, env);
+    await zip(selection, destination);
+  }
   return destination;
 }

@@ -57,6 +57,8 @@ export interface UploadSpec {
   include: string[];
   exclude?: string[];
   rootdir?: string;
+  /** Whether the one included file is bundled with its imports. */
+  bundle?: boolean;
   source: SpecSource;
 }
 

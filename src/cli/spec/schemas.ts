@@ -16,6 +16,7 @@ export const uploadSpec = z.object({
   include: z.array(z.string().min(1)).min(1),
   exclude: textList("What to leave out, as in .gitignore."),
   rootdir: z.string().optional(),
+  bundle: z.boolean().optional(),
 });
 
 export const SPEC_SCHEMAS: Record<string, z.ZodType> = {

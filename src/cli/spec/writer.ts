@@ -20,6 +20,7 @@ import { ignoreMissing, UserError } from "../../base/errors.ts";
 import { toYaml } from "../../base/yaml.ts";
 import { keyOf, namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
 import type { Packer } from "../archive/code.ts";
+import { needsCompiling, prepareFile } from "../archive/code-file.ts";
 import { matchesOf } from "../archive/globs.ts";
 import { warnOnce, print } from "../output/terminal.ts";
 import { rootOf } from "./archives.ts";
@@ -48,7 +49,7 @@ export class SpecWriter {
   readonly #specs: LoadedSpecs;
   readonly #isDry: boolean;
   readonly #added: Pick<SpecEntry, "kind" | "object">[] = [];
-  readonly #uploads: { kind: string; name: string; include: string[] }[] = [];
+  readonly #uploads: { kind: string; name: string; include: string[]; bundle?: boolean }[] = [];
   /** The entries that `get` has returned, each with a copy of its object before any change. */
   readonly #originals = new Map<SpecEntry, SpecObject>();
 
@@ -102,7 +103,7 @@ export class SpecWriter {
     return this;
   }
 
-  readonly pack: Packer = async (inputs) => {
+  readonly pack: Packer = async (inputs, zip, env) => {
     for (const input of inputs)
       if ((await matchesOf(input)).length === 0)
         warnOnce(`Nothing matches ${input} yet. The files must exist when you run "clad spec apply".`);
@@ -111,18 +112,29 @@ export class SpecWriter {
       const path = relative(root, resolve(input));
       return basename(input) === "." ? `${path}/.`.replace(/^\//, "") : path;
     });
+    const bundle = (!zip && (await this.#needsBundle(inputs[0] ?? "", env))) || undefined;
     const same = this.#specs.uploads.find(
-      (upload) => !upload.rootdir && !upload.exclude && isDeepStrictEqual(upload.include, include),
+      (upload) =>
+        !upload.rootdir &&
+        !upload.exclude &&
+        !upload.bundle === !bundle &&
+        isDeepStrictEqual(upload.include, include),
     );
     const stem =
       (include[0] ?? "")
         .replace(/[^a-z0-9]+/gi, "-")
         .replace(/^-|-$/g, "")
         .slice(0, 40) || "code";
-    const name = same?.name ?? `${stem}-${hashObject(include).slice(0, 6)}`;
-    if (!same || this.#isDry) this.#uploads.push({ kind: UPLOAD_SPEC, name, include });
+    const name = same?.name ?? `${stem}-${hashObject(bundle ? { include, bundle } : include).slice(0, 6)}`;
+    if (!same || this.#isDry) this.#uploads.push({ kind: UPLOAD_SPEC, name, include, bundle });
     return { type: "url", url: ARCHIVE_SCHEME + name };
   };
+
+  async #needsBundle(file: string, envName: string | undefined): Promise<boolean | undefined> {
+    if (!(await stat(file).catch(ignoreMissing))) return needsCompiling(file);
+    const env = this.all(Environments).find((each) => refOf(each).name === envName);
+    return (await prepareFile(file, env)).isBundle;
+  }
 
   async save(): Promise<void> {
     const texts = new Map<string, string>();

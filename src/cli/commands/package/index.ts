@@ -119,14 +119,14 @@ const update = action({
   },
   async run(flags, session) {
     const connection = await session.connect();
-    await mustGet(connection, Packages, flags.name);
+    const { spec } = await mustGet(connection, Packages, flags.name);
     const users = await functionsUsing(connection, flags.name);
     if (users.length > 1 && !flags.force)
       throw new UserError(
         `Package "${flags.name}" is used by ${namesOf(users)}. Pass --force to change it for all of them.`,
       );
 
-    const code = await codeFrom(flags, packerFor(connection));
+    const code = await codeFrom(flags, packerFor(connection), flags.env ?? spec.environment.name);
     const environment = flags.env ? { namespace: connection.namespace, name: flags.env } : undefined;
     const { object: pkg, isChanged } = await editObject(connection, Packages, flags.name, (pkg) => {
       replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment });

@@ -1,0 +1,199 @@
+/** Bundles a JavaScript or TypeScript file and all that it imports into one file, with esbuild. */
+
+import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { build, type BuildOptions, type Message, type Plugin } from "esbuild";
+import { decodeText } from "../../base/decode-text.ts";
+import { isBelow } from "../../base/zip.ts";
+import { describeMessages } from "./bundle-messages.ts";
+import { withPortablePaths } from "./bundle-paths.ts";
+import { errorsOf, importsOf, isInPod, missingImportOf, withGlobalRequire } from "./imports.ts";
+import { addonErrors, loadsAddon } from "./native-addons.ts";
+import { dependenciesOf, isInstalled, packageFinder, packageNameIn } from "./npm-package.ts";
+
+export interface Bundle {
+  /** The JavaScript file. It is empty if there are errors. */
+  code: string;
+  /** Each message names a file and a line. */
+  errors: string[];
+  warnings: string[];
+  /** The bundled files that are not in `node_modules`. */
+  sources: string[];
+  /** The files and folders whose change can change the result, each with its `stateOf` when it was read. */
+  watched: Map<string, string>;
+}
+
+const OPTIONS = {
+  bundle: true,
+  platform: "node",
+  target: "node20",
+  jsx: "automatic",
+  keepNames: true,
+  charset: "utf8",
+  legalComments: "inline",
+  sourcemap: "external",
+  sourcesContent: false,
+  outfile: "bundle.js",
+  write: false,
+  metafile: true,
+  logLevel: "silent",
+  logOverride: { "unsupported-require-call": "warning", "unsupported-dynamic-import": "warning" },
+} satisfies BuildOptions;
+
+/** The options for each module format. They define the variables that only the other format has. */
+const FORMATS = {
+  esm: {
+    format: "esm",
+    banner: {
+      js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
+    },
+    define: { __dirname: "import.meta.dirname", __filename: "import.meta.filename" },
+  },
+  cjs: {
+    format: "cjs",
+    define: { "import.meta": "__importMeta" },
+    inject: [
+      'data:text/javascript,export const __importMeta = { url: require("node:url").pathToFileURL(__filename).href, dirname: __dirname, filename: __filename }',
+    ],
+  },
+} satisfies Record<string, BuildOptions>;
+
+const SETTINGS_FILES = ["package.json", "tsconfig.json", "jsconfig.json"];
+const LOCK_FILES = [
+  "package-lock.json",
+  "pnpm-lock.yaml",
+  "yarn.lock",
+  "bun.lock",
+  "node_modules/.package-lock.json",
+];
+
+const lastBundles = new Map<string, Bundle>();
+
+/** Bundles a file. While none of the watched files changes, it returns the previous result. */
+export async function bundle(file: string): Promise<Bundle> {
+  const entry = realpathSync(file);
+  const last = lastBundles.get(entry);
+  if (last && [...last.watched].every(([path, state]) => stateOf(path) === state)) return last;
+  const result = await new Bundler(entry).run();
+  lastBundles.set(entry, result);
+  return result;
+}
+
+function stateOf(path: string): string {
+  if (!existsSync(path)) return "";
+  const { ino, size, ctimeMs } = statSync(path);
+  return `${ino} ${size} ${ctimeMs}`;
+}
+
+/** One run of esbuild. */
+class Bundler {
+  readonly #entry: string;
+  /** The project's folder. It does not depend on the working directory, so neither does the bundle. */
+  readonly #root: string;
+  readonly #packageOf = packageFinder();
+  readonly #sources = new Set<string>();
+  readonly #addons = new Set<string>();
+  readonly #watched = new Map<string, string>();
+
+  constructor(entry: string) {
+    this.#entry = entry;
+    this.#root = this.#packageOf(entry)?.folder ?? dirname(entry);
+  }
+
+  async run(): Promise<Bundle> {
+    const [entry, root, packageOf] = [this.#entry, this.#root, this.#packageOf];
+    for (const name of LOCK_FILES) this.#watch(join(root, name));
+    const { isCommonJs } = await importsOf(entry, this.#readSource(entry));
+    const result = await build({
+      ...OPTIONS,
+      ...FORMATS[isCommonJs ? "cjs" : "esm"],
+      entryPoints: [entry],
+      absWorkingDir: root,
+      // Without this, esbuild names the variables of an `index.js` after the project's folder.
+      outbase: root,
+      plugins: [this.#plugin()],
+    }).catch(errorsOf);
+    if (Array.isArray(result)) {
+      for (const error of result) this.#watchForImport(error);
+      return this.#result("", result);
+    }
+
+    const { inputs } = result.metafile;
+    const errors = await addonErrors(this.#addons, { root, inputs, entry, packageOf });
+    if (errors.length > 0) return this.#result("", errors);
+    const [sourceMap = "", code = ""] = result.outputFiles.map(({ text }) => text);
+    const output = { code, sourceMap, inputs: Object.keys(inputs) };
+    // The user cannot act on a warning about a dependency.
+    const warnings = result.warnings.filter(({ location }) =>
+      this.#sources.has(resolve(root, location?.file ?? "")),
+    );
+    return this.#result(withPortablePaths(output, root, packageOf), [], warnings);
+  }
+
+  #result(code: string, errors: Partial<Message>[], warnings: Message[] = []): Bundle {
+    const describe = (messages: Partial<Message>[]) =>
+      describeMessages(messages, this.#root, this.#packageOf);
+    const sources = [...this.#sources].sort();
+    return { code, errors: describe(errors), warnings: describe(warnings), sources, watched: this.#watched };
+  }
+
+  #plugin(): Plugin {
+    return {
+      name: "clad",
+      setup: (plugin) => {
+        plugin.onResolve({ filter: /^[^.]/ }, async ({ path, kind, importer, resolveDir }) => {
+          if (kind === "entry-point" || !importer) return undefined;
+          if (isInPod(path)) return { external: true };
+          // A package such as knex has a `require` for each driver that it supports, and runs only one of them.
+          const isLazy = kind === "require-call" || kind === "dynamic-import";
+          if (!isLazy || !isInstalled(importer) || path.startsWith("#")) return undefined;
+          if (dependenciesOf(this.#packageOf(importer)).includes(packageNameIn(path))) return undefined;
+          const { errors } = await plugin.resolve(path, { kind, resolveDir });
+          return errors.length > 0 ? { external: true } : undefined;
+        });
+        plugin.onLoad({ filter: /\.([cm]?[jt]s|[jt]sx|json|txt|node)$/, namespace: "file" }, ({ path }) => {
+          const text = this.#read(path);
+          if (!loadsAddon(path, text, this.#packageOf(path)))
+            return { contents: withGlobalRequire(text), loader: "default" };
+          this.#addons.add(path);
+          // The code that imports an optional addon catches this error.
+          return {
+            contents: 'module.exports = {}; throw new Error("A bundle cannot contain native code.");',
+          };
+        });
+      },
+    };
+  }
+
+  #read(file: string): string {
+    if (file.endsWith(".node")) return "";
+    return isInstalled(file) ? readFileSync(file, "utf8") : this.#readSource(file);
+  }
+
+  /** Reads a file of the project. Its encoding and its line endings do not change the bundle. */
+  #readSource(file: string): string {
+    this.#sources.add(file);
+    this.#watch(file);
+    const top = this.#packageOf(file)?.folder ?? this.#root;
+    for (let folder = dirname(file); isBelow(top, folder); folder = dirname(folder)) {
+      for (const name of SETTINGS_FILES) this.#watch(join(folder, name));
+      if (folder === top) break;
+    }
+    return decodeText(readFileSync(file)).replaceAll("\r\n", "\n");
+  }
+
+  /** Watches the folders in which the file or package of a missing import could appear. */
+  #watchForImport(error: Message): void {
+    if (!error.location) return;
+    const [file, specifier] = [resolve(this.#root, error.location.file), missingImportOf(error)];
+    this.#watch(file);
+    if (!specifier) return;
+    const folders = [join(this.#root, "node_modules"), ...[...this.#sources].map(dirname)];
+    if (specifier.startsWith(".")) folders.push(dirname(resolve(dirname(file), specifier)));
+    for (const folder of folders) this.#watch(folder);
+  }
+
+  #watch(path: string): void {
+    if (!this.#watched.has(path)) this.#watched.set(path, stateOf(path));
+  }
+}
