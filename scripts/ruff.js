@@ -16,4 +16,4 @@ if (!existsSync(`${venv}/bin/ruff`)) {
   run("python3", ["-m", "venv", venv]);
   run(`${venv}/bin/pip`, ["install", "--quiet", `ruff==${VERSION}`]);
 }
-run(`${venv}/bin/ruff`, [...process.argv.slice(2), "--no-cache", "runtimes", "examples"]);
+run(`${venv}/bin/ruff`, [...process.argv.slice(2), "--no-cache", "runtimes", "examples", "templates"]);

@@ -9,6 +9,7 @@ import { consoleCommand } from "./commands/console.ts";
 import { doctor } from "./commands/doctor/index.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function/index.ts";
+import { init } from "./commands/init/index.ts";
 import { keyCommands } from "./commands/keys/index.ts";
 import { localCommands } from "./commands/local/index.ts";
 import { packageCommands } from "./commands/package/index.ts";
@@ -58,6 +59,7 @@ export function createProgram(podCommands?: PodCommands): Command {
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error/, "Error")) });
 
+  addAction(program, init);
   for (const group of [
     localCommands,
     tenantCommands,

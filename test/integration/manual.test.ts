@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { stopLocal } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
-import { openTerminal, outputPattern, readCodeBlocks } from "../support/manual.ts";
+import { checkBlock, openTerminal, readCodeBlocks } from "../support/manual.ts";
 
 /** The start of each line that this test does not run. */
 const EXCEPTIONS = [
@@ -51,11 +51,7 @@ test.each(PAGES)("the commands of %s work, and print what the page shows", async
     for (const line of lines.filter(isStart))
       expect((await first.run(line, "Cladding is running")).output).toContain("Cladding is running");
 
-    const script = lines.filter((line) => !isStart(line)).join("\n");
-    const { output, failed } = script.trim() ? await second.run(script) : { output: "", failed: false };
-    // A command must fail exactly where the page shows an error.
-    expect(failed, `${script}\n${output}`).toBe(shownOutput?.startsWith("Error:") ?? false);
-    if (shownOutput) expect(output, script).toMatch(outputPattern(shownOutput));
+    await checkBlock(second, { commands: lines.filter((line) => !isStart(line)).join("\n"), shownOutput });
   }
 });
 

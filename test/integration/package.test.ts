@@ -52,6 +52,13 @@ test.each(Object.entries(SOURCES))(
     expect((await request(summary.router, "/team-a/hello")).status).toBe(200);
     expect((await request(new URL(summary.console).origin, "/page.js")).status).toBe(200);
 
+    await succeed(clad("init project --template webhook"), { cwd });
+    expect(readFileSync(join(cwd, "project/.gitignore"), "utf8")).toContain("node_modules");
+    await succeed(clad("init job --template scheduled-job"), { cwd });
+    expect(await succeed(clad("spec validate --offline --specdir job/specs"), options)).toContain(
+      "1 TimeTrigger",
+    );
+
     const installed = join(cwd, "node_modules/cladding");
     expect(readFileSync(join(installed, "dist/THIRD-PARTY-NOTICES.txt"), "utf8")).toContain("undici");
     expect(existsSync(join(installed, "LICENSE"))).toBe(true);

@@ -3,6 +3,7 @@ import { spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { expect } from "vitest";
 import { ROOT } from "./commands.ts";
 
 export interface CodeBlock {
@@ -26,9 +27,9 @@ export function readCodeBlocks(page: string): CodeBlock[] {
 }
 
 /** Returns a pattern for output that ends with the shown lines. `...` stands for any text, and column widths may differ. */
-export function outputPattern(shownOutput: string): RegExp {
+function outputPattern(shownOutput: string): RegExp {
   const escape = (text: string) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/ +/g, " +");
-  return new RegExp(`(^|\\n)${shownOutput.split("...").map(escape).join(".*")}$`);
+  return new RegExp(`(^|\\n)${shownOutput.trimEnd().split("...").map(escape).join(".*")}\\n?$`);
 }
 
 const FAILED = "[a command failed]";
@@ -61,4 +62,14 @@ export function openTerminal(env: NodeJS.ProcessEnv) {
       if (bash.pid && bash.exitCode === null) process.kill(-bash.pid, "SIGTERM");
     },
   };
+}
+
+/** Runs a block's commands, and checks that they print what the page shows. They must fail exactly if it shows an error. */
+export async function checkBlock(
+  terminal: ReturnType<typeof openTerminal>,
+  { commands, shownOutput }: CodeBlock,
+): Promise<void> {
+  const { output, failed } = commands.trim() ? await terminal.run(commands) : { output: "", failed: false };
+  expect(failed, `${commands}\n${output}`).toBe(shownOutput?.startsWith("Error:") ?? false);
+  if (shownOutput) expect(output, commands).toMatch(outputPattern(shownOutput));
 }

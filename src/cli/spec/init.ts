@@ -13,6 +13,14 @@ import { DEFAULT_SPECDIR, specFiles } from "./read.ts";
 import { DEPLOYMENT_CONFIG } from "./schemas.ts";
 import { readYaml } from "./yaml-file.ts";
 
+export const DEPLOYMENT_CONFIG_FILE = "fission-deployment-config.yaml";
+
+export function deploymentConfigYaml(name: string, uid: string): string {
+  const header =
+    "# The name and uid identify the objects that these specs own. Do not change them.\n# If you copy these specs for another application, give the copy a new uid.\n";
+  return header + toYaml({ apiVersion: API_VERSION, kind: DEPLOYMENT_CONFIG, name, uid });
+}
+
 export async function initSpecs({
   specdir = DEFAULT_SPECDIR,
   name,
@@ -30,14 +38,7 @@ export async function initSpecs({
         `${path} already has a DeploymentConfig. With a new uid, these specs would no longer own the objects that they have deployed.`,
       );
   }
-  const config = {
-    apiVersion: API_VERSION,
-    kind: DEPLOYMENT_CONFIG,
-    name: name || basename(process.cwd()),
-    uid: deployid || randomUUID(),
-  };
-  const header =
-    "# The name and uid identify the objects that these specs own. Do not change them.\n# If you copy these specs for another application, give the copy a new uid.\n";
-  await writeFile(join(specdir, "fission-deployment-config.yaml"), header + toYaml(config), { flag: "wx" });
+  const config = deploymentConfigYaml(name || basename(process.cwd()), deployid || randomUUID());
+  await writeFile(join(specdir, DEPLOYMENT_CONFIG_FILE), config, { flag: "wx" });
   print(`Spec directory ${specdir} created. Add to it with --spec, as in "clad fn create --spec".`);
 }
