@@ -46,7 +46,7 @@ test("typescript-api serves its routes, and rejects a body without a name", asyn
     expect((await cluster.call("/my-cafe/greetings", { ...GREETING, body })).status).toBe(400);
 });
 
-test("webhook starts only with a long enough key, and accepts only a correct signature", async () => {
+test("webhook accepts only a correct signature, and nothing without a usable key", async () => {
   const project = await createProject("events", "webhook", `-n ${TENANT}`);
   await project.installAndCheckTypes();
   const sign = (key: string, body: Buffer) =>
@@ -67,11 +67,6 @@ test("webhook starts only with a long enough key, and accepts only a correct sig
     stderr: expect.stringContaining(`kubectl ${create}`),
   });
   expect(await send(body, sign("", body))).toBeGreaterThanOrEqual(400);
-
-  await cluster.kubectl(`${create} --from-literal KEY=VALUE`);
-  await eventually(async () => expect((await project.tryApply()).stderr).toContain("at least 16 characters"));
-  expect(await send(body, sign("VALUE", body))).toBeGreaterThanOrEqual(500);
-  await cluster.kubectl(`delete secret events-signing-keys -n ${TENANT}`);
 
   const [printed = ""] = /kubectl create .*/.exec(project.output) ?? [];
   await succeed(["sh", "-c", printed], {
@@ -94,6 +89,15 @@ test("webhook starts only with a long enough key, and accepts only a correct sig
   for (const signature of wrong) expect(await send(body, signature), signature).toBe(401);
   const large = Buffer.alloc(1024 * 1024 + 1);
   expect(await send(large, sign(key, large))).toBe(413);
+
+  // An unusable key must not leave the previous key in service.
+  const patch = (json: string) => cluster.kubectl(`patch secret events-signing-keys -n ${TENANT} -p ${json}`);
+  await patch('{"stringData":{"current":"VALUE"}}');
+  await eventually(async () => expect(await send(body, sign(key, body))).toBe(500));
+  expect(await send(body, sign("VALUE", body))).toBe(500);
+  await eventually(async () =>
+    expect(await cluster.clad(`fn log -n ${TENANT} --name events`)).toContain("at least 16 characters"),
+  );
 });
 
 test.skipIf(withoutPython)("python-api is built, and serves its routes below the prefix", async () => {

@@ -4,11 +4,13 @@ import { join } from "node:path";
 
 const SECRET = "my-project-signing-keys";
 
-// The keys are read when the code loads. Cladding loads it again whenever the Secret changes.
-const keys = readKeys();
+// Cladding starts a new pod whenever the Secret changes, so each pod reads the keys only once.
+let keys: string[] | undefined;
 
 /** Checks a signature of the form `sha256=HEX`, which is the HMAC of the body under one of the keys. */
 export function isSigned(body: Buffer, signature = ""): boolean {
+  // Do not read the keys while the code loads. If that failed, the old pod would go on accepting the old key.
+  keys ??= readKeys();
   const given = Buffer.from(signature);
   return keys.some((key) => {
     const expected = Buffer.from(`sha256=${createHmac("sha256", key).update(body).digest("hex")}`);
@@ -22,7 +24,7 @@ function readKeys(): string[] {
   const root = process.env.SECRETS_DIR ?? "/secrets";
   const [namespace = ""] = readdirSync(root);
   const dir = join(root, namespace, SECRET);
-  const keys = readdirSync(dir).map((name) => readFileSync(join(dir, name), "utf8").trim());
-  if (keys.length > 0 && keys.every((key) => key.length >= 16)) return keys;
+  const values = readdirSync(dir).map((name) => readFileSync(join(dir, name), "utf8").trim());
+  if (values.length > 0 && values.every((value) => value.length >= 16)) return values;
   throw new Error(`The Secret ${SECRET} must contain only signing keys, each of at least 16 characters.`);
 }
