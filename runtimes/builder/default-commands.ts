@@ -1,4 +1,7 @@
-/** Defines what the default build command, `build`, does for each language. */
+/**
+ * Defines what the default build command, `build`, does in place of each of Fission's builders. The built-in binary
+ * runtime builds in the same way.
+ */
 
 import { isRecord, parseJson } from "../../src/base/data.ts";
 

@@ -1,16 +1,17 @@
 /**
- * The builder, which implements Fission's builder protocol. `BUILDER_RECIPE` selects its default build
- * command.
+ * The builder, which implements Fission's builder protocol. The name of a built-in runtime selects its default
+ * build. Without one, `BUILDER_RECIPE` selects a default build like that of Fission's builders.
  */
 
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
-import { cp, mkdir, readFile, rm, stat } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { cp, mkdir, readFile, rm, symlink } from "node:fs/promises";
+import { basename, join } from "node:path";
 import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-protocol.ts";
 import { KEYS_PATH, type KeyReport } from "../../src/api/key-rotation.ts";
 import { Path, Port } from "../../src/api/names.ts";
 import { BUILD_PATH, CLEAN_PATH, type BuildResponse } from "../../src/api/protocol.ts";
+import { RUNTIME_VARIABLE } from "../../src/api/runtimes.ts";
 import { keyIdOf } from "../../src/auth/key-id.ts";
 import type { Keys } from "../../src/auth/keyring.ts";
 import { decodeKey } from "../../src/auth/derive.ts";
@@ -29,26 +30,27 @@ import { stdoutLogger } from "../../src/base/log.ts";
 import { KIB } from "../../src/base/streams.ts";
 import { linkedAbortController, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { adviceOnEncoding } from "../../src/base/utf16.ts";
-import { commandFor } from "../executable.ts";
-import { startCommand } from "../process.ts";
-import { eachLine } from "./output.ts";
 import { npmLogin, RECIPES } from "./default-commands.ts";
+import { DependencyCache } from "./dependency-cache.ts";
+import { buildNodeProject } from "./node-project.ts";
+import { buildPythonProject } from "./python-project.ts";
+import { run, type BuildTask } from "./task.ts";
 
 const { FISSION_BUILDER_KEY: key, ...env } = process.env;
 const keys: Keys | undefined = key ? [decodeKey(Buffer.from(key))] : undefined;
 const root = env.PACKAGES_DIR ?? Path.packages;
-const recipe = RECIPES[env.BUILDER_RECIPE ?? ""];
+const runtime = env[RUNTIME_VARIABLE];
+const recipe = RECIPES[runtime ?? env.BUILDER_RECIPE ?? ""];
+const buildProject = { node: buildNodeProject, python: buildPythonProject }[runtime ?? ""];
 const terminated = terminationSignal();
+
+// No request can name this folder, because it starts with a dot. A restarted container finds it full.
+const cacheDir = join(root, ".dependencies");
+await rm(cacheDir, { recursive: true, force: true });
+const cache = new DependencyCache(cacheDir);
 
 const MAX_LOG_LENGTH = 256 * KIB;
 const DEFAULT_COMMANDS = ["", "build", "/build", "/usr/local/bin/build"];
-
-interface BuildTask {
-  source: string;
-  artifact: string;
-  signal: AbortSignal;
-  writeLog: (line: string) => void;
-}
 
 /** The builds by source path. An entry stays until the clean request for that source. */
 const builds = new Map<string, { artifact: string; stop: AbortController; ended: Promise<unknown> }>();
@@ -58,34 +60,23 @@ function pathOf(name: unknown): string {
   throw new HttpError(400, "Give a plain file name.");
 }
 
-async function run(command: string, { source, artifact, signal, writeLog }: BuildTask): Promise<void> {
-  const cwd = (await stat(source)).isDirectory() ? source : root;
-  const [program = "", ...args] = command.split(/\s+/);
-  const script = resolve(cwd, program);
-  const isInSource = program.includes("/") && script.startsWith(`${source}/`) && existsSync(script);
-  const { child, ended } = startCommand([...(isInSource ? await commandFor(script) : [program]), ...args], {
-    cwd,
-    env: { ...env, ...npmLogin(env), SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: tempDirOf(source) },
-    signal,
-  });
-  child.stdin.end();
-  for (const output of [child.stdout, child.stderr]) eachLine(output, writeLog);
-  await ended;
-}
-
 /** Returns a build's TMPDIR, which is next to the source and is deleted with it. */
 function tempDirOf(source: string): string {
   return `${source}.tmp`;
 }
 
 async function build(command: string, task: BuildTask): Promise<void> {
-  const { source, artifact } = task;
-  await mkdir(tempDirOf(source), { recursive: true });
-  if (!DEFAULT_COMMANDS.includes(command)) return run(command, task);
-  if (recipe && existsSync(join(source, recipe.manifest)))
+  const { source, artifact, tempDir } = task;
+  await mkdir(tempDir, { recursive: true });
+  if (!DEFAULT_COMMANDS.includes(command)) return run(command.split(/\s+/), task);
+  if (buildProject) await buildProject(task, cache);
+  else if (recipe && existsSync(join(source, recipe.manifest)))
     for (const each of recipe.commands(await readFile(join(source, recipe.manifest), "utf8")))
-      await run(each, task);
-  if (!existsSync(artifact)) await cp(source, artifact, { recursive: true, verbatimSymlinks: true });
+      await run(each.split(" "), task);
+  if (existsSync(artifact)) return;
+  // Cladding's fetcher follows the link, which saves a copy of every dependency.
+  if (buildProject) await symlink(basename(source), artifact);
+  else await cp(source, artifact, { recursive: true, verbatimSymlinks: true });
 }
 
 const handler = routes({
@@ -107,7 +98,7 @@ const handler = routes({
     await sendOk(request, response);
   },
   [`POST ${BUILD_PATH}`]: async (request, response) => {
-    const { srcPkgFilename, command } = await verifiedJson(request, keys);
+    const { srcPkgFilename, command, fresh } = await verifiedJson(request, keys);
     const [source, name] = [pathOf(srcPkgFilename), String(srcPkgFilename)];
     const result: BuildResponse = {
       artifactFilename: `${name}-${randomBytes(3).toString("hex")}`,
@@ -121,7 +112,16 @@ const handler = routes({
         result.buildLogs = result.buildLogs.slice(-MAX_LOG_LENGTH);
     };
     const stop = linkedAbortController(clientAbortSignal(response));
-    const task = { source, artifact, signal: stop.signal, writeLog };
+    const tempDir = tempDirOf(source);
+    const task: BuildTask = {
+      source,
+      artifact,
+      tempDir,
+      env: { ...env, ...npmLogin(env), SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: tempDir },
+      isFresh: fresh === true,
+      signal: stop.signal,
+      writeLog,
+    };
     const ended = build(typeof command === "string" ? command.trim() : "", task).then(
       () => 200,
       async (error: unknown) => {

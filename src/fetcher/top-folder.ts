@@ -17,8 +17,9 @@ export interface TopFolder {
 const DEFAULT_FILE = /\.[cm]?js$|^(main\.py|package\.json)$/;
 /** The files that make their folder an importable module. */
 const INDEX_FILE = /^(index\.js|__init__\.py)$/;
-/** The files that Fission's builders look for. */
-const MANIFEST = /^(package\.json|requirements\.txt|build\.sh|go\.mod|pom\.xml|Gemfile|composer\.json)$/;
+/** The files that builders look for. */
+const MANIFEST =
+  /^(package\.json|requirements\.txt|pyproject\.toml|build\.sh|go\.mod|pom\.xml|Gemfile|composer\.json)$/;
 
 /** Returns the only entry of `dir` if it is a folder and none of the archive's symlinks point outside it. */
 export function topFolderOf(dir: string, linkTargets: string[]): TopFolder | undefined {
