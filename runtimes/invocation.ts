@@ -28,23 +28,26 @@ export function currentInvocation(): Invocation | undefined {
   return invocations.getStore();
 }
 
-/** Returns whether a router sent the request. Its path then belongs to the function, even if it is `/healthz`. */
-export function isFunctionCall({ headers }: IncomingMessage): boolean {
-  return IS_BUILT_IN && "x-fission-function-uid" in headers;
-}
-
 /** Calls `serve` as a new invocation, and logs the summary line when the response closes. */
 export function runInvocation<T>(response: ServerResponse, serve: () => T): T {
+  return run(response.req, serve, (end) => onResponseClosed(response, () => end(statusOf(response))));
+}
+
+/** Calls `serve` as the invocation of an accepted WebSocket, and logs the summary line when it closes. */
+export function runSocketInvocation(request: IncomingMessage, serve: () => void): void {
+  run(request, serve, (end) => request.socket.once("close", () => end(101)));
+}
+
+function run<T>(request: IncomingMessage, serve: () => T, onEnd: (end: (status: number) => void) => void): T {
   if (!IS_BUILT_IN) return serve();
-  const { req: request } = response;
   const id = request.headers[REQUEST_ID_HEADER];
   const log = typeof id === "string" && id ? new RequestLog(id) : undefined;
   // A framework may rewrite the method and the URL.
   const { method = "", url } = request;
   const start = performance.now();
   if (log)
-    onResponseClosed(response, () =>
-      log.end(requestSummary(method, splitTarget(url).path, statusOf(response), performance.now() - start)),
+    onEnd((status) =>
+      log.end(requestSummary(method, splitTarget(url).path, status, performance.now() - start)),
     );
   return invocations.run({ log }, serve);
 }

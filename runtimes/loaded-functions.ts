@@ -4,11 +4,18 @@ import type { IncomingMessage } from "node:http";
 import { posix } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { isRecord } from "../src/base/data.ts";
+import { splitTarget } from "../src/base/http-server.ts";
 
 /** The key of the function in a pod that serves only one function. */
 const SINGLE = "";
 
 type LoadRequest = Record<string, unknown>;
+
+/** Returns whether the fetcher is asking the runtime to load a function. */
+export function isLoadRequest(request: IncomingMessage): boolean {
+  if (request.method !== "POST") return false;
+  return /^(\/v2)?\/specialize$/.test(splitTarget(request.url).path);
+}
 
 function functionUid({ FunctionMetadata: metadata }: LoadRequest): string {
   return isRecord(metadata) && typeof metadata.uid === "string" ? metadata.uid : SINGLE;

@@ -7,6 +7,7 @@ import { readdir, stat } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { delimiter, dirname, join, posix } from "node:path";
 import { Path, Port } from "../../src/api/names.ts";
+import { REQUEST_ID_HEADER } from "../../src/api/protocol.ts";
 import { isRecord, parseJson } from "../../src/base/data.ts";
 import { ignoreMissing, messageOf } from "../../src/base/errors.ts";
 import {
@@ -22,8 +23,17 @@ import { stdoutLogger } from "../../src/base/log.ts";
 import { MIB, readLimited } from "../../src/base/streams.ts";
 import { MAX_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { commandFor } from "../executable.ts";
-import { LoadedFunctions } from "../loaded-functions.ts";
+import {
+  allWorkSettled,
+  bindToInvocation,
+  currentInvocation,
+  IS_BUILT_IN,
+  runInvocation,
+  waitUntil,
+} from "../invocation.ts";
+import { isLoadRequest, LoadedFunctions } from "../loaded-functions.ts";
 import { startCommand } from "../process.ts";
+import { captureOutput } from "../request-output.ts";
 import { contentTypeOf } from "./content-type.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
@@ -95,6 +105,7 @@ async function invoke(request: IncomingMessage, response: ServerResponse): Promi
   const env = requestEnv(request, folder);
   const { child, ended } = startCommand(command, { cwd: folder, env, signal: clientAbortSignal(response) });
   request.pipe(child.stdin);
+  bindToInvocation(child.stderr);
   child.stderr.on("data", (chunk: Buffer) => process.stderr.write(chunk));
 
   const buffered: Buffer[] = [];
@@ -112,6 +123,8 @@ async function invoke(request: IncomingMessage, response: ServerResponse): Promi
     child.stdout.off("data", bufferOutput).pipe(response, { end: false });
   });
   await ended.catch((error: unknown) => {
+    // The program's last line may have no line break.
+    currentInvocation()?.log?.flush();
     console.error(messageOf(error));
     throw new HttpError(500, "Internal server error");
   });
@@ -120,12 +133,21 @@ async function invoke(request: IncomingMessage, response: ServerResponse): Promi
 
 const handler: Handler = (request, response) => {
   const { path } = splitTarget(request.url);
-  if (request.method === "POST" && /^(\/v2)?\/specialize$/.test(path)) return specialize(request, response);
-  return (path === "/healthz" ? sendOk : invoke)(request, response);
+  if (isLoadRequest(request)) return specialize(request, response);
+  // In a request from a router, the path belongs to the function.
+  const isCall = IS_BUILT_IN && REQUEST_ID_HEADER in request.headers;
+  if (path === "/healthz" && !isCall) return sendOk(request, response);
+  const invoked = runInvocation(response, () => invoke(request, response));
+  // A program whose caller has left is killed, but its last output may not have been logged yet.
+  waitUntil(invoked.catch(() => undefined));
+  return invoked;
 };
+
+if (IS_BUILT_IN) captureOutput(() => currentInvocation()?.log);
 
 const listener = await listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, handler, stdoutLogger);
 await whenAborted(terminationSignal());
 // There is no timeout, because the kubelet kills the process after the pod's grace period.
 await listener.close(MAX_TIMER_MS);
+await allWorkSettled();
 process.exit(0);

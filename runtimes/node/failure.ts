@@ -11,7 +11,12 @@ export class InvalidResponseError extends Error {}
 /** Logs the error and sends a 500. */
 export function sendError(response: ServerResponse, error: unknown): void {
   console.error(error);
-  sendInstead(response, 500, error instanceof InvalidResponseError ? error.message : "Internal server error");
+  sendInstead(response, 500, publicMessageOf(error));
+}
+
+/** Returns the text of a 500. The message of any other error may contain user data. */
+export function publicMessageOf(error: unknown): string {
+  return error instanceof InvalidResponseError ? error.message : "Internal server error";
 }
 
 /** Sends text in place of the function's response, or cuts that response off if it has begun. */

@@ -3,8 +3,9 @@
 import type { IncomingMessage, RequestListener } from "node:http";
 import { getRequestListener, RequestError } from "@hono/node-server";
 import { currentInvocation, waitUntil } from "../invocation.ts";
-import { InvalidResponseError } from "./failure.ts";
+import { InvalidResponseError, publicMessageOf } from "./failure.ts";
 import { kindOf, tagOf } from "./kinds.ts";
+import { withoutStaleEncoding } from "./web-globals.ts";
 
 export interface FetchApp {
   fetch(request: Request, env: NodeJS.ProcessEnv, context: typeof CONTEXT): unknown;
@@ -13,9 +14,12 @@ export interface FetchApp {
 /** The third argument of a handler, as on Cloudflare Workers. */
 const CONTEXT = Object.freeze({ waitUntil, passThroughOnException: () => undefined });
 
+/** The runtime sets these itself. A handler often copies them from a response whose body it has changed. */
+const FRAMING_HEADERS = ["content-length", "transfer-encoding"];
+
 export function fetchListener(app: FetchApp): RequestListener {
   const listener = getRequestListener(
-    async (request) => sendable(await app.fetch(standardRequest(request), process.env, CONTEXT), request),
+    async (request) => sendable(await app.fetch(request, process.env, CONTEXT), request.method),
     { overrideGlobalObjects: false, errorHandler: errorResponse },
   );
   return (request, response) => {
@@ -23,6 +27,8 @@ export function fetchListener(app: FetchApp): RequestListener {
     if (invocation) invocation.isFetchHandler = true;
     // The adapter takes the URL's scheme from this property.
     Object.assign(request.socket, { encrypted: isHttps(request) });
+    // The adapter cuts the response off without a log line if a stream gives something other than bytes.
+    response.once("close", () => isInvalidChunk(response.errored) && console.error(response.errored));
     waitUntil(listener(request, response));
   };
 }
@@ -31,22 +37,38 @@ function isHttps({ headers }: IncomingMessage): boolean {
   return /^https\b/i.test(String(headers["x-forwarded-proto"]));
 }
 
-function standardRequest(request: Request): Request {
-  const { url, method, headers, body, signal } = request;
-  return new Request(url, { method, headers, body, signal, duplex: "half" });
+function isInvalidChunk(error: NodeJS.ErrnoException | null): boolean {
+  return error?.code === "ERR_INVALID_ARG_TYPE";
 }
 
-function sendable(result: unknown, _request: Request): Response {
+/** Checks a handler's result, and returns the response to send for it. */
+function sendable(result: unknown, method: string): Response {
   if (tagOf(result) !== "Response")
     throw new InvalidResponseError(
       `The fetch handler returned ${kindOf(result)}. Return a Response, as in Response.json({ hello: "world" }).`,
     );
-  return result as Response;
+  const response = result as Response;
+  const { status } = response;
+  if (!(status >= 200 && status <= 599))
+    throw new InvalidResponseError(
+      "The fetch handler returned a Response whose status is not from 200 to 599.",
+    );
+  // This is the result of another `fetch` than the global one, such as that of the package undici.
+  if (response.headers.has("content-encoding") && response.url) withoutStaleEncoding(response);
+
+  if (method === "HEAD") {
+    // Node.js discards this body without backpressure, so an endless stream would block the process.
+    response.body?.cancel().catch(() => undefined);
+    return new Response(null, { status, headers: response.headers });
+  }
+  if (!FRAMING_HEADERS.some((name) => response.headers.has(name))) return response;
+  const headers = new Headers(response.headers);
+  for (const name of FRAMING_HEADERS) headers.delete(name);
+  return new Response(response.body, { status, headers });
 }
 
 function errorResponse(error: unknown): Response {
   if (error instanceof RequestError) return new Response(`${error.message}.`, { status: 400 });
   console.error(error);
-  const text = error instanceof InvalidResponseError ? error.message : "Internal server error";
-  return new Response(text, { status: 500 });
+  return new Response(publicMessageOf(error), { status: 500 });
 }

@@ -1,12 +1,12 @@
 /** Serves a Fission-style function, which receives the Express request and response, as in Fission's node-env. */
 
-import type { IncomingMessage, RequestListener } from "node:http";
+import type { RequestListener } from "node:http";
 import express, { type ErrorRequestHandler, type Request, type Response } from "express";
 import { isRecord } from "../../src/base/data.ts";
 import { IS_BUILT_IN, waitUntil } from "../invocation.ts";
-import { sendError, sendInstead } from "./failure.ts";
+import { InvalidResponseError, sendError, sendInstead } from "./failure.ts";
 import { tagOf } from "./kinds.ts";
-import { BODY_LIMIT, recordRawBody } from "./raw-body.ts";
+import { BODY_LIMIT, RawBody } from "./raw-body.ts";
 import { isResponseObject, send, sendResult } from "./response.ts";
 
 type Callback = (status?: unknown, body?: unknown, headers?: unknown) => void;
@@ -16,11 +16,20 @@ export type FissionFunction = (
   callback?: Callback,
 ) => unknown;
 
-/** All functions share one Express app, so that it can be warmed up before a function is loaded. */
-const calls = new WeakMap<
-  IncomingMessage,
-  { call: FissionFunction; whenRawBodyRead?: () => Promise<void> }
->();
+/** The key of a request's function. All functions share one Express app, so that it can be warmed up. */
+const FUNCTION = Symbol("function");
+const RAW_BODY = Symbol("raw body");
+
+type FunctionRequest = Request & { [FUNCTION]: FissionFunction; [RAW_BODY]?: RawBody };
+
+/** The prototype of a callback. It explains the mistake to a function that is written as `(req, res)`. */
+const NOT_A_RESPONSE = Object.create(Function.prototype) as Record<string, () => never>;
+for (const method of ["status", "json", "send", "end", "setHeader", "writeHead", "redirect"])
+  NOT_A_RESPONSE[method] = () => {
+    throw new InvalidResponseError(
+      "The function's second argument is a callback, and not the response. Write ({ request, response }) in place of (req, res).",
+    );
+  };
 
 const onError: ErrorRequestHandler = (error: unknown, _request, response, _next) =>
   sendExpressError(response, error);
@@ -33,22 +42,38 @@ const app = express()
     express.raw({ limit: BODY_LIMIT }),
     express.text({ type: "text/*", limit: BODY_LIMIT }),
   )
-  .use((request, response) =>
-    waitUntil(invoke(request, response).catch((error: unknown) => sendExpressError(response, error))),
-  )
+  .use((request, response) => {
+    const start = () =>
+      waitUntil(
+        invoke(request as FunctionRequest, response).catch((error: unknown) =>
+          sendExpressError(response, error),
+        ),
+      );
+    const rawBody = (request as FunctionRequest)[RAW_BODY];
+    if (rawBody) rawBody.whenSettled(start);
+    else start();
+  })
   .use(onError);
+
+Object.defineProperty(app.request, "rawBody", {
+  get(this: FunctionRequest) {
+    return this[RAW_BODY]?.bytes();
+  },
+  // A function may have middleware that sets this property itself.
+  set(this: FunctionRequest, value: unknown) {
+    Object.defineProperty(this, "rawBody", { value, writable: true, enumerable: true, configurable: true });
+  },
+});
 
 export function fissionListener(call: FissionFunction): RequestListener {
   return (request, response) => {
-    calls.set(request, { call, whenRawBodyRead: IS_BUILT_IN ? recordRawBody(request) : undefined });
-    app(request, response);
+    const rawBody = IS_BUILT_IN ? new RawBody(request) : undefined;
+    app(Object.assign(request, { [FUNCTION]: call, [RAW_BODY]: rawBody }), response);
   };
 }
 
-async function invoke(request: Request, response: Response): Promise<void> {
-  const { call, whenRawBodyRead } = calls.get(request) ?? {};
-  if (!call) return;
-  if (whenRawBodyRead) await whenRawBodyRead();
+async function invoke(request: FunctionRequest, response: Response): Promise<void> {
+  const { [FUNCTION]: call } = request;
   if (call.length <= 1) return sendResult(response, await call({ request, response }));
 
   let hasResponded = false;
@@ -65,6 +90,7 @@ async function invoke(request: Request, response: Response): Promise<void> {
       sendError(response, error);
     }
   };
+  if (IS_BUILT_IN) Object.setPrototypeOf(callback, NOT_A_RESPONSE);
   const result = await call({ request, response }, callback);
   if (isResponseObject(result)) callback(result.status, result.body, result.headers);
   else if (IS_BUILT_IN && !hasResponded && isForAnotherPlatform(result)) sendResult(response, result);

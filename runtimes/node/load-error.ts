@@ -14,10 +14,18 @@ export async function describeLoadError(error: unknown, code: string, file: stri
   const [summary = ""] = error.message.split("\n");
   // A SyntaxError from an ES module has no location, but `node --check` prints it.
   const location =
+    sourceLocationIn(error.stack ?? "") ??
     locationIn(error.stack ?? "", code) ??
     (error instanceof SyntaxError ? locationIn(await syntaxCheckOutput(file), code) : undefined);
   const name = error.name === "Error" ? "" : `${error.name}: `;
   return `${name}${summary}${location ? ` (${location})` : ""}${await adviceOnPackage(summary, code)}`;
+}
+
+/** Returns the first location that a source map has given, outside the bundle's dependencies. */
+function sourceLocationIn(stack: string): string | undefined {
+  const frames = stack.matchAll(/^ +at (?:.*? \(|async )?(.+):(\d+):\d+\)?$/gm);
+  const [, file, line] = [...frames].find(([, path = ""]) => !/^[/<]|:|node_modules\//.test(path)) ?? [];
+  return line && `${file}, line ${line}`;
 }
 
 function locationIn(stack: string, code: string): string | undefined {

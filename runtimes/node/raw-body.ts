@@ -1,5 +1,6 @@
 /** Provides `request.rawBody` to Fission-style functions. */
 
+import { AsyncResource } from "node:async_hooks";
 import type { IncomingMessage } from "node:http";
 import { hasBody } from "../../src/base/http-server.ts";
 import { SECOND } from "../../src/base/time.ts";
@@ -13,60 +14,65 @@ const MAX_BYTES = Number(amount) * 1024 ** ["", "k", "m", "g", "t"].indexOf(unit
 /** How long a call waits for a body of unknown length. Its sender may be waiting for the response to begin. */
 const CHUNKED_BODY_WAIT_MS = SECOND;
 
-/**
- * Copies the body as it arrives and leaves the stream unread, so that a parser or the function can still read
- * it. Returns a function that waits until `rawBody` is set or cannot be set, if there is a body to wait for.
- */
-export function recordRawBody(request: IncomingMessage): (() => Promise<void>) | undefined {
-  if (!hasBody(request)) return void setRawBody(request, Buffer.alloc(0));
-  const length = request.headers["content-length"];
-  const tooLarge = `the body is larger than ${BODY_LIMIT}. Read the request as a stream, or raise BODY_PARSER_LIMIT.`;
-  if (Number(length) > MAX_BYTES) return void setUnavailable(request, tooLarge);
-  setUnavailable(
-    request,
-    "the body is still arriving. Read the request as a stream, or send Content-Length.",
-  );
+const EMPTY = Buffer.alloc(0);
 
-  const push = request.push.bind(request);
-  const chunks: Buffer[] = [];
-  let size = 0;
-  let isCalled = false;
-  const recorded = new Promise<void>((resolve) => {
-    request.once("close", resolve);
+/**
+ * Copies a body as it arrives and leaves the stream unread, so that a parser or the function can still read it.
+ * Create it before the first byte of the body is parsed.
+ */
+export class RawBody {
+  readonly #hasLength: boolean;
+  #state: "arriving" | "tooLarge" | Buffer = "arriving";
+  #isCalled = false;
+  #onSettled: (() => void) | undefined;
+
+  constructor(request: IncomingMessage) {
+    const length = request.headers["content-length"];
+    this.#hasLength = length !== undefined;
+    if (!hasBody(request)) this.#state = EMPTY;
+    else if (Number(length) > MAX_BYTES) this.#state = "tooLarge";
+    else this.#record(request);
+  }
+
+  /** Returns the body. It throws if it has only a part, so that no signature is checked against that part. */
+  bytes(): Buffer {
+    if (typeof this.#state !== "string") return this.#state;
+    const reason = {
+      tooLarge: `is larger than ${BODY_LIMIT}. Read the request as a stream, or raise BODY_PARSER_LIMIT.`,
+      arriving: "is still arriving. Read the request as a stream, or send Content-Length.",
+    }[this.#state];
+    throw new Error(`request.rawBody is not available, because the body ${reason}`);
+  }
+
+  /** Calls `next` once, when there is no reason to wait for more of the body, unless the caller leaves first. */
+  whenSettled(next: () => void): void {
+    if (this.#state !== "arriving") return next();
+    const onSettled = () => {
+      if (this.#isCalled) return;
+      this.#isCalled = true;
+      clearTimeout(timer);
+      next();
+    };
+    const timer = this.#hasLength ? undefined : setTimeout(onSettled, CHUNKED_BODY_WAIT_MS);
+    // The HTTP parser reports the end of the body outside the request's asynchronous context.
+    this.#onSettled = AsyncResource.bind(() => process.nextTick(onSettled));
+  }
+
+  #record(request: IncomingMessage): void {
+    const push = request.push.bind(request);
+    const chunks: Buffer[] = [];
+    let size = 0;
     request.push = (chunk: Buffer | null) => {
       size += chunk?.length ?? 0;
       if (chunk && size <= MAX_BYTES) {
         chunks.push(chunk);
         // Until the function is called, nothing may be reading, and the connection must not pause.
-        return push(chunk) || !isCalled;
+        return push(chunk) || !this.#isCalled;
       }
-      if (chunk) setUnavailable(request, tooLarge);
-      else setRawBody(request, Buffer.concat(chunks));
+      this.#state = chunk ? "tooLarge" : Buffer.concat(chunks);
       request.push = push;
-      resolve();
+      this.#onSettled?.();
       return push(chunk);
     };
-  });
-  return async () => {
-    await new Promise<void>((resolve) => {
-      const timer = length ? undefined : setTimeout(resolve, CHUNKED_BODY_WAIT_MS);
-      void recorded.then(() => resolve(clearTimeout(timer)));
-    });
-    isCalled = true;
-  };
-}
-
-function setRawBody(request: IncomingMessage, value: unknown): void {
-  Object.defineProperty(request, "rawBody", { value, writable: true, configurable: true });
-}
-
-/** Makes reading `rawBody` throw, so that no signature is checked against a part of the body. */
-function setUnavailable(request: IncomingMessage, reason: string): void {
-  Object.defineProperty(request, "rawBody", {
-    configurable: true,
-    get() {
-      throw new Error(`request.rawBody is not available, because ${reason}`);
-    },
-    set: (value) => setRawBody(request, value),
-  });
+  }
 }

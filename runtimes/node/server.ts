@@ -5,20 +5,16 @@ import { join, posix } from "node:path";
 import { isRecord, parseJson } from "../../src/base/data.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { bodyOf, splitTarget } from "../../src/base/http-server.ts";
+import { UpgradableRequest } from "../../src/base/http-upgrade.ts";
 import { MIB, readLimited } from "../../src/base/streams.ts";
-import {
-  allWorkSettled,
-  currentInvocation,
-  IS_BUILT_IN,
-  isFunctionCall,
-  runInvocation,
-} from "../invocation.ts";
-import { LoadedFunctions } from "../loaded-functions.ts";
+import { allWorkSettled, currentInvocation, IS_BUILT_IN, runInvocation } from "../invocation.ts";
+import { isLoadRequest, LoadedFunctions } from "../loaded-functions.ts";
 import { captureOutput } from "../request-output.ts";
 import { sendError, sendInstead } from "./failure.ts";
 import { serveFunction, type ServedFunction } from "./function.ts";
 import { loadFunction } from "./load.ts";
-import { SAMPLE_HANDLERS, warmUp } from "./warm-up.ts";
+import { mapStackTraces } from "./source-map.ts";
+import { warmUp } from "./warm-up.ts";
 import { serveWebSockets } from "./websockets.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = "8888", USERFUNC_DIR = "/userfunc" } = process.env;
@@ -50,14 +46,7 @@ async function specialize(request: IncomingMessage, response: ServerResponse): P
   }
 }
 
-function isLoadRequest(request: IncomingMessage): boolean {
-  if (request.method !== "POST" || isFunctionCall(request)) return false;
-  return /^(\/v2)?\/specialize$/.test(splitTarget(request.url).path);
-}
-
-if (IS_BUILT_IN) captureOutput(() => currentInvocation()?.log);
-
-const server = createServer((request, response) => {
+function onRequest(request: IncomingMessage, response: ServerResponse): void {
   if (isLoadRequest(request))
     return void specialize(request, response).catch((error: unknown) => sendError(response, error));
   runInvocation(response, () => {
@@ -65,7 +54,15 @@ const server = createServer((request, response) => {
     if (served) served.onRequest(request, response);
     else sendInstead(response, 500, "This pod does not hold the function.");
   });
-});
+}
+
+if (IS_BUILT_IN) {
+  captureOutput(() => currentInvocation()?.log);
+  mapStackTraces();
+  (await import("./web-globals.ts")).installWebGlobals();
+}
+
+const server = createServer(IS_BUILT_IN ? { IncomingMessage: UpgradableRequest } : {}, onRequest);
 
 // Let the router close idle connections. Otherwise it could send a request on a connection that is closing.
 server.keepAliveTimeout = 0;
@@ -73,8 +70,7 @@ server.keepAliveTimeout = 0;
 const closeWebSockets = serveWebSockets(server, (request) => functions.forRequest(request));
 
 // A pod counts as ready once the server listens, so a function's first request never waits for the warm-up.
-for (const handler of IS_BUILT_IN ? Object.values(SAMPLE_HANDLERS) : [SAMPLE_HANDLERS.fission])
-  await warmUp(handler, RUNTIME_HOST).catch(() => undefined);
+await warmUp(onRequest, RUNTIME_HOST).catch(() => undefined);
 
 server.listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, () =>
   // An uncaught error in one request must not end the process and fail the other requests.

@@ -4,28 +4,47 @@
  */
 
 import { once } from "node:events";
-import { createServer, request as httpRequest, type IncomingMessage } from "node:http";
+import { createServer, request as httpRequest, type IncomingMessage, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
-import { runInvocation } from "../invocation.ts";
+import { IS_BUILT_IN, runInvocation } from "../invocation.ts";
 import type { Handler } from "./exports.ts";
 import { serveFunction } from "./function.ts";
 
-export const SAMPLE_HANDLERS = {
-  fission: { kind: "fission", call: ({ request }) => ({ status: 200, body: request.body as unknown }) },
-  fetch: { kind: "fetch", app: { fetch: async (request) => Response.json(await request.json()) } },
-} satisfies Record<string, Handler>;
+const FISSION: Handler = {
+  kind: "fission",
+  call: ({ request }) => ({ status: 200, body: request.body as unknown }),
+};
+const FETCH: Handler = {
+  kind: "fetch",
+  app: { fetch: async (request) => Response.json(await request.json()) },
+};
 
-/** Sends one request to the handler, through a temporary server. */
-export async function warmUp(handler: Handler, host = "127.0.0.1"): Promise<void> {
-  const { onRequest } = await serveFunction(handler);
-  const server = createServer((request, response) =>
-    runInvocation(response, () => onRequest(request, response)),
-  );
+/** The runtime rejects this path, so the request never loads a function. */
+const LOAD_REQUEST = JSON.stringify({ filepath: "/outside" });
+
+/** Sends one request to the runtime's own listener, and one to each kind of handler. */
+export async function warmUp(runtimeListener: RequestListener, host = "127.0.0.1"): Promise<void> {
+  await sendOnce(runtimeListener, host);
+  for (const handler of IS_BUILT_IN ? [FISSION, FETCH] : [FISSION]) {
+    const { onRequest } = await serveFunction(handler);
+    await sendOnce((request, response) => runInvocation(response, () => onRequest(request, response)), host);
+  }
+}
+
+async function sendOnce(listener: RequestListener, host: string): Promise<void> {
+  const server = createServer(listener);
   try {
     await once(server.listen({ host, port: 0 }), "listening");
     const { port } = server.address() as AddressInfo;
     const headers = { "content-type": "application/json" };
-    const request = httpRequest({ host, port, method: "POST", headers, agent: false }).end("{}");
+    const request = httpRequest({
+      host,
+      port,
+      method: "POST",
+      path: "/v2/specialize",
+      headers,
+      agent: false,
+    }).end(LOAD_REQUEST);
     const [response] = (await once(request, "response")) as [IncomingMessage];
     await once(response.resume(), "end");
   } finally {

@@ -38,11 +38,17 @@ export function clientOf(server: RunningServer) {
 }
 
 /** Starts a runtime. `dir` is the folder of `files` that acts as /userfunc. */
-export async function startRuntime(files: Scratch, runtime: Runtime, env = {}, dir: string = randomUUID()) {
+export async function startRuntime(
+  files: Scratch,
+  runtime: Runtime,
+  env = {},
+  dir: string = randomUUID(),
+  node = process.execPath,
+) {
   const command =
     runtime === "python"
       ? [await python.interpreter(), "-u", join(ROOT, "runtimes/python/server.py")]
-      : [process.execPath, join(ROOT, `dist/${runtime}-runtime.js`)];
+      : [node, join(ROOT, `dist/${runtime}-runtime.js`)];
   const server = clientOf(
     await serveProgram((port) => ({
       command,
