@@ -40,7 +40,7 @@ jobs:
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
       - name: Images
         run: |
-          for target in cladding {node,python,binary}-{env,builder}; do
+          for target in cladding cladding-python {node,python,binary}-{env,builder}; do
             docker buildx build --platform linux/amd64,linux/arm64 --target "$target" --push \
               --tag "$HOME_REPOSITORY/$target:$VERSION" .
           done

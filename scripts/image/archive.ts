@@ -22,27 +22,38 @@ export interface Image {
 /** A fixed time and owner for every file, so that the same files give the same image. */
 const FIXED_METADATA = { mtime: new Date(0), uid: 0, gid: 0 };
 
-/** Writes an image in the format of `docker save`, which Docker, Podman, containerd and kind can all load. */
-export async function writeImage({ layers, config }: Image, tags: string[], path: string): Promise<void> {
-  const blobs = [];
-  for (const layer of layers) blobs.push(await tarOf(layer));
-  const digests = blobs.map(sha256);
-  const description = JSON.stringify({
-    architecture: process.arch === "x64" ? "amd64" : process.arch,
-    os: "linux",
-    config,
-    rootfs: { type: "layers", diff_ids: digests.map((digest) => `sha256:${digest}`) },
+export function writeImage(image: Image, tags: string[], path: string): Promise<void> {
+  return writeImages([{ ...image, tags }], path);
+}
+
+/**
+ * Writes images in the format of `docker save`, which Docker, Podman, containerd and kind can all load. A layer
+ * that several images share is written once.
+ */
+export async function writeImages(images: (Image & { tags: string[] })[], path: string): Promise<void> {
+  const blobs = new Map<string, Buffer | string>();
+  const digests = new Map<Layer, string>();
+  for (const layer of new Set(images.flatMap(({ layers }) => layers))) {
+    const tar = await tarOf(layer);
+    const digest = sha256(tar);
+    digests.set(layer, digest);
+    blobs.set(`${digest}.tar`, tar);
+  }
+  const index = images.map(({ layers, config, tags }) => {
+    const description = JSON.stringify({
+      architecture: process.arch === "x64" ? "amd64" : process.arch,
+      os: "linux",
+      config,
+      rootfs: { type: "layers", diff_ids: layers.map((layer) => `sha256:${digests.get(layer)}`) },
+    });
+    const Config = `${sha256(description)}.json`;
+    blobs.set(Config, description);
+    return { Config, RepoTags: tags, Layers: layers.map((layer) => `${digests.get(layer)}.tar`) };
   });
-  const index = {
-    Config: `${sha256(description)}.json`,
-    RepoTags: tags,
-    Layers: digests.map((digest) => `${digest}.tar`),
-  };
+  blobs.set("manifest.json", JSON.stringify(index));
 
   const archive = pack();
-  blobs.forEach((blob, i) => archive.entry({ ...FIXED_METADATA, name: index.Layers[i] ?? "" }, blob));
-  archive.entry({ ...FIXED_METADATA, name: index.Config }, description);
-  archive.entry({ ...FIXED_METADATA, name: "manifest.json" }, JSON.stringify([index]));
+  for (const [name, content] of blobs) archive.entry({ ...FIXED_METADATA, name }, content);
   archive.finalize();
   await mkdir(dirname(path), { recursive: true });
   await pipeline(archive, createWriteStream(`${path}.new`));

@@ -53,7 +53,7 @@ export function programs(paths: string[], plugins: string[] = []): Base {
 
 /** The tools that shell scripts commonly call. Any that this machine lacks are left out. */
 const SHELL_TOOLS =
-  "sh bash awk base64 basename cat chmod cp cut date dirname env find grep gzip head ln ls mkdir mktemp mv " +
+  "sh bash awk base64 basename cat chmod cp cut date dirname du env find grep gzip head ln ls mkdir mktemp mv " +
   "printf rm sed seq sha256sum sleep sort tail tar tee touch tr uname uniq wc xargs";
 
 export function shellBase(): Base {
@@ -118,15 +118,16 @@ export function nodeBase(node: string): Base {
 }
 
 /**
- * Returns a layer with Python as `/usr/local/bin/python3`, its standard library, and the shared libraries
- * that they and `extensions` need.
+ * Returns a layer with Python as `/usr/local/bin/python3`, its standard library, the packages in the folder
+ * `packages`, and the shared libraries that they need. Python finds the packages without PYTHONPATH, which an
+ * Environment can replace.
  */
-export function pythonBase(python: string, extensions: string[]): Base {
+export function pythonBase(python: string, packages: string): Base {
   const describe =
-    "import os, sys, sysconfig; print(os.path.realpath(sys.executable)); print(sysconfig.get_path('stdlib'))";
-  const [interpreter = "", library = ""] = execFileSync(python, ["-c", describe], { encoding: "utf8" }).split(
-    "\n",
-  );
+    "import os, site, sys, sysconfig; " +
+    "print(os.path.realpath(sys.executable), sysconfig.get_path('stdlib'), site.getsitepackages([sys.base_prefix])[0], sep='\\n')";
+  const described = execFileSync(python, ["-c", describe], { encoding: "utf8" });
+  const [interpreter = "", library = "", sitePackages = ""] = described.split("\n");
   const modules = filesUnder(
     library,
     library,
@@ -134,9 +135,9 @@ export function pythonBase(python: string, extensions: string[]): Base {
   );
   const base = programs(
     [interpreter],
-    [...modules.map(([path]) => path), ...extensions].filter((path) => path.endsWith(".so")),
+    [...modules, ...filesUnder(packages)].map(([path]) => path).filter((path) => path.endsWith(".so")),
   );
   if (interpreter !== "/usr/local/bin/python3")
     base.layer.set("/usr/local/bin/python3", { link: interpreter });
-  return { ...base, layer: new Map([...base.layer, ...modules]) };
+  return { ...base, layer: new Map([...base.layer, ...modules, ...filesUnder(packages, sitePackages)]) };
 }

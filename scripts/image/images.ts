@@ -1,11 +1,12 @@
-/** Defines the contents of the images: Cladding, its runtimes and its builders. */
+/** Defines the contents of the images, which match the Dockerfile's targets. */
 
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { IMAGE_USER } from "../../src/api/names.ts";
-import { writeImage, type Image, type Source } from "./archive.ts";
+import type { RuntimeName } from "../../src/api/runtimes.ts";
+import { writeImages, type Image, type Layer, type Source } from "./archive.ts";
 import {
   CA_FILE,
   filesUnder,
@@ -23,59 +24,52 @@ interface ImageInputs extends Pick<BuildOptions, "node" | "tini"> {
   scratch: string;
 }
 
-const IMAGE_BUILDERS = {
-  cladding: ({ node }) =>
-    imageOf(
-      [nodeBase(node)],
-      ["clad"],
-      [
-        ["/app/package.json", { from: "package.json" }],
-        ["/app/LICENSE", { from: "LICENSE" }],
-        ...filesUnder("dist", "/app/dist", (path) => /\.(c?js|txt)$/.test(path)),
-        ...filesUnder("image/bin", "/usr/local/bin"),
-      ],
-    ),
-  "node-env": ({ node, tini }) => runtime("node", [nodeBase(node), userCodeBase(tini)]),
-  "binary-env": ({ node, tini }) => runtime("binary", [nodeBase(node), userCodeBase(tini)]),
-  "python-env": ({ tini, scratch }) => {
-    const packages = pipInstall(scratch, "--requirement", "runtimes/python/requirements.txt");
-    const extensions = filesUnder(join(scratch, "packages")).map(([path]) => path);
-    return userCodeImage(
-      [pythonBase("python3", extensions), userCodeBase(tini)],
-      [...INIT, "python3", "-u", "/app/server.py"],
-      [...packages, ...filesUnder("runtimes/python", "/app", (path) => path.endsWith(".py"))],
-      PYTHON_ENV,
-    );
-  },
-  "node-builder": ({ node, tini }) => builder("node", [nodeBase(node), userCodeBase(tini)], npmFiles(node)),
-  "binary-builder": ({ node, tini }) => builder("binary", [nodeBase(node), userCodeBase(tini)], []),
-  "python-builder": ({ node, tini, scratch }) =>
-    builder(
-      "python",
-      [nodeBase(node), pythonBase("python3", []), userCodeBase(tini)],
-      [...pipInstall(scratch, "pip"), ...filesUnder("runtimes/builder/bin", "/usr/local/bin")],
-      PYTHON_ENV,
-    ),
-} satisfies Record<string, (inputs: ImageInputs) => Image>;
+/** The files and variables that several images share. Those images differ only in what they start. */
+interface Contents {
+  bases: Base[];
+  files: Layer;
+  env: string[];
+}
 
-export const IMAGES = Object.keys(IMAGE_BUILDERS) as (keyof typeof IMAGE_BUILDERS)[];
+interface Target {
+  contents: (inputs: ImageInputs) => Contents;
+  Entrypoint: string[];
+  env?: string[];
+}
+
+const TARGETS = {
+  cladding: { contents: nodeContents, Entrypoint: ["clad"] },
+  "cladding-python": runtime("python"),
+  // These replace Fission's images of the same names.
+  "node-env": runtime("node"),
+  "binary-env": runtime("binary"),
+  "python-env": runtime("python"),
+  "node-builder": builder("node"),
+  "binary-builder": builder("binary"),
+  "python-builder": builder("python"),
+} satisfies Record<string, Target>;
+
+export type ImageName = keyof typeof TARGETS;
+
+export const IMAGES = Object.keys(TARGETS) as ImageName[];
 
 export interface BuildOptions {
-  tags: string[];
   output: string;
   /** The Node.js to put into the image. */
   node: string;
-  /** The path of tini. Every image except `cladding` needs it. */
+  /** The path of tini. */
   tini: string | undefined;
 }
 
-const INIT = ["tini", "--"];
-const PYTHON_ENV = ["LANG=C.UTF-8", "PYTHONPATH=/app/packages"];
+export function buildImage(name: ImageName, options: BuildOptions & { tags: string[] }): Promise<void> {
+  return buildImages([name], () => options.tags, options);
+}
 
-/** Builds an image archive. It must run in the repository's root, after dist/ has been built. */
-export async function buildImage(
-  name: (typeof IMAGES)[number],
-  { tags, output, ...programs }: BuildOptions,
+/** Builds one archive of several images. It must run in the repository's root, after dist/ has been built. */
+export async function buildImages(
+  names: ImageName[],
+  tagsOf: (name: ImageName) => string[],
+  { output, node, tini }: BuildOptions,
 ): Promise<void> {
   if (process.platform !== "linux")
     throw new Error(
@@ -83,53 +77,91 @@ export async function buildImage(
     );
   const scratch = mkdtempSync(join(tmpdir(), "cladding-image-"));
   try {
-    await writeImage(IMAGE_BUILDERS[name]({ ...programs, scratch }), tags, output);
+    const built = new Map<Target["contents"], Contents>();
+    const images = names.map((name) => {
+      const target: Target = TARGETS[name];
+      const contents = built.get(target.contents) ?? target.contents({ node, tini, scratch });
+      built.set(target.contents, contents);
+      return { ...imageOf(contents, target), tags: tagsOf(name) };
+    });
+    await writeImages(images, output);
   } finally {
     rmSync(scratch, { recursive: true, force: true });
   }
 }
 
-function imageOf(bases: Base[], Entrypoint: string[], files: Files, env: string[] = []): Image {
+function imageOf({ bases, files, env }: Contents, { Entrypoint, env: targetEnv = [] }: Target): Image {
   const libraries = [...new Set(bases.flatMap((base) => base.libraries))];
-  const Env = ["PATH=/usr/local/bin:/usr/bin", `LD_LIBRARY_PATH=${libraries.join(":")}`, ...env];
-  return {
-    layers: [...bases.map(({ layer }) => layer), new Map(files)],
-    config: { Entrypoint, Env, User: `${IMAGE_USER}:${IMAGE_USER}` },
-  };
-}
-
-function userCodeImage(bases: Base[], Entrypoint: string[], files: Files, env: string[] = []): Image {
-  const { layers, config } = imageOf(bases, Entrypoint, files, [
+  const Env = [
+    "PATH=/usr/local/bin:/usr/bin",
+    `LD_LIBRARY_PATH=${libraries.join(":")}`,
     "HOME=/tmp",
     `SSL_CERT_FILE=${CA_FILE}`,
     ...env,
-  ]);
-  return { layers, config: { ...config, WorkingDir: "/tmp" } };
-}
-
-function runtime(name: string, bases: Base[]): Image {
-  return userCodeImage(
-    bases,
-    [...INIT, "node", "/app/server.mjs"],
-    [["/app/server.mjs", { from: `dist/${name}-runtime.js` }]],
-  );
-}
-
-/**
- * Returns a builder image. A builder pod runs `/builder` and ignores the entry point, so that file's first
- * line starts tini.
- */
-function builder(recipe: string, bases: Base[], tools: Files, env: string[] = []): Image {
-  const agent: Files = [
-    ["/builder", { from: "image/builder" }],
-    ["/app/builder.mjs", { from: "dist/builder.js" }],
+    ...targetEnv,
   ];
-  return userCodeImage(bases, ["/builder"], [...tools, ...agent], [`BUILDER_RECIPE=${recipe}`, ...env]);
+  return {
+    layers: [...bases.map(({ layer }) => layer), files],
+    config: { Entrypoint, Env, User: `${IMAGE_USER}:${IMAGE_USER}`, WorkingDir: "/tmp" },
+  };
 }
 
-function pipInstall(scratch: string, ...pipArgs: string[]): Files {
+function runtime(name: RuntimeName): Target {
+  const program =
+    name === "python"
+      ? ["/usr/local/bin/python3", "-u", "/app/python/server.py"]
+      : ["/usr/local/bin/node", `/app/dist/${name}-runtime.js`];
+  return { contents: contentsOf(name), Entrypoint: ["/usr/bin/tini", "--", ...program] };
+}
+
+/** A builder pod runs `/builder` and ignores the entry point, so that file's first line starts tini. */
+function builder(name: RuntimeName): Target {
+  return { contents: contentsOf(name), Entrypoint: ["/builder"], env: [`BUILDER_RECIPE=${name}`] };
+}
+
+function contentsOf(name: RuntimeName): Target["contents"] {
+  return name === "python" ? pythonContents : nodeContents;
+}
+
+/** The CLI's packages that are not bundled, and the binary that esbuild runs. */
+const INSTALLED = ["esbuild", `@esbuild/linux-${process.arch}`, "@astral-sh/ruff-wasm-nodejs"];
+
+function nodeContents({ node, tini }: ImageInputs): Contents {
+  return {
+    bases: [nodeBase(node), userCodeBase(tini), { layer: new Map(npmFiles(node)), libraries: [] }],
+    files: new Map([
+      ...appFiles(/\.(c?js|txt)$/),
+      ...filesUnder("templates", "/app/templates"),
+      ...INSTALLED.flatMap((name) => filesUnder(`node_modules/${name}`, `/app/node_modules/${name}`)),
+      ...filesUnder("image/bin", "/usr/local/bin"),
+    ]),
+    env: [],
+  };
+}
+
+function pythonContents({ node, tini, scratch }: ImageInputs): Contents {
   const [venv, packages] = [join(scratch, "venv"), join(scratch, "packages")];
   execFileSync("python3", ["-m", "venv", venv]);
-  execFileSync(join(venv, "bin/pip"), ["install", "--quiet", "--target", packages, ...pipArgs]);
-  return filesUnder(packages, "/app/packages");
+  const wanted = ["pip", "--requirement", "runtimes/python/requirements.txt"];
+  execFileSync(join(venv, "bin/pip"), ["install", "--quiet", "--target", packages, ...wanted]);
+  return {
+    // The builder runs on Node.js.
+    bases: [nodeBase(node), userCodeBase(tini), pythonBase("python3", packages)],
+    files: new Map([
+      ...appFiles(/\.(js|txt)$/),
+      ...filesUnder("runtimes/python", "/app/python", (path) => path.endsWith(".py")),
+      ...filesUnder("image/bin", "/usr/local/bin", (path) => /-(runtime|builder)$/.test(path)),
+      ...filesUnder("runtimes/builder/bin", "/usr/local/bin"),
+    ]),
+    env: ["LANG=C.UTF-8"],
+  };
+}
+
+function appFiles(inDist: RegExp): Files {
+  return [
+    ["/app/package.json", { from: "package.json" }],
+    ["/app/LICENSE", { from: "LICENSE" }],
+    ["/builder", { from: "image/builder" }],
+    ...filesUnder("dist", "/app/dist", (path) => inDist.test(path)),
+  ];
 }

@@ -4,24 +4,24 @@ import { Argument, Command } from "commander";
 import { messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
 import { onPath } from "../../src/local/paths.ts";
-import { buildImage, IMAGES } from "./images.ts";
+import { buildImage, IMAGES, type ImageName } from "./images.ts";
 
 await new Command("npm run image --")
   .description("Writes a loadable image archive from this machine's Node.js or Python, without Docker.")
   .addArgument(
-    new Argument("[image]", "Cladding itself, or one of its runtimes or builders")
+    new Argument(
+      "[image]",
+      "Cladding itself, its Python runtime, or a replacement for one of Fission's images",
+    )
       .choices(IMAGES)
       .default("cladding"),
   )
   .option("--tag <name>", `the image's full name (default localhost/IMAGE:${VERSION})`)
   .option("--output <file>", "where to write the archive (default dist/IMAGE.tar)")
   .option("--node <program>", "the Node.js to put into the image (default: the one that runs this script)")
-  .option("--tini <program>", "the tini to put into a runtime or builder (default: the one on PATH)")
+  .option("--tini <program>", "the tini to put into the image (default: the one on PATH)")
   .action(
-    async (
-      name: (typeof IMAGES)[number],
-      options: { tag?: string; output?: string; node?: string; tini?: string },
-    ) => {
+    async (name: ImageName, options: { tag?: string; output?: string; node?: string; tini?: string }) => {
       const {
         tag = `localhost/${name}:${VERSION}`,
         output = `dist/${name}.tar`,

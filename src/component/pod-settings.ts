@@ -1,5 +1,6 @@
 /** Reads the settings for function pods and builder pods, which the executor and the build manager share. */
 
+import { PYTHON_IMAGE_VARIABLE } from "../api/pods/built-in-runtime.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import type { KeyedContext } from "./context.ts";
 import { objectSetting, textSetting } from "./env.ts";
@@ -16,7 +17,7 @@ export function podSettings(context: KeyedContext, patchVariable = "CLADDING_RUN
     controlPlane: context.controlPlane,
     authEnabled: context.keys !== undefined,
     fetcherImage: textSetting("FETCHER_IMAGE"),
-    pythonImage: textSetting("CLADDING_PYTHON_IMAGE", "cladding-python"),
+    pythonImage: textSetting(PYTHON_IMAGE_VARIABLE, "cladding-python"),
     fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
     runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
     insecureRegistries: textSetting("FETCHER_ALLOW_INSECURE_REGISTRIES", ""),

@@ -1,7 +1,7 @@
 /** Writes the image archives that the test nodes load. */
 
 import { join } from "node:path";
-import { buildImage, IMAGES } from "../../scripts/image/images.ts";
+import { buildImages, IMAGES } from "../../scripts/image/images.ts";
 import { VERSION } from "../../src/base/version.ts";
 import { succeed, words } from "../support/commands.ts";
 import { buildRelease } from "../support/release.ts";
@@ -12,11 +12,9 @@ import type { Suite } from "./suites.ts";
 const SHARED: typeof IMAGES = ["cladding", "node-env"];
 
 async function writeOwnImages(folder: string, node: string, names: typeof IMAGES): Promise<void> {
-  for (const name of names) {
-    // Add the chart's default tag too, so that the command that `clad upgrade check` prints runs unchanged.
-    const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
-    await buildImage(name, { tags, node, tini: await shippedTini(), output: join(folder, `${name}.tar`) });
-  }
+  // Add the chart's default tag too, so that the command that `clad upgrade check` prints runs unchanged.
+  const tagsOf = (name: string) => ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
+  await buildImages(names, tagsOf, { node, tini: await shippedTini(), output: join(folder, "images.tar") });
 }
 
 const WRITERS = {

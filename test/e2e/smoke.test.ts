@@ -33,7 +33,7 @@ const PROBE = `module.exports = ({ request: { query } }) => new Promise((resolve
   socket.on("error", () => answer("blocked")).on("connect", () => answer("connected") || socket.destroy());
 });`;
 
-/** Each function has an Environment with the same name, which pins its pods to one node. */
+/** Each function has an Environment with the same name, which pins its pods to one node. That of team-b has the built-in runtime. */
 const FUNCTIONS = [
   { tenant: "team-a", name: "near", node: NODE_1 },
   { tenant: "team-a", name: "far", node: NODE_2 },
@@ -49,7 +49,8 @@ beforeAll(async () => {
   await installChart(`-f ${values} --set networkPolicy.blockedRanges={${NODE_2.ip}/32} --create-namespace`);
   for (const tenant of ["team-a", "team-b"]) await cluster.clad(`tenant enable -n ${tenant}`);
   for (const { tenant, name, node } of FUNCTIONS) {
-    await cluster.environment(tenant, name, { runtime: { image: RUNTIMES.node, podspec: pinnedTo(node) } });
+    const runtime = tenant === "team-b" ? ({ name: "node" } as const) : { image: RUNTIMES.node };
+    await cluster.environment(tenant, name, { runtime: { ...runtime, podspec: pinnedTo(node) } });
     await cluster.deploy(tenant, name, PROBE, { env: name });
   }
 });

@@ -70,7 +70,7 @@ export async function shippedNode(): Promise<string> {
   return process.env.E2E_NODE_PROGRAM ?? join(await condaTools([`nodejs=${SHIPPED_NODE_MAJOR}`]), "node");
 }
 
-/** Returns the tini program for the images of runtimes and builders. */
+/** Returns the tini program for the images. */
 export async function shippedTini(): Promise<string> {
   return (await onPath("tini"))[0] ?? join(await condaTools(["tini=0.19.0"]), "tini");
 }

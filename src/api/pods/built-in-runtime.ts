@@ -7,6 +7,12 @@ import { builtInRuntimeOf, RUNTIME_VARIABLE, RuntimeCommand } from "../runtimes.
 import { RESTRICTED, type PodSettings } from "./fetcher.ts";
 
 /**
+ * The executor's setting for the install's Python image. A container that runs this image has the variable too,
+ * which distinguishes it from a container that runs the Environment's own image.
+ */
+export const PYTHON_IMAGE_VARIABLE = "CLADDING_PYTHON_IMAGE";
+
+/**
  * Returns the fields that make a container run the Environment's built-in runtime or its builder, or
  * `undefined` if the Environment has none. An image that is given with the name extends Cladding's image.
  */
@@ -17,10 +23,16 @@ export function builtInContainer(
 ): Required<Pick<Container, "image" | "command" | "env" | "securityContext">> | undefined {
   const name = builtInRuntimeOf(env);
   if (!name) return undefined;
+  const { image } = env.spec.runtime;
+  const pythonImage = name === "python" && !image && settings.pythonImage;
   return {
-    image: env.spec.runtime.image || (name === "python" ? settings.pythonImage : settings.fetcherImage),
-    command: [RuntimeCommand[role]],
-    env: [{ name: RUNTIME_VARIABLE, value: name }],
+    image: image || pythonImage || settings.fetcherImage,
+    // The path is absolute, because an Environment can set PATH.
+    command: [`/usr/local/bin/${RuntimeCommand[role]}`],
+    env: [
+      { name: RUNTIME_VARIABLE, value: name },
+      ...(pythonImage ? [{ name: PYTHON_IMAGE_VARIABLE, value: pythonImage }] : []),
+    ],
     securityContext: RESTRICTED,
   };
 }

@@ -28,7 +28,10 @@ export interface NodeContext {
 export class ContainerWaitingError extends Error {
   readonly reason: string;
 
-  constructor(reason: "ErrImagePull" | "CreateContainerConfigError" | "ContainerCreating", message: string) {
+  constructor(
+    reason: "ErrImagePull" | "CreateContainerError" | "CreateContainerConfigError" | "ContainerCreating",
+    message: string,
+  ) {
     super(message);
     this.reason = reason;
   }

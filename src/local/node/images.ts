@@ -58,10 +58,10 @@ export async function programFor(
   const builtIn = RUNTIME_NAMES.find((each) =>
     env.some((variable) => variable.name === RUNTIME_VARIABLE && variable.value === each),
   );
-  const recipe = name === RuntimeCommand.builder ? builtIn : languageOf(image, "builder");
+  const recipe = basename(name) === RuntimeCommand.builder ? builtIn : languageOf(image, "builder");
   if (recipe) return builderProgram(recipe, node);
 
-  switch (name === RuntimeCommand.runtime ? builtIn : runtimeFor(image)) {
+  switch (basename(name) === RuntimeCommand.runtime ? builtIn : runtimeFor(image)) {
     case "node":
       return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
     case "binary":
@@ -114,7 +114,7 @@ async function interpreterProgram(
 
 function pythonOf(node: NodeContext): Promise<string> {
   return node.python.interpreter().catch((error: unknown) => {
-    throw new ContainerWaitingError("ErrImagePull", messageOf(error));
+    throw new ContainerWaitingError("CreateContainerError", messageOf(error));
   });
 }
 
