@@ -43,6 +43,7 @@ const values = section({
   repository: text,
   image: z.string().min(1),
   imageTag: z.union([z.string(), z.int()]),
+  pythonImage: text,
   pullPolicy: z.enum(["Always", "IfNotPresent", "Never"]),
   imagePullSecrets: z.array(section({ name: z.string() })).nullish(),
   tenancy: z.strictObject({

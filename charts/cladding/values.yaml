@@ -1,13 +1,16 @@
 # The defaults isolate tenants from each other. Values that Fission's chart also has keep Fission's names.
 # To run two routers and two executors, add `-f values-recommended.yaml`.
 
-# The registry that holds Cladding's image. Every component and the fetcher sidecar run the image
-# `<repository>/<image>:<imageTag>`. The default matches the name that `npm run image` gives it.
+# The registry that holds Cladding's image. Every component, the fetcher sidecar and the built-in Node.js and binary
+# runtimes run the image `<repository>/<image>:<imageTag>`. The default matches the name that `npm run image` gives it.
 repository: localhost
 # The name of the image within the registry.
 image: cladding
 # The tag of the image. If it is empty, the chart's `appVersion` is used.
 imageTag: ""
+# The full name of the image of the built-in Python runtime. If it is empty, `<repository>/<image>-python:<imageTag>` is
+# used. Only Environments with `runtime.name: python` pull it.
+pythonImage: ""
 # The pull policy for Cladding's image and for the images of runtimes.
 pullPolicy: IfNotPresent
 # Pull Secrets for the components' pods, as a list of `{name: ...}`. Function pods use the `imagepullsecret` of their

@@ -209,6 +209,21 @@ test("an image tag that has only digits is not printed as a float", async () => 
   expect(await helm(`template cladding ${CHART} -f ${values}`)).toContain('"localhost/cladding:20261225"');
 });
 
+test.each([
+  ["imageTag=1", "localhost/cladding-python:1"],
+  ["repository=registry.example:5000/team,image=clad,imageTag=1", "registry.example:5000/team/clad-python:1"],
+  ["repository=,image=localhost:5000/cladding,imageTag=1", "localhost:5000/cladding-python:1"],
+  ["imageTag=1@sha256:abc", "localhost/cladding-python:1"],
+  ["pythonImage=mine/python@sha256:abc", "mine/python@sha256:abc"],
+])("with %s, the executor and buildermgr get the Python image %s", async (values, image) => {
+  const given = ofKind(await render(`--set ${values}`), "Deployment").flatMap(({ metadata, spec }) =>
+    spec!.template
+      .spec!.containers[0]!.env!.filter(({ name }) => name === "CLADDING_PYTHON_IMAGE")
+      .map(({ value }) => [metadata!.name, value]),
+  );
+  expect(Object.fromEntries(given)).toEqual({ executor: image, buildermgr: image });
+});
+
 test("the RBAC rules match rbac-table.txt", async () => {
   const objects = await render(`${RECOMMENDED} --set propagation.namespaces={platform}`);
   const rows = ofKind(objects, "ClusterRole", "Role").flatMap((role) => {

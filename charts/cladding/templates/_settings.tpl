@@ -102,6 +102,7 @@ CLADDING_EXPOSE_REQUIRE_OWNERSHIP: {{ .requireOwnership }}
 
 {{- define "cladding.settings.executor" -}}
 FETCHER_IMAGE: {{ include "cladding.image" . | quote }}
+CLADDING_PYTHON_IMAGE: {{ .Values.pythonImage | default (regexReplaceAll `^([^@]*?)(:[^:/@]+)?(@.*)?$` (include "cladding.image" .) "${1}-python${2}") | quote }}
 FETCHER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 RUNTIME_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 {{- with .Values.fetcher.resource }}

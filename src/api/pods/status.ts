@@ -7,6 +7,12 @@ import type { FunctionPod } from "../function-pods.ts";
 import { Annotation } from "../names.ts";
 
 const STARTING = ["ContainerCreating", "PodInitializing"];
+const PULL_FAILURES = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"];
+
+const PYTHON_IMAGE_FIX =
+  "Unless the Environment sets runtime.image, an operator must build this image with " +
+  '"docker build --target cladding-python" and push it under this name, or set the chart value pythonImage. ' +
+  "A private registry also needs the Environment's imagepullsecret.";
 
 /**
  * Returns whether an object matches its desired form. It compares hashes, because the API server rewrites
@@ -60,7 +66,10 @@ export function podFailureOf(pod: FunctionPod): ConditionState | undefined {
     }
     if (reason === "CreateContainerConfigError")
       return stalled("ContainerMisconfigured", `Container ${name} cannot be created: ${message}`);
-    return stalled("ImageUnusable", `Image ${image} cannot be run. ${message}`);
+    const isPython =
+      pod.metadata.annotations?.[Annotation.runtime] === "python" && name === pod.spec?.containers[0]?.name;
+    const fix = isPython && PULL_FAILURES.includes(reason) ? `${PYTHON_IMAGE_FIX} ` : "";
+    return stalled("ImageUnusable", `Image ${image} cannot be run. ${fix}${message}`);
   }
   return undefined;
 }

@@ -24,9 +24,9 @@ import { adminAccess } from "./access.ts";
 import {
   isOutdated,
   outdatedAmong,
-  readFetcherSettings,
+  readExecutorSettings,
   replaceableAmong,
-  type FetcherSettings,
+  type ExecutorSettings,
 } from "./outdated-workloads.ts";
 
 /** A serving pod or a function's Deployment that is to be replaced. */
@@ -81,13 +81,13 @@ export const cycle = action({
 /** Returns the outdated workloads of these tenants. With `all`, it also returns those that look current. */
 async function findTargets(state: TakeoverState, tenants: string[], all: boolean): Promise<CycleTarget[]> {
   const { kube, controlPlane } = state;
-  const fetcher = await readFetcherSettings(kube, controlPlane);
+  const settings = await readExecutorSettings(kube, controlPlane);
   const targets = await forEachTenant(tenants, async (tenant) => {
     const workloads = await state.workloadsOf(tenant);
-    const { pods, deployments } = all ? replaceableAmong(workloads) : outdatedAmong(workloads, fetcher);
+    const { pods, deployments } = all ? replaceableAmong(workloads) : outdatedAmong(workloads, settings);
     return [
       ...pods.map((pod) => podTarget(kube, tenant, pod)),
-      ...deployments.map((deployment) => deploymentTarget(kube, tenant, deployment, fetcher)),
+      ...deployments.map((deployment) => deploymentTarget(kube, tenant, deployment, settings)),
     ];
   });
   return targets.flat();
@@ -122,7 +122,7 @@ function deploymentTarget(
   kube: KubeClient,
   tenant: string,
   object: Stored<Deployment>,
-  fetcher: FetcherSettings,
+  settings: ExecutorSettings,
 ): CycleTarget {
   return {
     tenant,
@@ -133,7 +133,7 @@ function deploymentTarget(
       const deployment = await kube.get(Deployments, refOf(object));
       if (deployment?.metadata.uid !== object.metadata.uid || isDeleting(deployment)) return true;
       const isRequested = deployment.metadata.annotations?.[Annotation.replace] !== undefined;
-      return !isRequested && !isOutdated(deployment, fetcher) && hasRolledOut(deployment);
+      return !isRequested && !isOutdated(deployment, settings) && hasRolledOut(deployment);
     },
   };
 }

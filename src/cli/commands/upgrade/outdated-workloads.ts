@@ -8,6 +8,7 @@ import type { Container, Pod } from "kubernetes-types/core/v1.js";
 import { environmentOf, isDeploymentBacked, stateOf } from "../../../api/function-pods.ts";
 import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../../../api/names.ts";
 import { isFissionDeployment, isFissionPod } from "../../../api/fission-compat.ts";
+import { PYTHON_IMAGE_VARIABLE } from "../../../api/pods/built-in-runtime.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { Deployments } from "../../../kube/kinds.ts";
 import { isDeleting, namespaceOf, type Stored } from "../../../kube/objects.ts";
@@ -16,9 +17,10 @@ import { isLive, podKindOf, type Workloads } from "../../../takeover/fission-wor
 const REVISION = "deployment.kubernetes.io/revision";
 const TEMPLATE_HASH = "pod-template-hash";
 
-/** The settings with which the executor creates fetcher containers now. */
-export interface FetcherSettings {
+/** The settings with which the executor creates pods now. */
+export interface ExecutorSettings {
   image: string | undefined;
+  pythonImage?: string;
   hasKeys: boolean;
 }
 
@@ -31,10 +33,14 @@ interface ReplaceableWorkloads {
   deployments: Stored<Deployment>[];
 }
 
-export async function readFetcherSettings(kube: KubeClient, namespace: string): Promise<FetcherSettings> {
+export async function readExecutorSettings(kube: KubeClient, namespace: string): Promise<ExecutorSettings> {
   const executor = await kube.get(Deployments, { namespace, name: "executor" });
   const container = executor?.spec?.template.spec?.containers.find(({ name }) => name === "executor");
-  return { image: settingOf(container, "FETCHER_IMAGE"), hasKeys: hasKeys(container) };
+  return {
+    image: settingOf(container, "FETCHER_IMAGE"),
+    pythonImage: settingOf(container, PYTHON_IMAGE_VARIABLE),
+    hasKeys: hasKeys(container),
+  };
 }
 
 export function replaceableAmong({ pods, deployments }: Workloads): ReplaceableWorkloads {
@@ -46,22 +52,26 @@ export function replaceableAmong({ pods, deployments }: Workloads): ReplaceableW
   };
 }
 
-export function outdatedAmong(workloads: Workloads, fetcher: FetcherSettings): ReplaceableWorkloads {
+export function outdatedAmong(workloads: Workloads, settings: ExecutorSettings): ReplaceableWorkloads {
   const { pods, deployments } = replaceableAmong(workloads);
   return {
     pods: pods.filter((pod) => isFissionPod(pod) || isOlderThanPool(pod, workloads)),
-    deployments: deployments.filter((deployment) => isOutdated(deployment, fetcher)),
+    deployments: deployments.filter((deployment) => isOutdated(deployment, settings)),
   };
 }
 
 export function isOutdated(
   deployment: Deployment,
-  { image, hasKeys: shouldHaveKeys }: FetcherSettings,
+  { image, pythonImage, hasKeys: shouldHaveKeys }: ExecutorSettings,
 ): boolean {
   if (isFissionDeployment(deployment)) return true;
   // A `container` function has no fetcher, whatever its own containers are called.
   if (deployment.metadata?.labels?.[Label.executorType] !== "newdeploy") return false;
-  const fetcher = deployment.spec?.template.spec?.containers.find(({ name }) => name === FETCHER_CONTAINER);
+  const containers = deployment.spec?.template.spec?.containers ?? [];
+  // The other built-in runtimes have the fetcher's image.
+  const usedPython = settingOf(containers[0], PYTHON_IMAGE_VARIABLE);
+  if (usedPython && pythonImage && usedPython !== pythonImage) return true;
+  const fetcher = containers.find(({ name }) => name === FETCHER_CONTAINER);
   return (image !== undefined && fetcher?.image !== image) || hasKeys(fetcher) !== shouldHaveKeys;
 }
 

@@ -20,7 +20,7 @@ import { action } from "../../framework/flags.ts";
 import { OUTPUT, printData, table } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
 import { adminAccess } from "./access.ts";
-import { readFetcherSettings, outdatedAmong, type FetcherSettings } from "./outdated-workloads.ts";
+import { readExecutorSettings, outdatedAmong, type ExecutorSettings } from "./outdated-workloads.ts";
 
 interface ComponentStatus {
   name: Component;
@@ -79,7 +79,7 @@ export const status = action({
 });
 
 export async function upgradeStatusOf(state: TakeoverState, tenants: string[]): Promise<UpgradeStatus> {
-  const fetcher = await readFetcherSettings(state.kube, state.controlPlane);
+  const settings = await readExecutorSettings(state.kube, state.controlPlane);
   const { takeover = null } = state;
   const components = STARTUP_ORDER.map((name) => {
     const fission = state.running(name).length;
@@ -91,7 +91,7 @@ export async function upgradeStatusOf(state: TakeoverState, tenants: string[]): 
   const unprovisioned = state
     .tenants()
     .filter((tenant) => state.migrationWindowOf(tenant) === "open" && needsProvisioning(tenant, state));
-  const namespaces = await forEachTenant(tenants, (tenant) => namespacesOf(tenant, state, fetcher));
+  const namespaces = await forEachTenant(tenants, (tenant) => namespacesOf(tenant, state, settings));
   const report = { takeover, components, unprovisioned, namespaces: namespaces.flat() };
   return { ...report, next: nextStep(report, state) };
 }
@@ -99,7 +99,7 @@ export async function upgradeStatusOf(state: TakeoverState, tenants: string[]): 
 async function namespacesOf(
   tenant: string,
   state: TakeoverState,
-  fetcher: FetcherSettings,
+  settings: ExecutorSettings,
 ): Promise<NamespaceStatus[]> {
   const all = await state.workloadsOf(tenant);
   const window = state.migrationWindowOf(tenant);
@@ -107,7 +107,7 @@ async function namespacesOf(
   const describe = async (namespace: string): Promise<NamespaceStatus> => {
     const workloads = workloadsIn([namespace], all);
     const { pods, deployments, replicaSets } = fissionWorkloadsAmong(workloads);
-    const outdated = outdatedAmong(workloads, fetcher);
+    const outdated = outdatedAmong(workloads, settings);
     const counts = POD_KINDS.map((kind) => [kind, pods.filter((pod) => podKindOf(pod) === kind).length]);
     return {
       namespace,
