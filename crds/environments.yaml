@@ -504,8 +504,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                   description: The container that runs the functions.
                   x-kubernetes-validations:
-                    - rule: has(self.name) || self.?image.orValue('') != ''
+                    - rule: has(self.name) || has(self.image)
                       message: set name to node, python or binary, or set image
+                    - rule: "!has(self.name) || !has(self.image) || !self.image.matches(r'(^|\\/)fission\\/[^/]+-env')"
+                      message: Fission's images have no built-in runtime, so set either name or this image
+                    - rule: "!has(oldSelf.name) || has(self.name) || (oldSelf.?image.orValue('') == '' && self.?image.orValue('') != '')"
+                      message: Fission's CLI drops name, so change this Environment with clad or kubectl. To leave the built-in runtime, first remove any image, and then replace name with image
                 builder:
                   type: object
                   properties:
@@ -983,6 +987,9 @@ spec:
               required:
                 - version
                 - runtime
+              x-kubernetes-validations:
+                - rule: "!has(self.runtime.name) || self.version >= 2"
+                  message: runtime.name needs version 2 or 3
             status:
               description: The observed state.
               type: object

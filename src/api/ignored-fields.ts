@@ -81,8 +81,8 @@ export function ignoredInEnvironment(env: Environment): string {
     ],
     [{ allowAccessToExternalNetwork }, 'annotate the Environment with sidecar.istio.io/inject: "false"'],
     [
-      { builder: builder?.image ? version < 2 : builder?.command },
-      "builds need version 2 or 3, and builder.image",
+      { builder: builder?.image || runtime.name ? version < 2 : builder?.command },
+      "builds need version 2 or 3, and runtime.name or builder.image",
     ],
     [
       { ...unmerged("runtime.podspec", runtime.podspec), ...unmerged("builder.podspec", builder?.podspec) },

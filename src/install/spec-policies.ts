@@ -129,7 +129,8 @@ function keyIsolationChecks(): Check[] {
 
 /** A container with any other name would be a second runtime beside the real one, on the same port. */
 const RUNTIME_CONTAINER_NAME_CHECK: Check = [
-  "object.spec.runtime.?podspec.?containers.orValue([]).all(c, c.?image.orValue('') != object.spec.runtime.image || " +
+  "object.spec.runtime.?image.orValue('') == '' || " +
+    "object.spec.runtime.?podspec.?containers.orValue([]).all(c, c.?image.orValue('') != object.spec.runtime.image || " +
     "size(c.?command.orValue([])) > 0 || " +
     "c.?name.orValue('') in [object.metadata.name, object.spec.runtime.?container.?name.orValue('')])",
   "a container of runtime.podspec that runs the runtime's image must be named after the Environment, or have a command",

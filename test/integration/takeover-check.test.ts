@@ -7,7 +7,7 @@
 import { readdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { FissionTenants, QueueTriggers, TimeTriggers } from "../../src/api/kinds.ts";
+import { Environments, FissionTenants, QueueTriggers, TimeTriggers } from "../../src/api/kinds.ts";
 import { GLOBAL_SHARD, type RecordType } from "../../src/api/ledger.ts";
 import { GROUP_RECORDS, ROUTE_RECORDS } from "../../src/api/ledger-records.ts";
 import { TAKEOVER_RECORDS, MIGRATION_WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
@@ -367,6 +367,25 @@ describe.each([
       ]),
     );
     expect((await listRetained(kube)).filter(({ why }) => why !== "shared")).toEqual([]);
+  });
+
+  test("rollback names the Environments that Fission cannot run, and changes nothing", async () => {
+    const { cluster } = server;
+    const ref = { namespace: "team-a", name: "modern" };
+    const controller = () =>
+      cluster.kube.get(Deployments, { namespace: "fission", name: "tenantcontroller" });
+    await cluster.environment(ref.namespace, ref.name, { runtime: { name: "node" } });
+    const before = await controller();
+    for (const [flags, status] of [
+      ["--dry-run", 0],
+      ["", 1],
+    ])
+      expect(await cluster.tryClad(`upgrade rollback ${flags}`)).toMatchObject({
+        status,
+        stderr: expect.stringContaining("which have a built-in runtime: team-a/modern."),
+      });
+    expect((await controller())!.spec).toEqual(before!.spec);
+    await cluster.kube.delete(Environments, ref);
   });
 
   test("rollback stops the tenant controller, and its second run deletes the takeover's records", async () => {

@@ -39,7 +39,9 @@ import { requireReady } from "../resources/wait.ts";
 const SETTINGS = {
   ...NAME,
   runtime: oneOf(RUNTIME_NAMES, "a built-in runtime, which comes with a builder and needs no image"),
-  image: text("the runtime image, such as ghcr.io/fission/node-env"),
+  image: text(
+    "a runtime image such as ghcr.io/fission/node-env or, with --runtime, an image that extends it",
+  ),
   poolsize: integer("the number of warm pods to keep ready (default 3)"),
   builder: text("the builder image, which builds source code"),
   buildcmd: text("the command that the builder runs (default build)"),
@@ -63,7 +65,7 @@ const ENVIRONMENTS: Listing<Environment> = {
   },
   wide: {
     VERSION: ({ spec }) => spec.version,
-    BUILDER: ({ spec }) => spec.builder?.image,
+    BUILDER: ({ spec }) => spec.builder?.image || (spec.runtime.name && "built-in"),
     GRACE: ({ spec }) => spec.terminationGracePeriod,
   },
 };
@@ -96,11 +98,22 @@ function applySettings(env: Environment, flags: Values<typeof SETTINGS>): void {
 }
 
 /** Sets the runtime's name and image together, because each changes the meaning of the other. */
-function applyRuntime(spec: Environment["spec"], { runtime: name, image }: Values<typeof SETTINGS>): void {
+function applyRuntime(
+  spec: Environment["spec"],
+  { runtime: name, image, builder }: Values<typeof SETTINGS>,
+): void {
   if (!name && !image) return;
+  const { runtime } = spec;
+  if (!name && runtime.name && runtime.image) {
+    // The old image extends the built-in runtime, so the new one is taken to do the same.
+    runtime.image = image;
+    return;
+  }
   // The builder of another runtime makes native modules that the built-in runtime cannot load.
-  if (name && name !== spec.runtime.name) delete spec.builder?.image;
-  Object.assign(spec.runtime, { name, image });
+  if (name && name !== runtime.name) delete spec.builder?.image;
+  if (!name && runtime.name && !builder && !spec.builder?.image)
+    warnOnce("An Environment with --image has no builder. To build source code, also give --builder.");
+  Object.assign(runtime, { name, image });
 }
 
 function withVariables(

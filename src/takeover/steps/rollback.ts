@@ -8,17 +8,18 @@ import {
   TAKEOVER_RECORDS,
   type TakeoverRecord,
 } from "../../api/fission-compat.ts";
-import { Packages } from "../../api/kinds.ts";
+import { Environments, Packages } from "../../api/kinds.ts";
 import { recordIn, type RecordType } from "../../api/ledger.ts";
 import { Label, STANDBY_FLAG, type Component } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
+import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { masterKeyId } from "../../auth/key-id.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { ConfigMaps, Deployments, Pods, RoleBindings, Services } from "../../kube/kinds.ts";
-import { namespaceOf, refOf, selector } from "../../kube/objects.ts";
+import { keyOf, namespaceOf, refOf, selector } from "../../kube/objects.ts";
 import { listWorkloads, type Workloads } from "../fission-workloads.ts";
 import { rollbackCommands } from "../helm/commands.ts";
 import { revisionsOf } from "../helm/release.ts";
@@ -42,6 +43,11 @@ export async function planRollback(access: AdminAccess, fissionDir: string | und
   const executor = await kube.get(Deployments, { namespace: controlPlane, name: "executor" });
   const revisions = executor ? await revisionsOf(kube, executor) : [];
   return rollbackCommands(revisions, takeover.from.version, fissionDir);
+}
+
+/** Returns the keys of the Environments that have a built-in runtime, which Fission cannot run. */
+export async function listBuiltInEnvironments(kube: KubeClient): Promise<string[]> {
+  return (await listAll(kube, Environments)).filter(builtInRuntimeOf).map((env) => keyOf(refOf(env)));
 }
 
 /** Stops the components that would work against Fission's. Serving pods and the router keep running. */

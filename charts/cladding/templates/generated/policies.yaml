@@ -94,7 +94,7 @@ spec:
       message: the service account token and Cladding's keys are mounted in the fetcher alone
     - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !has(e.serviceAccountToken) || e.serviceAccountToken.?audience.orValue('') != '')))
       message: the service account token and Cladding's keys are mounted in the fetcher alone
-    - expression: object.spec.runtime.?podspec.?containers.orValue([]).all(c, c.?image.orValue('') != object.spec.runtime.image || size(c.?command.orValue([])) > 0 || c.?name.orValue('') in [object.metadata.name, object.spec.runtime.?container.?name.orValue('')])
+    - expression: object.spec.runtime.?image.orValue('') == '' || object.spec.runtime.?podspec.?containers.orValue([]).all(c, c.?image.orValue('') != object.spec.runtime.image || size(c.?command.orValue([])) > 0 || c.?name.orValue('') in [object.metadata.name, object.spec.runtime.?container.?name.orValue('')])
       message: a container of runtime.podspec that runs the runtime's image must be named after the Environment, or have a command
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,5 +1,6 @@
 /** Defines the flags and output of `clad upgrade rollback`. */
 
+import { UserError } from "../../../base/errors.ts";
 import { action, text, toggle } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
 import { print, warn } from "../../output/terminal.ts";
@@ -14,12 +15,14 @@ export const rollback = action({
       "a checkout of the Fission version that was running, to take its chart and CRDs from",
     ),
     "dry-run": toggle("only print the commands"),
+    force: toggle("roll back even if Environments have a built-in runtime, which Fission cannot run"),
     ...OUTPUT,
   },
-  async run({ "fission-dir": fissionDir, "dry-run": dryRun, output }, session) {
+  async run({ "fission-dir": fissionDir, "dry-run": dryRun, force, output }, session) {
     // These are loaded late, so that other commands start faster.
     const { findFission } = await import("../../../takeover/discover.ts");
-    const { planRollback, prepareRollback } = await import("../../../takeover/steps/rollback.ts");
+    const { listBuiltInEnvironments, planRollback, prepareRollback } =
+      await import("../../../takeover/steps/rollback.ts");
     const { hasTakeoverState, removeCladdingObjects } =
       await import("../../../takeover/steps/rollback-cleanup.ts");
     const access = await adminAccess(await session.connect());
@@ -36,6 +39,15 @@ export const rollback = action({
     }
 
     const commands = await planRollback(access, fissionDir);
+    const builtIn = await listBuiltInEnvironments(access.kube);
+    if (builtIn.length > 0) {
+      const problem =
+        `Fission cannot run these Environments, which have a built-in runtime: ${builtIn.join(", ")}. ` +
+        'Move each to Fission\'s images with "clad env update -n NAMESPACE --name NAME --image IMAGE --builder IMAGE", ' +
+        "or delete it. To roll back anyway and stop their functions, pass --force.";
+      if (!dryRun && !force) throw new UserError(problem);
+      warn(problem);
+    }
     if (!dryRun) await prepareRollback(access, warn);
     if (await printData({ done: false, commands }, output)) return;
     const intro = dryRun
