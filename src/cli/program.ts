@@ -6,6 +6,7 @@ import { archiveCommands } from "./commands/archive.ts";
 import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
 import { consoleCommand } from "./commands/console.ts";
+import { dev } from "./commands/dev/index.ts";
 import { doctor } from "./commands/doctor/index.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function/index.ts";
@@ -90,6 +91,7 @@ export function createProgram(podCommands?: PodCommands): Command {
     .command("prepare-cluster", { hidden: true })
     .description("prepare the cluster; the chart's hook runs this before an install or upgrade")
     .action(() => podCommands?.prepareCluster());
+  addAction(program, dev);
   addAction(program, consoleCommand);
   addAction(program, doctor);
   addAction(program, version);

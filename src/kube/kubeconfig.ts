@@ -77,6 +77,7 @@ export async function loadKubeconfig(paths: string[], contextName?: string): Pro
   );
   return {
     server,
+    context: current,
     proxyUrl: cluster["proxy-url"],
     namespace: context.namespace || "default",
     tls: {

@@ -9,6 +9,8 @@ import { MINUTE } from "../base/time.ts";
 /** How to reach and authenticate to an API server, like client-go's `rest.Config`. */
 export interface RestConfig {
   server: string;
+  /** The name of the kubeconfig context, if the configuration is from a kubeconfig. */
+  context?: string;
   tls: { ca?: string; servername?: string; rejectUnauthorized?: boolean };
   /** A kubeconfig's `proxy-url`. */
   proxyUrl?: string;

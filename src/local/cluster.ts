@@ -1,7 +1,7 @@
 /** Starts and stops the embedded cluster that `clad local up` runs. */
 
 import { appendFileSync } from "node:fs";
-import { chmod, mkdir, rm } from "node:fs/promises";
+import { chmod, mkdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { isReady } from "../api/function-pods.ts";
 import { COMPONENTS, Label } from "../api/names.ts";
@@ -16,6 +16,7 @@ import { Leases, Pods } from "../kube/kinds.ts";
 import { LOOPBACK } from "../kube/address-resolver.ts";
 import { refOf } from "../kube/objects.ts";
 import { locateBinaries } from "./binaries/locate.ts";
+import { lastLines } from "./child-process.ts";
 import {
   CONTROL_PLANE,
   LOCAL_DEFAULTS,
@@ -57,6 +58,9 @@ interface ClusterContext extends ClusterOptions {
   fail: (error: Error) => void;
   defer: (step: () => unknown) => void;
 }
+
+/** How often a component may restart while the cluster starts. Its permissions may not be in effect at first. */
+const MAX_RESTARTS = 3;
 
 const NO_BUBBLEWRAP =
   "bubblewrap is missing or may not run here, so functions do not see /secrets, /configs and /userfunc. " +
@@ -259,6 +263,10 @@ async function waitForComponents(kube: KubeClient, { dir, signal }: ClusterConte
   const allReady = async () => {
     const { items } = await kube.list(Pods, { namespace: CONTROL_PLANE }, { signal });
     const ready = items.filter((pod) => isReady(pod) && !pod.metadata.deletionTimestamp);
+    const crashed = items.find(
+      (pod) => !isReady(pod) && (pod.status?.containerStatuses?.[0]?.restartCount ?? 0) >= MAX_RESTARTS,
+    );
+    if (crashed) throw await crashError(dir, crashed.metadata.labels?.[Label.component] ?? "");
     waitingFor = COMPONENTS.filter(
       (name) => !ready.some((pod) => pod.metadata.labels?.[Label.component] === name),
     );
@@ -268,4 +276,10 @@ async function waitForComponents(kube: KubeClient, { dir, signal }: ClusterConte
   throw new UserError(
     `${waitingFor.join(", ")} did not become ready within two minutes. The logs are in ${join(dir, "logs")}.`,
   );
+}
+
+async function crashError(dir: string, component: string): Promise<UserError> {
+  const file = join(dir, "logs", `${component}.log`);
+  const log = await readFile(file, "utf8").catch(messageOf);
+  return new UserError(`${component} keeps crashing. This is the end of ${file}:\n${lastLines(log, 15)}`);
 }

@@ -28,6 +28,11 @@ const FIXED = [
 
 export type FixedPorts = Record<(typeof FIXED)[number], number>;
 
+/** Returns the fixed ports of the block that begins at `base`. */
+export function fixedPortsOf(base: number): FixedPorts {
+  return Object.fromEntries(FIXED.map((name, i) => [name, base + 1 + i])) as FixedPorts;
+}
+
 export const PODS_PER_NODE = 400;
 
 /**
@@ -44,7 +49,7 @@ export class PortBlock {
   private constructor(base: number, claim: Server) {
     this.base = base;
     this.#claim = claim;
-    this.fixed = Object.fromEntries(FIXED.map((name, i) => [name, base + 1 + i])) as FixedPorts;
+    this.fixed = fixedPortsOf(base);
     for (const port of [base, ...Object.values(this.fixed)]) this.#taken.add(port);
   }
 

@@ -14,7 +14,8 @@ import { decodeKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/derive.t
 import { METRICS_ENTRY, METRICS_SECRET, withMetricsToken } from "../../auth/metrics-token.ts";
 import type { Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { httpClient, type HttpClient } from "../../base/http-client.ts";
+import { httpClient, requestJson, type HttpClient } from "../../base/http-client.ts";
+import { SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
@@ -81,6 +82,31 @@ export async function connectToRouter(session: Session): Promise<HttpClient> {
   if (process.env.FISSION_ROUTER_URL) return directClient("router", process.env.FISSION_ROUTER_URL);
   const { kube, namespace } = await session.connect();
   return (await connectToService(kube, await findControlPlane(kube, namespace), "router")).send;
+}
+
+/**
+ * Returns the URL of the router's public listener, if this machine can reach it and it asks for no token. It tries
+ * FISSION_ROUTER_URL, and the annotation and the load balancer of the router's Service.
+ */
+export async function openRouterUrl({ kube, namespace }: Connection): Promise<string | undefined> {
+  const service = await findControlPlane(kube, namespace)
+    .then((controlPlane) => kube.get(Services, { namespace: controlPlane, name: "router" }))
+    .catch(() => undefined);
+  const port = service?.spec?.ports?.[0]?.port ?? Port.service;
+  const candidates = [
+    process.env.FISSION_ROUTER_URL,
+    service?.metadata.annotations?.[Annotation.directUrl],
+    ...(service?.status?.loadBalancer?.ingress ?? []).map(
+      ({ hostname, ip = "" }) =>
+        URL.parse(`http://${hostname ?? (ip.includes(":") ? `[${ip}]` : ip)}:${port}`)?.origin,
+    ),
+  ];
+  // Unlike the health check, this path needs a token if the routes do.
+  const isOpen = async (url: string) =>
+    requestJson(directClient("router", url), { target: "/_version" }, { timeoutMs: 2 * SECOND });
+  for (const url of candidates)
+    if (url && (await isOpen(url).catch(() => false))) return url.replace(/\/$/, "");
+  return undefined;
 }
 
 /** Returns a client for the tenant controller. It sends the metrics token if the user can read that token. */

@@ -9,7 +9,7 @@ import { UserError } from "../../base/errors.ts";
 import { textOf, type HttpResponse } from "../../base/http-client.ts";
 import { MIB, readLimited } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
-import { refOf } from "../../kube/objects.ts";
+import { refOf, type Ref } from "../../kube/objects.ts";
 import { mustGet, requireTenant } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
 import { proxyForbiddenError, signedRouter } from "./signed-clients.ts";
@@ -25,6 +25,14 @@ export interface FunctionCall {
   timeout?: number;
 }
 
+/** Returns the request target on the router's internal listener for a path of the function. */
+export function functionTarget(fn: Ref, subpath: string, query: [string, string][] = []): string {
+  // Parsing the subpath as a URL escapes it exactly once, and keeps `..` from leaving the function's path.
+  const url = new URL(`http://router/${subpath.replace(/^\/+/, "")}`);
+  for (const [key, value] of query) url.searchParams.append(key, value);
+  return internalFunctionPath(fn) + url.pathname + url.search;
+}
+
 /**
  * Calls a function, and passes its response to `read`. It throws if the router responds with an error of its
  * own.
@@ -38,10 +46,7 @@ export async function callFunction<T>(
   const fn = await mustGet(connection, Functions, name);
   const { router, controlPlane } = await signedRouter(connection);
 
-  // Parsing the subpath as a URL escapes it exactly once, and keeps `..` from leaving the function's path.
-  const url = new URL(`http://router/${subpath.replace(/^\/+/, "")}`);
-  for (const [key, value] of query) url.searchParams.append(key, value);
-  const target = internalFunctionPath(refOf(fn)) + url.pathname + url.search;
+  const target = functionTarget(refOf(fn), subpath, query);
   const headers = {
     ...Object.fromEntries(header.map(([key, value]) => [key.toLowerCase(), value.trim()])),
     ...(body !== undefined && { "content-length": String(Buffer.byteLength(body)) }),

@@ -35,7 +35,7 @@ export async function signedRouter(connection: Connection) {
   ]);
   const router = (request: Parameters<typeof signed>[1]) =>
     send(signed(signer, isProxied ? { ...request, target: asProxied(request.target) } : request));
-  return { controlPlane, router };
+  return { controlPlane, router, isProxied };
 }
 
 /** Returns a signer with the master key if the user can read it, and otherwise with the tenant's key. */

@@ -16,7 +16,7 @@ const LOCATION_FLAGS = {
   ),
   "force-namespace": toggle(FORCE_NAMESPACE),
 };
-const VALIDATE_FLAGS = {
+export const VALIDATE_FLAGS = {
   ...LOCATION_FLAGS,
   allowconflicts: toggle(
     "take over existing objects that have the same name but do not belong to these specs",

@@ -24,6 +24,7 @@ export interface Connection {
 /** One run of a command. It connects only when the command needs a cluster. */
 export class Session {
   readonly options: GlobalOptions;
+  #cluster?: RestConfig;
   #connection?: Connection;
 
   constructor(options: GlobalOptions) {
@@ -36,9 +37,14 @@ export class Session {
     return given ? checkedName(given, "namespace") : undefined;
   }
 
+  /** Returns the address of the cluster that `connect` uses. */
+  async cluster(): Promise<RestConfig> {
+    return (this.#cluster ??= await findCluster(this.options.kubeContext));
+  }
+
   async connect(): Promise<Connection> {
     if (this.#connection) return this.#connection;
-    const cluster = await findCluster(this.options.kubeContext);
+    const cluster = await this.cluster();
     const namespace = this.givenNamespace ?? checkedName(cluster.namespace, "namespace");
     return (this.#connection = {
       kube: new KubeClient(new CliTransport(cluster)),
@@ -61,18 +67,22 @@ export function checkedName(name: string, what: string): string {
   );
 }
 
-/** Finds the cluster as kubectl does. It falls back to the local cluster only if the user has no other. */
-async function findCluster(context: string | undefined): Promise<RestConfig> {
+/**
+ * Returns the kubeconfig files that kubectl would read, or the embedded cluster's if the user has no other. A user
+ * with neither a kubeconfig nor a pod's ServiceAccount is not `isConfigured`.
+ */
+export function kubeconfigPaths(): { paths: string[]; isConfigured: boolean } {
   const named = (process.env.KUBECONFIG ?? "").split(delimiter).filter(Boolean);
   const own = join(homedir(), ".kube", "config");
   const embedded = join(defaultClusterDir(), "kubeconfig");
-  const unconfigured = named.length === 0 && !existsSync(own);
+  if (named.length > 0) return { paths: named, isConfigured: true };
+  if (existsSync(own)) return { paths: [own], isConfigured: true };
+  if (inCluster()) return { paths: [], isConfigured: true };
+  return { paths: [existsSync(embedded) ? embedded : own], isConfigured: false };
+}
 
-  const inClusterConfig = unconfigured ? inCluster() : undefined;
-  if (inClusterConfig) return inClusterConfig;
-  const { loadKubeconfig } = await import("../../kube/kubeconfig.ts");
-  return loadKubeconfig(
-    named.length > 0 ? named : [unconfigured && existsSync(embedded) ? embedded : own],
-    context,
-  );
+async function findCluster(context: string | undefined): Promise<RestConfig> {
+  const { paths } = kubeconfigPaths();
+  const inClusterConfig = paths.length === 0 ? inCluster() : undefined;
+  return inClusterConfig ?? (await import("../../kube/kubeconfig.ts")).loadKubeconfig(paths, context);
 }

@@ -97,7 +97,16 @@ export async function validate(
   print(`The specs are valid: ${counts.join(", ") || "no objects"}.`);
 }
 
-export async function apply(flags: ApplyFlags, session: Session, signal?: AbortSignal): Promise<void> {
+export interface ApplyOptions {
+  /** Ends the wait for builds and functions. It never interrupts the writes. */
+  signal?: AbortSignal;
+  /** Runs when the specs and their archives have no error, before the cluster is asked about them. */
+  onRead?: (specs: Specs) => Promise<void>;
+  /** Leaves out the last line, for a caller that reports the result itself. */
+  isQuiet?: boolean;
+}
+
+export async function apply(flags: ApplyFlags, session: Session, options: ApplyOptions = {}): Promise<void> {
   const { kube, namespace } = await session.connect();
   const diagnostics = new Diagnostics({ strict: flags.validation });
   const specs = await load(flags, namespace, diagnostics);
@@ -106,6 +115,8 @@ export async function apply(flags: ApplyFlags, session: Session, signal?: AbortS
 
   const { steps, origin, removed, stillReferenced, fromOtherOrigin } = await withTempDir(async (scratch) => {
     const packed = await packAll(specs, scratch, diagnostics, false);
+    diagnostics.flush();
+    await options.onRead?.(specs);
     const namespaces = await tenantsOf(kube, specs, (...args) => diagnostics.error(...args));
     diagnostics.flush();
     const plan = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
@@ -136,7 +147,9 @@ export async function apply(flags: ApplyFlags, session: Session, signal?: AbortS
   if (!isDryRun) await setMissingOrigins(kube, applied, origin);
   await deleteAll(kube, toDelete, isDryRun);
   if (toDelete.length === 0 && !steps.some(({ needsWrite }) => needsWrite)) print("Everything up to date.");
-  if (flags.wait && !isDryRun) await waitUntilReady(kube, applied, signal);
+  if (!flags.wait || isDryRun) return;
+  await waitUntilReady(kube, applied, options.signal);
+  if (!options.isQuiet) print("Everything is ready.");
 }
 
 /**
@@ -208,5 +221,4 @@ async function waitUntilReady(
   // Message queue triggers are not awaited, because a later step often sets up their broker.
   for (const kind of [HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
     await each(kind, (trigger) => requireReady(connectionFor(trigger), kind, trigger, signal));
-  print("Everything is ready.");
 }

@@ -87,13 +87,13 @@ export const updateContainer = action({
 
 export const runLocal = action({
   names: ["run-local", "runl"],
-  summary: 'not supported; use "clad local up", which needs no Docker',
+  summary: 'not supported; use "clad dev", which needs no Docker',
   flags: {},
   takesAnything: true,
   run() {
     throw new UserError(
-      'clad does not run functions in Docker. "clad local up" starts a whole cluster on this machine without Docker. ' +
-        'Deploy to it with "clad fn create", or run "clad spec apply --watch" to redeploy after each edit.',
+      'clad does not run functions in Docker. Run "clad dev --name NAME --env node --code FILE", which deploys again on every save. ' +
+        'Without a kubeconfig, it starts a whole cluster on this machine, as "clad local up" does.',
     );
   },
 });

@@ -41,7 +41,7 @@ function newFunction(namespace: string, flags: Settings): Fn {
 async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Package> {
   const { environment } = fn.spec;
   if (!environment.name) throw new UserError('Give --env. "clad env list" shows the environments.');
-  const code = await codeFrom(flags, pack);
+  const code = await codeFrom(flags, pack, environment.name);
   if (!code) throw new UserError("Give the code with --code, --deployarchive or --src, or use --pkgname.");
   return {
     metadata: { name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`, namespace: namespaceOf(fn) },
@@ -161,7 +161,7 @@ async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   if (!stored) return { object: await createPackage(connection, fn, flags), isChanged: true };
 
   requireUnshared(users ?? [], name, flags);
-  const code = await codeFrom(flags, packerFor(connection));
+  const code = await codeFrom(flags, packerFor(connection), fn.spec.environment.name);
   const change = { buildcmd: flags.buildcmd, environment: fn.spec.environment };
   return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
 }
@@ -175,7 +175,7 @@ export async function updateInSpecs(writer: SpecWriter, flags: Update): Promise<
     const { name } = refOf(pkg);
     const users = writer.all(Functions).filter((each) => packageNameOf(each) === name);
     requireUnshared(users, name, flags);
-    const code = await codeFrom(flags, writer.pack);
+    const code = await codeFrom(flags, writer.pack, fn.spec.environment.name);
     replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
     // In a spec file, no earlier build has to keep serving until the new source is built.
     if (code && !code.deployment) delete pkg.spec.deployment;

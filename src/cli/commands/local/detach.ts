@@ -13,9 +13,12 @@ type ChildMessage =
 
 const DETACHED = "CLADDING_DETACHED";
 
-/** Runs the current command again as a detached child process, and resolves when its cluster is ready. */
-export function startDetached(progress: Progress): Promise<Summary> {
-  const child = spawn(process.execPath, process.argv.slice(1), {
+/**
+ * Runs `clad` with `args` as a detached child process, and resolves when its cluster is ready. By default, it runs
+ * the current command again.
+ */
+export function startDetached(progress: Progress, args = process.argv.slice(2)): Promise<Summary> {
+  const child = spawn(process.execPath, [process.argv[1] ?? "", ...args], {
     detached: true,
     stdio: ["ignore", "ignore", "ignore", "ipc"],
     env: { ...process.env, [DETACHED]: "true" },

@@ -29,6 +29,10 @@ async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal):
   await startConsole({ kube, namespace: "default" }, { signal, onLink });
 }
 
+export function downCommand(dir: string): string {
+  return `clad local down${dir === defaultClusterDir() ? "" : ` --dir ${shellQuote(dir)}`}`;
+}
+
 function describe(summary: Summary & { console?: string }, detached: boolean): string {
   const { dir, env, examples, notes, router, storage, mcp, kubeconfig, kubectl } = summary;
   const locations = {
@@ -45,11 +49,10 @@ function describe(summary: Summary & { console?: string }, detached: boolean): s
     `source ${shellQuote(env)}`,
     ...examples.map((url) => `curl ${url.replace(router, "$ROUTER")}`),
     "clad tenant enable -n team-c",
-    "clad env create -n team-c --name node --image ghcr.io/fission/node-env",
+    "clad env create -n team-c --name node --runtime node",
     `clad fn create -n team-c --name hello --env node --code ${hello}${examples.length > 0 ? " --secret db" : ""} --url /team-c/hello`,
     "curl $ROUTER/team-c/hello",
   ];
-  const down = `clad local down${dir === defaultClusterDir() ? "" : ` --dir ${shellQuote(dir)}`}`;
   return [
     "\nCladding is running.",
     indent(table(Object.entries(locations)).split("\n")),
@@ -57,7 +60,7 @@ function describe(summary: Summary & { console?: string }, detached: boolean): s
     indent(commands),
     "Functions run as processes of your user: this cluster does not isolate code.",
     ...notes,
-    `Stop it with ${detached ? `"${down}"` : "Ctrl-C"}. Its state is kept.`,
+    `Stop it with ${detached ? `"${downCommand(dir)}"` : "Ctrl-C"}. Its state is kept.`,
   ].join("\n\n");
 }
 

@@ -1,0 +1,64 @@
+/** Runs `clad dev`: it deploys a project after every save, and shows its functions' addresses and logs. */
+
+import { Functions } from "../../../api/kinds.ts";
+import { poll, SECOND, terminationSignal } from "../../../base/time.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { findCondition } from "../../../kube/conditions.ts";
+import type { Ref } from "../../../kube/objects.ts";
+import type { Session } from "../../framework/context.ts";
+import { print } from "../../output/terminal.ts";
+import { redeployOnChange } from "../../watch/redeploy.ts";
+import { Addresses } from "./addresses.ts";
+import { DevCluster } from "./cluster.ts";
+import type { DevFlags } from "./flags.ts";
+import { LogStreams } from "./log-streams.ts";
+import { openProject } from "./project.ts";
+
+export async function runDev(flags: DevFlags, session: Session): Promise<void> {
+  const project = await openProject(flags, session);
+  const cluster = await DevCluster.open(session);
+  await project.prepare(cluster);
+
+  const stop = terminationSignal();
+  const { kube } = cluster.connection;
+  const logs = new LogStreams(kube, stop);
+  const addresses = new Addresses(kube, flags.port, stop);
+  let functions: Ref[] = [];
+  const onFunctions = (latest: Ref[]) => logs.follow((functions = latest));
+
+  await redeployOnChange(
+    {
+      files: project.files,
+      async deploy(signal) {
+        const startedAt = performance.now();
+        await project.deploy(cluster, { signal, onFunctions });
+        const seconds = (performance.now() - startedAt) / SECOND;
+        await addresses.printIfChanged(functions);
+        print(`Ready in ${seconds.toFixed(2)} s. Watching for changes.`);
+      },
+      async afterFailure(signal) {
+        await addresses.printIfChanged(functions);
+        print("Watching for changes.");
+        return waitForRecovery(kube, functions, signal);
+      },
+    },
+    stop,
+  );
+  if (functions.length > 0) print(`\n${project.whatStays(cluster)}`);
+  cluster.printHowToStop();
+}
+
+/**
+ * Returns true when a function that is not ready becomes ready, and false if none is failing. The cause of a
+ * failure can be outside the files, such as a missing Secret.
+ */
+async function waitForRecovery(kube: KubeClient, functions: Ref[], signal: AbortSignal): Promise<boolean> {
+  const withStatus = async (refs: Ref[], status: string) => {
+    const found = await Promise.all(refs.map((ref) => kube.get(Functions, ref).catch(() => undefined)));
+    return refs.filter((_, i) => findCondition(found[i], "Ready")?.status === status);
+  };
+  const failing = await withStatus(functions, "False");
+  if (failing.length === 0) return false;
+  const hasRecovered = async () => (await withStatus(failing, "True")).length > 0;
+  return Boolean(await poll(hasRecovered, { timeoutMs: Infinity, everyMs: SECOND, signal }));
+}
