@@ -8,13 +8,17 @@ import { scratch, succeed } from "../test/support/commands.ts";
 import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";
 import { SCENARIOS } from "./scenarios/all.ts";
+import { dev } from "./dev.ts";
 import { growth } from "./growth.ts";
 import { neighbours } from "./neighbours.ts";
 import { Runner } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
 import { start } from "./start.ts";
 
-const BENCHMARKS = [...Object.entries({ start, growth, propagation, archive, neighbours }), ...SCENARIOS];
+const BENCHMARKS = [
+  ...Object.entries({ start, growth, propagation, archive, neighbours, dev }),
+  ...SCENARIOS,
+];
 
 const args = process.argv.slice(2);
 const names = new Set(args.filter((arg) => !arg.startsWith("-")));
