@@ -54,7 +54,7 @@ async function measure(cluster: TestCluster, name: string, deploy: (version: str
   const rows = [];
   for (const [pause, pauseMs] of Object.entries(PAUSES)) {
     await sleepOrAbort(5 * SECOND);
-    const samples = [];
+    const samples: number[] = [];
     while (samples.length < SAVES) {
       const version = `${pause} ${samples.length}`;
       let deploying: unknown;

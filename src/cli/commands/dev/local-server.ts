@@ -115,6 +115,8 @@ async function forward(
   const headers = {
     ...Object.fromEntries(kept.map(([name, value]) => [name, String(value)])),
     "x-forwarded-host": given.host ?? "",
+    // A proxy in between needs its own host name.
+    ...(!isProxied && !process.env.FISSION_ROUTER_INTERNAL_URL && { host: given.host }),
     ...(hasBody(request) && { "content-length": String(body.length) }),
   };
   const upstream = await router({

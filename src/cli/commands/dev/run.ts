@@ -31,12 +31,14 @@ export async function runDev(flags: DevFlags, session: Session): Promise<void> {
       files: project.files,
       async deploy(signal) {
         const startedAt = performance.now();
+        logs.repeats.onDeploy();
         await project.deploy(cluster, { signal, onFunctions });
         const seconds = (performance.now() - startedAt) / SECOND;
         await addresses.printIfChanged(functions);
         print(`Ready in ${seconds.toFixed(2)} s. Watching for changes.`);
       },
       async afterFailure(signal) {
+        logs.repeats.onFailure();
         await addresses.printIfChanged(functions);
         print("Watching for changes.");
         return waitForRecovery(kube, functions, signal);
