@@ -147,9 +147,8 @@ test("fn update returns when the new code serves, and reports code that does not
   await clad("fn update --name versioned --code", files.file("v.js", functionReturning("two")));
   expect(await clad("fn test --name versioned")).toBe("two");
 
-  expect((await tryClad(`fn update --name versioned --code ${files.file("v.js", "(")}`)).stderr).toContain(
-    "does not load",
-  );
+  const throwing = files.file("v.js", "throw new Error('broken');");
+  expect((await tryClad(`fn update --name versioned --code ${throwing}`)).stderr).toContain("does not load");
   expect(await clad("fn test --name versioned")).toBe("two");
 
   const pkg = (await json<Fn>("fn getmeta --name versioned")).spec.package.packageref!.name!;

@@ -25,7 +25,8 @@ const { kube } = cluster;
 const namespace = "loading";
 const ref = (name: string) => ({ namespace, name });
 const BROKEN = "module.exports = (";
-const broken = files.file("broken.js", BROKEN);
+/** The CLI would refuse a syntax error in the file itself, so this file has one that appears when it loads. */
+const broken = files.file("broken.js", `eval(${JSON.stringify(BROKEN)});`);
 const file = (answer: string) => files.file(`${answer}.js`, functionReturning(answer));
 const setCode = (name: string, code: string) =>
   kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });

@@ -5,10 +5,10 @@ import { dirname, join, resolve } from "node:path";
 import { build, type BuildOptions, type Message, type Plugin } from "esbuild";
 import { decodeText } from "../../base/decode-text.ts";
 import { isBelow } from "../../base/zip.ts";
-import { describeMessages } from "./bundle-messages.ts";
+import { describeMessages, fileReadWarnings, type Problem } from "./bundle-messages.ts";
 import { withPortablePaths } from "./bundle-paths.ts";
 import { errorsOf, importsOf, isInPod, missingImportOf, withGlobalRequire } from "./imports.ts";
-import { addonErrors, loadsAddon } from "./native-addons.ts";
+import { ADDON_REPLACEMENT, addonErrors, loadsAddon } from "./native-addons.ts";
 import { dependenciesOf, isInstalled, packageFinder, packageNameIn } from "./npm-package.ts";
 
 export interface Bundle {
@@ -28,6 +28,7 @@ const OPTIONS = {
   platform: "node",
   target: "node20",
   jsx: "automatic",
+  loader: { ".css": "text", ".module.css": "text", ".html": "text", ".sql": "text" },
   keepNames: true,
   charset: "utf8",
   legalComments: "inline",
@@ -93,6 +94,7 @@ class Bundler {
   readonly #packageOf = packageFinder();
   readonly #sources = new Set<string>();
   readonly #addons = new Set<string>();
+  readonly #warnings: Problem[] = [];
   readonly #watched = new Map<string, string>();
 
   constructor(entry: string) {
@@ -127,12 +129,11 @@ class Bundler {
     const warnings = result.warnings.filter(({ location }) =>
       this.#sources.has(resolve(root, location?.file ?? "")),
     );
-    return this.#result(withPortablePaths(output, root, packageOf), [], warnings);
+    return this.#result(withPortablePaths(output, root, packageOf), [], [...warnings, ...this.#warnings]);
   }
 
-  #result(code: string, errors: Partial<Message>[], warnings: Message[] = []): Bundle {
-    const describe = (messages: Partial<Message>[]) =>
-      describeMessages(messages, this.#root, this.#packageOf);
+  #result(code: string, errors: Problem[], warnings: Problem[] = []): Bundle {
+    const describe = (messages: Problem[]) => describeMessages(messages, this.#root, this.#packageOf);
     const sources = [...this.#sources].sort();
     return { code, errors: describe(errors), warnings: describe(warnings), sources, watched: this.#watched };
   }
@@ -141,6 +142,12 @@ class Bundler {
     return {
       name: "clad",
       setup: (plugin) => {
+        // An addon is missing if its package was installed without scripts.
+        plugin.onResolve({ filter: /^\..*\.node$/ }, async ({ path, kind, importer, resolveDir }) => {
+          if (!importer) return undefined;
+          const { errors } = await plugin.resolve(path, { kind, resolveDir });
+          return errors.length > 0 ? { path: resolve(resolveDir, path) } : undefined;
+        });
         plugin.onResolve({ filter: /^[^.]/ }, async ({ path, kind, importer, resolveDir }) => {
           if (kind === "entry-point" || !importer) return undefined;
           if (isInPod(path)) return { external: true };
@@ -151,16 +158,20 @@ class Bundler {
           const { errors } = await plugin.resolve(path, { kind, resolveDir });
           return errors.length > 0 ? { external: true } : undefined;
         });
-        plugin.onLoad({ filter: /\.([cm]?[jt]s|[jt]sx|json|txt|node)$/, namespace: "file" }, ({ path }) => {
-          const text = this.#read(path);
-          if (!loadsAddon(path, text, this.#packageOf(path)))
-            return { contents: withGlobalRequire(text), loader: "default" };
-          this.#addons.add(path);
-          // The code that imports an optional addon catches this error.
-          return {
-            contents: 'module.exports = {}; throw new Error("A bundle cannot contain native code.");',
-          };
-        });
+        plugin.onLoad(
+          { filter: /\.([cm]?[jt]s|[jt]sx|json|txt|css|html|sql|node)$/, namespace: "file" },
+          ({ path }) => {
+            const text = this.#read(path);
+            if (!/\.([cm]?[jt]s|[jt]sx|node)$/.test(path)) return { contents: text, loader: "default" };
+            if (loadsAddon(path, text, this.#packageOf(path))) {
+              this.#addons.add(path);
+              return { contents: ADDON_REPLACEMENT };
+            }
+            this.#warnings.push(...fileReadWarnings(path, text));
+            const contents = withGlobalRequire(text);
+            return isInstalled(path) && contents === text ? undefined : { contents, loader: "default" };
+          },
+        );
       },
     };
   }

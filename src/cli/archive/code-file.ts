@@ -16,6 +16,8 @@ import { packageFinder } from "./npm-package.ts";
 const JAVASCRIPT = /\.[cm]?js$/;
 const COMPILED = /\.([cm]?ts|[jt]sx)$/;
 
+const FISSION_IMAGE = /(^|\/)fission\/node-env/;
+
 /** A larger file is the output of another tool, and is not parsed. */
 const MAX_PARSED_BYTES = 64 * MIB;
 
@@ -76,7 +78,9 @@ async function bundleIfNeeded(
     hasImage &&
     !specifiers.some((each) => /^[.#]/.test(each)) &&
     (!needsCompiling(file) || specifiers.some((each) => /^(npm|jsr|bun|https):/.test(each)));
-  const [error] = (await bundle(file)).errors;
+  const { errors, warnings } = await bundle(file);
+  // A bundle with warnings may not work, but Fission's own image is known to lack the packages.
+  const [error] = FISSION_IMAGE.test(env?.spec.runtime.image ?? "") ? errors : [...errors, ...warnings];
   if (!error || !mayRunInImage) return bundleFile(file, env);
   warnOnce(`${error}\n${file} is not bundled, so it works only if the Environment's image has its imports.`);
   return undefined;

@@ -36,11 +36,11 @@ export const CODE = {
 
 export type Code = Pick<Package["spec"], "source" | "deployment">;
 
-/**
- * Makes an archive from local files, for the Environment with the name `env`. If `zip` is false, there is one
- * input, and the archive is that file or its bundle.
- */
-export type Packer = (inputs: string[], zip: boolean, env?: string) => Promise<Archive>;
+/** The flag that has named an archive's files. `code` names one file, which is not zipped. */
+export type CodeFlag = "code" | "deploy" | "src";
+
+/** Makes an archive from local files, for the Environment with the name `env`. */
+export type Packer = (inputs: string[], flag: CodeFlag, env?: string) => Promise<Archive>;
 
 export function hasCodeFlags(flags: Partial<Values<typeof CODE>>): boolean {
   return Boolean(flags.code ?? flags.deployarchive ?? flags.sourcearchive ?? flags.oci);
@@ -58,25 +58,23 @@ export async function codeFrom(
   }
   if (oci) return { source: undefined, deployment: { type: "oci", oci: { image: oci } } };
 
-  const archiveOf = async (
-    inputs: string[],
-    flag: "deploychecksum" | "srcchecksum",
-    zip: boolean,
-  ): Promise<Archive> => {
-    if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip, env);
+  const archiveOf = async (inputs: string[], flag: CodeFlag): Promise<Archive> => {
+    if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, flag, env);
     const [url = "", ...others] = inputs;
     if (others.length > 0)
       throw new UserError("A URL cannot be combined with other inputs. Give only the URL.");
+    const sumFlag = flag === "src" ? "srcchecksum" : "deploychecksum";
     const sum =
-      flags[flag]?.toLowerCase() ?? (flags.insecure ? undefined : await checksumOfUrl(url, `--${flag}`));
+      flags[sumFlag]?.toLowerCase() ??
+      (flags.insecure ? undefined : await checksumOfUrl(url, `--${sumFlag}`));
     return { type: "url", url, checksum: sum ? { type: "sha256", sum } : undefined };
   };
 
   const deploy = code ? [code] : deployarchive;
   if (!deploy && !sourcearchive) return undefined;
   return {
-    deployment: deploy && (await archiveOf(deploy, "deploychecksum", !code)),
-    source: sourcearchive && (await archiveOf(sourcearchive, "srcchecksum", true)),
+    deployment: deploy && (await archiveOf(deploy, code ? "code" : "deploy")),
+    source: sourcearchive && (await archiveOf(sourcearchive, "src")),
   };
 }
 
@@ -94,10 +92,10 @@ export function packerFor(connection: Connection): Packer {
     });
   };
 
-  const fromZipped = async (inputs: string[], env: Environment | undefined) => {
+  const fromZipped = async (inputs: string[], isSource: boolean, env: Environment | undefined) => {
     const [{ expand }, packing] = await Promise.all([import("./globs.ts"), import("./zip.ts")]);
     const matches = await expand(inputs);
-    const selection = await packing.select(matches, ".");
+    const selection = await packing.select(matches, ".", { isSource });
     const only = matches.length === 1 ? (matches[0]?.path ?? "") : "";
     if (only && selection.entries.size === 1 && (await stat(only)).isFile() && isZip(only))
       return fromFile(only);
@@ -107,11 +105,11 @@ export function packerFor(connection: Connection): Packer {
       return fromFile(join(dir, "code.zip"));
     });
   };
-  return async (inputs, zip, name) => {
+  return async (inputs, flag, name) => {
     const { kube, namespace } = connection;
     // A user may have the right to write Packages, but not to read Environments.
     const env = name ? await kube.get(Environments, { namespace, name }).catch(ignoreStatus(403)) : undefined;
-    return zip ? fromZipped(inputs, env) : fromCode(inputs[0] ?? "", env);
+    return flag === "code" ? fromCode(inputs[0] ?? "", env) : fromZipped(inputs, flag === "src", env);
   };
 }
 

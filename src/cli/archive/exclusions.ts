@@ -1,7 +1,7 @@
 /** Decides which files are left out of an archive. Every command uses the same rules. */
 
-import { readFileSync, realpathSync, statSync } from "node:fs";
-import { dirname, join, relative, resolve, sep } from "node:path";
+import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { basename, dirname, join, relative, resolve, sep } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { getOrCreate } from "../../base/data.ts";
 import { MIB } from "../../base/streams.ts";
@@ -9,6 +9,7 @@ import { isBelow, type FoundFile } from "../../base/zip.ts";
 import { decodeText } from "../../base/decode-text.ts";
 import { holdsCredentials, isCredentialName, isVersionControl } from "./credential-files.ts";
 import { requireAtMost } from "../../base/file-size.ts";
+import { isInstalled } from "./npm-package.ts";
 import type { Match } from "./globs.ts";
 
 export const IGNORE_FILE = ".cladignore";
@@ -16,6 +17,7 @@ export const IGNORE_FILE = ".cladignore";
 export type ExclusionReason =
   | "version control"
   | "credentials"
+  | "the build installs them"
   | "links that lead outside"
   | "links that lead to nothing"
   | typeof IGNORE_FILE;
@@ -29,6 +31,7 @@ interface IgnoreFile {
 
 export class Exclusions {
   readonly #root: string;
+  readonly #isSource: boolean;
   /** The absolute paths that the user named explicitly. */
   readonly #named: Set<string>;
   /**
@@ -38,8 +41,9 @@ export class Exclusions {
   readonly #ignoreFiles = new Map<string, IgnoreFile[]>();
 
   /** Ignore files in the folders between `root` and a match also apply to that match. */
-  constructor(matches: Match[], root: string) {
+  constructor(matches: Match[], root: string, isSource: boolean) {
     this.#root = resolve(root);
+    this.#isSource = isSource;
     this.#named = new Set(matches.map(({ named }) => resolve(named)));
     for (const path of this.#named) this.#inside.set(realpathSync(path), path);
   }
@@ -54,6 +58,8 @@ export class Exclusions {
     }
     const nameReason = this.#byName(base, path, found.isFolder);
     if (nameReason) return nameReason;
+    if (this.#isSource && found.isFolder && isMadeByInstall(path) && !this.#hasNamedContent(base, path))
+      return "the build installs them";
 
     // The rules also apply to the target of a symbolic link.
     const [realBase, writtenBase] = this.#nearest(real) ?? [];
@@ -80,6 +86,10 @@ export class Exclusions {
     );
   }
 
+  #hasNamedContent(base: string, folder: string): boolean {
+    return this.#rulesIn(base, folder).some(({ named }) => named.some((path) => isBelow(folder, path)));
+  }
+
   #byName(base: string, path: string, isFolder: boolean): ExclusionReason | undefined {
     const nameFrom = (folder: string) => nameOf(folder, path) + (isFolder ? "/" : "");
     // If the user named a folder such as `.aws`, that folder's name does not exclude the files in it.
@@ -102,6 +112,13 @@ export class Exclusions {
       ...(folder === dirname(folder) ? [] : this.#rulesIn(base, dirname(folder))),
     ]);
   }
+}
+
+/** Returns whether npm or Python made a folder for the user's machine. A build makes its own. */
+function isMadeByInstall(folder: string): boolean {
+  if (isInstalled(folder)) return false;
+  if (basename(folder) === "node_modules") return existsSync(join(folder, "../package.json"));
+  return basename(folder) === "__pycache__" || existsSync(join(folder, "pyvenv.cfg"));
 }
 
 function readIgnoreFile(folder: string, base: string): IgnoreFile[] {

@@ -16,7 +16,8 @@ export function errorsOf(failure: unknown): Message[] {
 }
 
 /** Returns the import that an error of esbuild reports as missing, if it is such an error. */
-export const missingImportOf = ({ text }: Message) => /^Could not resolve "(.*?)"/.exec(text)?.[1];
+export const missingImportOf = ({ text }: Pick<Message, "text">) =>
+  /^Could not resolve "(.*?)"/.exec(text)?.[1];
 
 /**
  * Removes the usual way in which an ES module defines `require`, because esbuild follows only calls of the

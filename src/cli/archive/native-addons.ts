@@ -5,6 +5,7 @@ import { join, resolve } from "node:path";
 import type { Message, Metafile } from "esbuild";
 import { getOrCreate } from "../../base/data.ts";
 import { decodeText } from "../../base/decode-text.ts";
+import type { Problem } from "./bundle-messages.ts";
 import { missingImportOf, requiredImportsOf } from "./imports.ts";
 import { dependenciesOf, isInstalled, type NpmPackage, type PackageFinder } from "./npm-package.ts";
 
@@ -14,20 +15,33 @@ const LOADERS = /^(bindings|node-gyp-build.*|(@.+\/)?node-pre-gyp|pkg-prebuilds|
 /** The name of a package that has the binary for one platform, such as `@img/sharp-linux-x64`. */
 const PLATFORM_PACKAGE = /linux(musl)?-(x64|arm64)/;
 
+/**
+ * The code that replaces an addon in a bundle. Whatever imports an optional addon catches its error. It exports
+ * from a CommonJS module, so that esbuild accepts an import of any name.
+ */
+export const ADDON_REPLACEMENT = ["*", "{ default }"]
+  .map(
+    (names) =>
+      `export ${names} from 'data:text/javascript,exports.x = 0; throw Error("A bundle has no native code.")';`,
+  )
+  .join("");
+
 const STATIC_REQUIRE = /\brequire\(\s*(["'])[^"'\n]*\1\s*\)/g;
 const ADDON_NAME = /\.node["'`]/;
 
 /** Returns whether a file is an addon, or loads one from a path that it computes. */
 export function loadsAddon(file: string, text: string, pkg: NpmPackage | undefined): boolean {
   if (file.endsWith(".node")) return true;
-  if (!pkg || !isInstalled(file) || file.endsWith(".json")) return false;
+  if (!pkg) return false;
   if (LOADERS.test(String(pkg.manifest.name))) return true;
-  if (dependenciesOf(pkg, "optionalDependencies").some((name) => PLATFORM_PACKAGE.test(name))) return true;
-  if (!ADDON_NAME.test(text) || !ADDON_NAME.test(text.replace(STATIC_REQUIRE, ""))) return false;
-  return (
-    existsSync(join(pkg.folder, "binding.gyp")) ||
-    readdirSync(pkg.folder, { recursive: true, encoding: "utf8" }).some((name) => name.endsWith(".node"))
+  const hasPlatformPackages = dependenciesOf(pkg, "optionalDependencies").some((name) =>
+    PLATFORM_PACKAGE.test(name),
   );
+  if (hasPlatformPackages && isInstalled(file)) return true;
+  if (!ADDON_NAME.test(text) || !ADDON_NAME.test(text.replace(STATIC_REQUIRE, ""))) return false;
+  if (existsSync(join(pkg.folder, "binding.gyp"))) return true;
+  const files = isInstalled(file) ? readdirSync(pkg.folder, { recursive: true, encoding: "utf8" }) : [];
+  return files.some((name) => name.endsWith(".node"));
 }
 
 interface Graph {
@@ -49,8 +63,8 @@ interface Step {
  * Returns an error for each of `addons` that the entry file needs. An addon is optional if every way to it
  * has an import inside `try`, as in `ws` and `pg`.
  */
-export async function addonErrors(addons: Set<string>, graph: Graph): Promise<Partial<Message>[]> {
-  const errors = new Map<string, Partial<Message>>();
+export async function addonErrors(addons: Set<string>, graph: Graph): Promise<Problem[]> {
+  const errors = new Map<string, Problem>();
   const importers = importersIn(graph);
   for (const addon of addons) {
     const steps = await requiredSteps(addon, graph.entry, importers, new Set());
@@ -60,7 +74,7 @@ export async function addonErrors(addons: Set<string>, graph: Graph): Promise<Pa
       .filter(isInstalled)
       .map((file) => String(graph.packageOf(file)?.manifest.name))
       .findLast((name) => !LOADERS.test(name));
-    const cause = owner ? `The package "${owner}" has native code` : "This file is a native addon";
+    const cause = owner ? `The package "${owner}" has native code` : "This import has native code";
     const text = `${cause}, which cannot be bundled. Deploy the project with --src, so that the builder installs it for the cluster's platform.`;
     errors.set(owner ?? addon, {
       text,

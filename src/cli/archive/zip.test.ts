@@ -44,7 +44,7 @@ async function contentOf(archive: Buffer): Promise<Record<string, string>> {
 async function byFlags(...inputs: string[]) {
   const { literal = "" } = await packerFor({} as Connection)(
     inputs.map((input) => `${folder.dir}/${input}`),
-    true,
+    "deploy",
   );
   return contentOf(Buffer.from(literal, "base64"));
 }
@@ -54,7 +54,7 @@ async function bySpec(...include: string[]) {
   const specs = { dir: join(folder.dir, "specs"), deployment: { name: "", uid: "" }, entries: [], uploads };
   const [findings, work] = [new Diagnostics(), scratch()];
   onTestFinished(() => work.remove());
-  const archives = await packAll(specs, work.dir, findings, false);
+  const archives = await packAll(specs, work.dir, findings, "code");
   findings.flush();
   return contentOf(readFileSync(archives.get("code")!.file));
 }

@@ -20,16 +20,20 @@ export interface Selection {
 
 const MAX_SHOWN = 10;
 
-/**
- * Chooses the files to pack. Paths are relative to `root`. Files that `isWanted` rejects are left out without
- * a message.
- */
+interface SelectOptions {
+  /** The files that this rejects are left out without a message. */
+  isWanted?: (path: string, isFolder: boolean) => boolean;
+  /** Whether the archive will be built. */
+  isSource?: boolean;
+}
+
+/** Chooses the files to pack. Paths are relative to `root`. */
 export async function select(
   matches: Match[],
   root: string,
-  isWanted: (path: string, isFolder: boolean) => boolean = () => true,
+  { isWanted = () => true, isSource = false }: SelectOptions = {},
 ): Promise<Selection> {
-  const exclusions = new Exclusions(matches, root);
+  const exclusions = new Exclusions(matches, root, isSource);
   const leftOut: Selection["leftOut"] = new Map();
   const inputs = matches.map((match) => ({
     path: match.path,

@@ -53,8 +53,15 @@ function fileFilterOf(specs: Specs, upload: UploadSpec): (path: string, isFolder
   };
 }
 
+function isSource(specs: Specs, { name }: UploadSpec): boolean {
+  return entriesOf(specs, Packages).some(({ object }) => uploadNameOf(object.spec.source) === name);
+}
+
 export function selectionOf(specs: Specs, upload: UploadSpec, matches: Match[]): Promise<Selection> {
-  return select(matches, rootOf(specs, upload), fileFilterOf(specs, upload));
+  return select(matches, rootOf(specs, upload), {
+    isWanted: fileFilterOf(specs, upload),
+    isSource: isSource(specs, upload),
+  });
 }
 
 /** Returns the paths to watch for changes of an archive. For a bundle, some may be folders or not exist. */
@@ -155,10 +162,7 @@ async function buildArchive(
   if (!only) throw new UserError("The exclude patterns match every included file.");
   const env = environmentOf(specs, upload);
   if (paths.size === 1 && selection.entries.size === 1 && (await stat(only)).isFile()) {
-    const isSource = entriesOf(specs, Packages).some(
-      ({ object }) => uploadNameOf(object.spec.source) === upload.name,
-    );
-    const { text } = isSource ? {} : await prepareFile(only, env, false);
+    const { text } = isSource(specs, upload) ? {} : await prepareFile(only, env, false);
     if (text === undefined) return only;
     await writeFile(destination, text);
   } else {

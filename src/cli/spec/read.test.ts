@@ -214,7 +214,7 @@ test.each([
     "fision.io/v1\nkind: Function",
     "29: apiVersion: It must be fission.io/v1.",
   ],
-  ["    image: node-env\n", "", "16: spec.runtime.image: It is missing."],
+  ["    image: node-env\n", "", "16: spec.runtime: Set name to node, python or binary, or set image."],
   ["image: node-env", "image: caf\uFFFD", "17: spec.runtime.image: This is not UTF-8"],
   ["[POST]", "[POST, FETCH]", "48: spec.methods[1]: It must be one of GET,"],
   ["[POST]", "POST", '48: spec.methods: It must be a list, not "POST".'],

@@ -100,9 +100,16 @@ export function checkReferences(specs: Specs, diagnostics: Diagnostics): void {
     else
       diagnostics.strictError(from, at, names.length > 0 ? `${message} ${suggestion(name, names)}` : message);
   }
+  checkRuntimes(specs, diagnostics);
   checkArchives(specs, diagnostics);
   checkRoutes(specs, diagnostics);
   checkSchedules(specs, diagnostics);
+}
+
+function checkRuntimes(specs: Specs, diagnostics: Diagnostics): void {
+  for (const { object, source } of entriesOf(specs, Environments))
+    if (!object.spec.runtime.name && object.spec.runtime.image === undefined)
+      diagnostics.error(source, ["spec", "runtime"], "Set name to node, python or binary, or set image.");
 }
 
 function checkSchedules(specs: Specs, diagnostics: Diagnostics): void {

@@ -103,7 +103,7 @@ export class SpecWriter {
     return this;
   }
 
-  readonly pack: Packer = async (inputs, zip, env) => {
+  readonly pack: Packer = async (inputs, flag, env) => {
     for (const input of inputs)
       if ((await matchesOf(input)).length === 0)
         warnOnce(`Nothing matches ${input} yet. The files must exist when you run "clad spec apply".`);
@@ -112,7 +112,7 @@ export class SpecWriter {
       const path = relative(root, resolve(input));
       return basename(input) === "." ? `${path}/.`.replace(/^\//, "") : path;
     });
-    const bundle = (!zip && (await this.#needsBundle(inputs[0] ?? "", env))) || undefined;
+    const bundle = (flag === "code" && (await this.#needsBundle(inputs[0] ?? "", env))) || undefined;
     const same = this.#specs.uploads.find(
       (upload) =>
         !upload.rootdir &&
