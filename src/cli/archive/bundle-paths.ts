@@ -4,6 +4,7 @@
  */
 
 import { relative, resolve, sep } from "node:path";
+import { unescape } from "node:querystring";
 import { isBelow } from "../../base/zip.ts";
 import { isInstalled, type PackageFinder } from "./npm-package.ts";
 
@@ -23,7 +24,13 @@ export function withPortablePaths(output: Output, root: string, packageOf: Packa
     inputs.has(path) ? nameOf(path) : path,
   );
   const { sources, mappings } = JSON.parse(output.sourceMap) as { sources: string[]; mappings: string };
-  const sourceMap = JSON.stringify({ version: 3, sources: sources.map(nameOf), names: [], mappings });
+  // The sources are URLs. A file that another tool has compiled may bring its own, such as `webpack://a.js`.
+  const urls = sources.map((url) =>
+    /^(?!file:)\w+:/.test(url)
+      ? url
+      : nameOf(unescape(url.replace(/^file:\/\//, ""))).replace(/[%#?]/g, encodeURIComponent),
+  );
+  const sourceMap = JSON.stringify({ version: 3, sources: urls, names: [], mappings });
   return `${code}//# sourceMappingURL=data:application/json;base64,${Buffer.from(sourceMap).toString("base64")}\n`;
 }
 

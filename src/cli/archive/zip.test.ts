@@ -54,7 +54,7 @@ async function bySpec(...include: string[]) {
   const specs = { dir: join(folder.dir, "specs"), deployment: { name: "", uid: "" }, entries: [], uploads };
   const [findings, work] = [new Diagnostics(), scratch()];
   onTestFinished(() => work.remove());
-  const archives = await packAll(specs, work.dir, findings, "code");
+  const archives = await packAll(specs, work.dir, findings, false);
   findings.flush();
   return contentOf(readFileSync(archives.get("code")!.file));
 }
@@ -230,7 +230,7 @@ test("one file that is too large is refused before any connection", async () => 
   const path = folder.file("large.zip", "PK\x03\x04");
   truncateSync(path, Math.round(2.1 * GIB));
   const message = "large.zip has 2.1 GiB, over the limit of 2 GiB";
-  await expect(packerFor({} as Connection)([path], false)).rejects.toThrow(message);
+  await expect(packerFor({} as Connection)([path], "code")).rejects.toThrow(message);
   await expect(byFlags("large.zip")).rejects.toThrow(message);
   await expect(bySpec("large.zip")).rejects.toThrow(message);
   const env = { ...process.env, KUBECONFIG: join(folder.dir, "none") };

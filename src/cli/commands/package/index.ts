@@ -146,18 +146,23 @@ const update = action({
 const rebuild = action({
   names: ["rebuild"],
   summary: "retry a failed build",
-  flags: { ...NAME, ...NO_WAIT },
-  async run({ name, nowait }, session) {
+  flags: {
+    ...NAME,
+    force: toggle("also repeat a build that succeeded, and install its dependencies again", "f"),
+    ...NO_WAIT,
+  },
+  async run({ name, force, nowait }, session) {
     const connection = await session.connect();
     const pkg = await mustGet(connection, Packages, name);
     if (!hasContent(pkg.spec.source))
       throw new UserError(`Package "${name}" has no source. Give it one with "clad pkg update --src".`);
-    if (pkg.status?.buildstatus !== "failed")
+    const buildstatus = pkg.status?.buildstatus || "pending";
+    if (buildstatus !== "failed" && !(force && buildstatus === "succeeded"))
       throw new UserError(
-        `The build status of Package "${name}" is ${pkg.status?.buildstatus || "pending"}. Only a failed build can be retried.`,
+        `The build status of Package "${name}" is ${buildstatus}. Only a failed build can be retried, or with --force a build that succeeded.`,
       );
     // Remove the old condition, so that it is not mistaken for the result of the new build.
-    const conditions = pkg.status.conditions?.filter(({ type }) => type !== "BuildSucceeded");
+    const conditions = pkg.status?.conditions?.filter(({ type }) => type !== "BuildSucceeded");
     const status = { buildstatus: "pending", conditions };
     await connection.kube.patch(Packages, refOf(pkg), { status }, { subresource: "status" });
     print(`Package "${name}" will be built again`);
