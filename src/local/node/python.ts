@@ -13,7 +13,7 @@ export const REQUIREMENTS = "runtimes/python/requirements.txt";
 const VERSION_SCRIPT =
   "import sys; assert sys.version_info >= (3, 9); print(sys.executable); print(sys.version)";
 
-/** A private virtual environment with Flask, which is created on first use. */
+/** A private virtual environment with the libraries of the runtime, which is created on first use. */
 export class Python {
   readonly #cache: string;
   readonly #progress: Progress;
@@ -55,7 +55,7 @@ export class Python {
     const python = (dir: string) => join(dir, "bin", "python");
     if (await isExecutable(python(venv))) return python(venv);
 
-    this.#progress.step("Installing Flask into a private virtual environment (first use only)");
+    this.#progress.step("Installing Flask and uvicorn into a private virtual environment (first use only)");
     await mkdir(this.#cache, { recursive: true });
     const staged = await mkdtemp(`${venv}-`);
     try {
@@ -65,7 +65,7 @@ export class Python {
       );
       await this.#runOrThrow(
         [python(staged), "-m", "pip", "install", "--quiet", "-r", requirements],
-        "pip could not install Flask",
+        "pip could not install Flask and uvicorn",
       );
       // The rename fails if another cluster created the same environment first.
       await rename(staged, venv).catch(() => undefined);
