@@ -4,8 +4,10 @@ import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { Packages } from "../../src/api/kinds.ts";
+import { startBackgroundCli } from "../support/background-cli.ts";
 import { NODE_IMAGE } from "../support/cluster.ts";
 import { attempt, CLAD, ROOT, succeed, words } from "../support/commands.ts";
+import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 import { project, type ProjectFiles } from "../support/projects.ts";
 
@@ -71,8 +73,8 @@ test("a large bundle with a named export runs in an Environment that has an imag
   expect(pkg?.spec.deployment?.type).toBe("url");
 });
 
-test("specs are bundled, and a copy with CRLF in another folder changes nothing", async () => {
-  const { clad, path } = application(HONO_APP);
+test("specs are bundled and watched, and a copy with CRLF in another folder changes nothing", async () => {
+  const { clad, path, write } = application(HONO_APP);
   await clad("spec init");
   await clad("pkg create --spec --name cart --env built-in --code src/app.ts");
   await clad("fn create --spec --name cart --pkg cart");
@@ -83,6 +85,17 @@ test("specs are bundled, and a copy with CRLF in another folder changes nothing"
   const copy = application({ ...HONO_APP, "src/app.ts": HONO_APP["src/app.ts"].replaceAll("\n", "\r\n") });
   cpSync(path("specs"), copy.path("specs"), { recursive: true });
   expect(await clad("spec apply --specdir " + copy.path("specs"))).toBe("Everything up to date.\n");
+
+  const watcher = startBackgroundCli(`-n ${namespace} spec apply --watch`, {
+    cwd: path(""),
+    env: cluster.env,
+  });
+  await watcher.prints("Watching for changes");
+  write({ "src/word.ts": 'export { word } from "./later";' });
+  await watcher.prints('Cannot find "./later"');
+  write({ "src/later.ts": 'export const word = "watched";' });
+  await eventually(async () => expect(await clad("fn test --name cart")).toBe("watched"));
+  await watcher.stop();
 
   copy.write({ "src/word.ts": "(" });
   expect((await copy.tryClad("spec validate")).stderr).toMatch(

@@ -80,10 +80,11 @@ export async function bundle(file: string): Promise<Bundle> {
   return result;
 }
 
-function stateOf(path: string): string {
+/** Returns a value that changes with a file. If the file has changed after `readAt`, no later value equals it. */
+function stateOf(path: string, readAt = Infinity): string {
   if (!existsSync(path)) return "";
   const { ino, size, ctimeMs } = statSync(path);
-  return `${ino} ${size} ${ctimeMs}`;
+  return ctimeMs > readAt ? "changed" : `${ino} ${size} ${ctimeMs}`;
 }
 
 /** One run of esbuild. */
@@ -91,6 +92,8 @@ class Bundler {
   readonly #entry: string;
   /** The project's folder. It does not depend on the working directory, so neither does the bundle. */
   readonly #root: string;
+  /** `Date.now` rounds down, and the times of files do not. */
+  readonly #startedAt = Date.now() + 1;
   readonly #packageOf = packageFinder();
   readonly #sources = new Set<string>();
   readonly #addons = new Set<string>();
@@ -104,7 +107,9 @@ class Bundler {
 
   async run(): Promise<Bundle> {
     const [entry, root, packageOf] = [this.#entry, this.#root, this.#packageOf];
-    for (const name of LOCK_FILES) this.#watch(join(root, name));
+    // In a workspace, the lock file is in a package further up.
+    for (let pkg = packageOf(entry); pkg; pkg = packageOf(pkg.folder))
+      for (const name of LOCK_FILES) this.#watch(join(pkg.folder, name));
     const { isCommonJs } = await importsOf(entry, this.#readSource(entry));
     const result = await build({
       ...OPTIONS,
@@ -205,6 +210,6 @@ class Bundler {
   }
 
   #watch(path: string): void {
-    if (!this.#watched.has(path)) this.#watched.set(path, stateOf(path));
+    if (!this.#watched.has(path)) this.#watched.set(path, stateOf(path, this.#startedAt));
   }
 }

@@ -104,9 +104,18 @@ test.each(["request.rawBody", "{ const { body, rawBody } = context.request; }"])
 );
 
 test("the files to watch include imports and settings, also after a failure", async () => {
-  const { path } = project({ "src/a.ts": 'import "./b"; import "./gone";', "src/b.ts": "(", "other.ts": "" });
+  const { path } = project({
+    "src/a.ts": 'import "./b"; import "./gone";',
+    "src/b.ts": "(",
+    "other.ts": "",
+    "../package.json": "{}",
+  });
   const files = await filesOfCode(path("src/a.ts"));
-  expect(files).toEqual(expect.arrayContaining(["src/a.ts", "src/b.ts", "src", "tsconfig.json"].map(path)));
+  expect(files).toEqual(
+    expect.arrayContaining(
+      ["src/a.ts", "src/b.ts", "src", "tsconfig.json", "../package-lock.json"].map(path),
+    ),
+  );
   expect(files).not.toContain(path("other.ts"));
   expect(await filesOfCode(path("absent.ts"))).toEqual([path("absent.ts")]);
 });
@@ -152,4 +161,10 @@ test("a source archive has the lock files, but not what a build installs", async
   expect(await names(files, ["*", "node_modules"])).toContain(dependency);
   for (const rule of ["!node_modules", "!node_modules/dep"])
     expect(await names({ ...files, ".cladignore": rule })).toContain(dependency);
+});
+
+test("a spec that names TypeScript without bundle is an error, unless an image may run it", async () => {
+  const file = project({ "a.ts": "export default 1;" }).path("a.ts");
+  await expect(prepareFile(file, NODE, false)).rejects.toThrow('Add "bundle: true"');
+  expect(await prepareFile(file, CUSTOM, false)).toEqual({});
 });

@@ -8,7 +8,10 @@ import { Diagnostics, type UploadSpec } from "./model.ts";
 
 const FILES = ["app/index.js", "app/index.test.js", "app/lib/a.js", "app/lib/a.test.js", "app/cache/x"];
 
-async function packed(upload: Pick<UploadSpec, "include" | "exclude">, { order = FILES, time = 1e9 } = {}) {
+async function packed(
+  upload: Pick<UploadSpec, "include" | "exclude" | "bundle">,
+  { order = FILES, time = 1e9 } = {},
+) {
   const folder = scratch();
   onTestFinished(() => folder.remove());
   for (const name of order) utimesSync(folder.file(name, name), time, time);
@@ -64,3 +67,10 @@ test("an archive with no files is an error", async () => {
     /app.yaml:1: include\[0\]: Nothing in .* matches absent/,
   );
 });
+
+test.each([[["app/*.js"]], [["app/lib"]], [["app/index.js", "app/lib/a.js"]]])(
+  "a bundle of %j is an error, because it needs one entry file",
+  async (include) => {
+    await expect(packed({ include, bundle: true })).rejects.toThrow(/app.yaml:1: include: .*exactly one/);
+  },
+);
