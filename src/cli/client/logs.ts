@@ -26,7 +26,10 @@ export interface LogQuery {
   /** The function's name. */
   name: string;
   pod?: string;
-  tailLines: number;
+  /** How many of the last lines to read. The default is all of them. */
+  tailLines?: number;
+  /** For `follow`: the time of the last line that has been read already from each log, by `sourceKey`. */
+  readUntil?: Map<string, string>;
 }
 
 export interface LogSource {
@@ -34,26 +37,55 @@ export interface LogSource {
   container: string;
 }
 
-export function podScope(namespace: string, pod: string | undefined): Scope {
+/** The parameters of the API server's log request. */
+interface ReadOptions {
+  tailLines?: number;
+  sinceTime?: string;
+  sinceSeconds?: number;
+  follow?: true;
+  previous?: true;
+  signal?: AbortSignal;
+}
+
+function podScope(namespace: string, pod: string | undefined): Scope {
   return { namespace, labelSelector: FUNCTION_SELECTOR, fieldSelector: pod && `metadata.name=${pod}` };
 }
 
 /** Returns the last log lines, oldest first, or `undefined` if the function has no pod. */
-export async function recentLog(kube: KubeClient, query: LogQuery): Promise<LogEntry[] | undefined> {
-  const { namespaces, name, pod, tailLines } = query;
-  const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
-  const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
+export async function recentLog(
+  kube: KubeClient,
+  query: LogQuery & { tailLines: number },
+): Promise<LogEntry[] | undefined> {
+  const { tailLines } = query;
+  const sources = await listSources(kube, query);
   if (sources.length === 0) return undefined;
   const entries: LogEntry[] = [];
   await Promise.all(
     sources.map((source) => readLog(kube, source, { tailLines }, (entry) => entries.push(entry))),
   );
-  entries.sort((a, b) => Date.parse(a.time) - Date.parse(b.time)).splice(0, entries.length - tailLines);
+  keepLast(entries, tailLines);
   return entries;
 }
 
+/** Sorts the lines by time, and removes all but the last `count`. */
+export function keepLast(entries: LogEntry[], count: number): void {
+  entries.sort((a, b) => Date.parse(a.time) - Date.parse(b.time)).splice(0, entries.length - count);
+}
+
+export async function listSources(
+  kube: KubeClient,
+  { namespaces, name, pod }: LogQuery,
+): Promise<LogSource[]> {
+  const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
+  return lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
+}
+
+export function sourceKey({ pod, container }: LogSource): string {
+  return `${pod.metadata.uid}/${container}`;
+}
+
 /** Returns the containers of a pod that have a log of the function `fn`. */
-export function sourcesOf(pod: FunctionPod, fn: string): LogSource[] {
+function sourcesOf(pod: FunctionPod, fn: string): LogSource[] {
   if (!runsFunction(pod, fn)) return [];
   return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
     containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
@@ -63,7 +95,7 @@ export function sourcesOf(pod: FunctionPod, fn: string): LogSource[] {
 export async function readLog(
   kube: KubeClient,
   { pod, container }: LogSource,
-  { signal, ...query }: { tailLines?: number; sinceTime?: string; follow?: true; signal?: AbortSignal },
+  { signal, ...query }: ReadOptions,
   onEntry: (entry: LogEntry) => unknown,
 ): Promise<void> {
   const target = withQuery(pathOf(Pods, refOf(pod), "log"), { container, timestamps: true, ...query });
@@ -96,7 +128,7 @@ export async function follow(
 async function followIn(
   namespace: string,
   kube: KubeClient,
-  { name: fn, pod, tailLines }: LogQuery,
+  { name: fn, pod, tailLines, readUntil }: LogQuery,
   show: (entry: LogEntry) => void,
   signal: AbortSignal,
 ): Promise<void> {
@@ -109,7 +141,7 @@ async function followIn(
    */
   const keepReading = async (source: LogSource, tail: number | undefined) => {
     const { uid, name } = source.pod.metadata;
-    let last = "";
+    let last = readUntil?.get(sourceKey(source)) ?? "";
     while (followed.has(uid) && !signal.aborted) {
       const seen = last;
       const from = seen ? { sinceTime: seen.replace(/\.\d+/, "") } : { tailLines: tail };
