@@ -6,14 +6,14 @@
 import { isDeploymentBacked, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation } from "../../api/names.ts";
 import type { Logger } from "../../base/log.ts";
-import { MINUTE, SECOND } from "../../base/time.ts";
+import { SECOND } from "../../base/time.ts";
 import { periodic } from "../../base/periodic.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { findWithdrawal } from "./loaded-secrets.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
-import { SHORT_GRACE_SECONDS, type PodLifecycle } from "../pool/pod-lifecycle.ts";
+import { MAX_STOP_MS, SHORT_GRACE_SECONDS, type PodLifecycle } from "../pool/pod-lifecycle.ts";
 
 export interface PodDeadlinesOptions {
   kube: KubeClient;
@@ -21,12 +21,6 @@ export interface PodDeadlinesOptions {
   lifecycle: PodLifecycle;
   log: Logger;
 }
-
-/**
- * The limit on how much of a function's timeout counts towards a deadline, because the tenant chooses that
- * timeout.
- */
-const MAX_STOP_MS = 5 * MINUTE;
 
 /** Allows for a request that a router accepted before it saw the suspension. */
 const SUSPENSION_MARGIN_MS = 5 * SECOND;

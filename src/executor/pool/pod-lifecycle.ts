@@ -4,6 +4,7 @@ import { setImmediate } from "node:timers/promises";
 import { limitsOf, maxRequestMs, type FunctionLimits } from "../../api/defaults.ts";
 import {
   functionsIn,
+  hasBuiltInRuntime,
   isShared,
   podAndContainerId,
   stateOf,
@@ -12,7 +13,7 @@ import {
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX } from "../../api/names.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
-import { poll, SECOND } from "../../base/time.ts";
+import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf } from "../../kube/objects.ts";
@@ -26,6 +27,12 @@ import { isStable } from "./status.ts";
 
 /** The grace period of a pod that has no requests left. It is enough for a runtime to flush its logs. */
 export const SHORT_GRACE_SECONDS = 3;
+
+/**
+ * The limit on how much of a function's timeout counts towards a deadline, because the tenant chooses that
+ * timeout.
+ */
+export const MAX_STOP_MS = 5 * MINUTE;
 
 const DEFAULT_TIMEOUT_MS = 60 * SECOND;
 
@@ -150,8 +157,19 @@ export class PodLifecycle {
    */
   async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
     const { uid, resourceVersion } = pod.metadata;
-    const options = { uid, resourceVersion, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
+    const options = { uid, resourceVersion, gracePeriodSeconds: this.#graceSecondsOf(pod), signal };
     await this.#kube.delete(Pods, refOf(pod), options);
+  }
+
+  /**
+   * Returns the grace period of a pod in which no router has a request. A built-in runtime may still run handlers
+   * whose callers have left. It gets the function's timeout for them, and exits as soon as they have ended.
+   */
+  #graceSecondsOf(pod: FunctionPod): number {
+    const drainUntil = Date.parse(pod.metadata.annotations?.[Annotation.drainUntil] ?? "");
+    if (!hasBuiltInRuntime(pod) || !drainUntil) return SHORT_GRACE_SECONDS;
+    const graceMs = Math.min(this.timeoutOf(pod), MAX_STOP_MS, drainUntil - Date.now());
+    return Math.max(Math.floor(graceMs / SECOND), SHORT_GRACE_SECONDS);
   }
 
   /** Deletes a trial pod, and waits until the cache shows that. Until then, the pod would still look warm. */

@@ -91,3 +91,25 @@ test("a pod is not idle while a ready router does not respond, and is idle once 
   routers[1]!.status = running(false);
   await eventually(() => expect(drains).not.toEqual([]));
 });
+
+test.each([
+  ["an image", undefined, 60, 70, 3],
+  ["a built-in runtime", "node", 60, 70, 60],
+  ["a built-in runtime with a long timeout", "node", 3600, 3610, 300],
+  ["a built-in runtime that must stop earlier", "node", 60, 20.9, 20],
+  ["a built-in runtime that is overdue", "node", 60, -1, 3],
+])("the grace period of a drained pod of %s", async (_, runtime, functionTimeout, secondsLeft, seconds) => {
+  const deletions: unknown[] = [];
+  const kube = { delete: (_: unknown, __: unknown, options: object) => deletions.push(options) };
+  const drainUntil = new Date(Date.now() + secondsLeft * 1000).toISOString();
+  const annotations = {
+    [Annotation.drainUntil]: drainUntil,
+    ...(runtime && { [Annotation.runtime]: runtime }),
+  };
+  const { lifecycle } = install({ functionTimeout }, { kube });
+  await lifecycle.delete(
+    { ...pod, metadata: { ...pod.metadata, annotations } },
+    new AbortController().signal,
+  );
+  expect(deletions).toMatchObject([{ gracePeriodSeconds: seconds }]);
+});
