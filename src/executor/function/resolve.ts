@@ -9,6 +9,7 @@ import type { Environment, Fn, Package } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import { isFissionStatus } from "../../api/packages.ts";
 import { unsafeSetting } from "../../api/pods/security.ts";
+import { RUNTIME_NAMES } from "../../api/runtimes.ts";
 import { hashObject } from "../../base/data.ts";
 import { currentCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
@@ -118,8 +119,9 @@ export function resolveEnvironment(fn: Fn, caches: DependencyCaches): Resolution
   const [namespace, name] = [namespaceOf(fn), fn.spec.environment.name ?? ""];
   const env = caches.environments.get({ namespace, name });
   if (!env) {
-    const fix = `clad env create -n ${namespace} --name ${name || "NAME"} --image IMAGE`;
-    const message = `Environment "${name}" does not exist in ${namespace}. Run "${fix}".`;
+    const fix = `clad env create -n ${namespace} --name ${name || "NAME"} --runtime RUNTIME`;
+    const choices = `RUNTIME is one of ${RUNTIME_NAMES.join(", ")}. For another runtime, pass --image IMAGE instead.`;
+    const message = `Environment "${name}" does not exist in ${namespace}. Run "${fix}". ${choices}`;
     return unresolved(stalled("EnvironmentNotFound", message));
   }
   if (limitsOf(fn).executor === "newdeploy") {
