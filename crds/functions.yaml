@@ -212,7 +212,7 @@ spec:
                   description: "poolmgr: the maximum number of pods that serve the function. 0 means 500."
                 requestsPerPod:
                   type: integer
-                  description: "poolmgr: requests that each router sends to one pod at a time. 0 means 1."
+                  description: "poolmgr: requests that each router sends to one pod at a time. Absent or 0 means 50 on a built-in runtime, and otherwise 1."
                 onceOnly:
                   type: boolean
                   description: "poolmgr: each pod serves a single request."

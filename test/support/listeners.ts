@@ -29,6 +29,8 @@ interface Setup {
   routes?: Record<string, Spec>;
   /** The spec of the Function `ns/f`. */
   spec?: Partial<Fn["spec"]>;
+  annotations?: Record<string, string>;
+  hasBuiltInRuntime?: boolean;
   /** Further tenants, each with a Function `f` in the same pod. */
   tenants?: string[];
   budget?: Amounts;
@@ -107,6 +109,8 @@ export function rawCall(port: number, text: string) {
 export async function startListeners({
   routes = { all: { prefix: "/f" } },
   spec,
+  annotations,
+  hasBuiltInRuntime,
   tenants = [],
   budget = {},
   settings,
@@ -114,12 +118,12 @@ export async function startListeners({
   maxConnections = 1000,
   bodyBytes,
 }: Setup = {}) {
-  const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" };
+  const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1", annotations };
   const fn = { metadata, spec: { environment: {}, package: {}, concurrency: 1, ...spec } };
   const executor = { requestPods: neverResolves, requestPermit: neverResolves };
   const balancer = new LoadBalancer(refOf(fn), fn, executor);
   const started = await startPod(pod);
-  const backend = new Backend("pod", started.origin);
+  const backend = new Backend("pod", started.origin, { hasBuiltInRuntime });
   balancer.add(backend);
 
   const balancers = new Map([["ns", balancer]]);
@@ -162,6 +166,7 @@ export async function startListeners({
     ),
     pod: started,
     balancer,
+    backend,
     logged,
     metrics: await open((_, response) => metrics.send(response, "all")),
     deleteFunction: () => functions.applyWatchEvent(fn, true),

@@ -117,7 +117,9 @@ export const functionSpec = z
     functionTimeout: integer("Seconds that one request may take. 0 means 60."),
     idletimeout: integer("Seconds without a request after which a pod is deleted. The default is 120."),
     concurrency: integer("poolmgr: the maximum number of pods that serve the function. 0 means 500."),
-    requestsPerPod: integer("poolmgr: requests that each router sends to one pod at a time. 0 means 1."),
+    requestsPerPod: integer(
+      "poolmgr: requests that each router sends to one pod at a time. Absent or 0 means 50 on a built-in runtime, and otherwise 1.",
+    ),
     onceOnly: flag("poolmgr: each pod serves a single request."),
     retainPods: integer("poolmgr: how many pods are kept even when idle."),
     podspec: podSpec.describe("container: the pod to run.").optional(),

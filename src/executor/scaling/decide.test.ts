@@ -268,3 +268,30 @@ test("failures are blamed on the function only after the tolerated number", () =
   expect(countFailure(first, "new", failure, NOW).retryAt).toBeGreaterThan(NOW);
   expect(countFailure(first, "newer", failure, NOW).count).toBe(1);
 });
+
+const NODE = { runtime: { name: "node" } };
+
+test.each([
+  ["a built-in runtime", {}, NODE, { pods: 16, existingPods: 0 }, 1],
+  ["a built-in runtime, beside old pods", {}, NODE, { pods: 17, existingPods: 1 }, 1],
+  ["a built-in runtime that the router knows", {}, NODE, { pods: 3 }, 3],
+  [
+    "a setting that the router has not seen yet",
+    { requestsPerPod: 1 },
+    NODE,
+    { pods: 3, existingPods: 0 },
+    3,
+  ],
+  ["an image", {}, {}, { pods: 3, existingPods: 0 }, 3],
+])("a burst on %s", (_, spec, envSpec, demand, starts) => {
+  const existing = pods("old").slice(0, "existingPods" in demand ? demand.existingPods : 0);
+  const decideWith = (serving: FunctionPod[]) => {
+    const observation = observationOf({ resolved: resolvedWith(spec, envSpec), serving });
+    const requests = [{ ...demand, since: NOW }];
+    return decide({ own: {}, fallback: {} }, { ...observation, requests }, NOW).actions.map(
+      ({ type }) => type,
+    );
+  };
+  expect(decideWith(existing)).toEqual(Array(starts).fill("startPod"));
+  expect(decideWith([...existing, ...pods("a", "b", "c").slice(0, starts)])).toEqual(["respond"]);
+});

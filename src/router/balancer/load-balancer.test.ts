@@ -184,3 +184,45 @@ test("a change from a central to a local limit closes the permit requests, and r
   balancer.release(backend);
   expect([permits[0]!.signal.aborted, outcomes, open()]).toEqual([true, ["a", "a"], []]);
 });
+
+const BUILT_IN = { hasBuiltInRuntime: true };
+
+test.each<[string, Partial<Fn["spec"]>, boolean[], number, number[], object[]]>([
+  [
+    "no pod: the executor corrects the count",
+    {},
+    [],
+    2,
+    [],
+    [1, 2].map((pods) => ({ pods, existingPods: 0 })),
+  ],
+  ["no pod and a setting", { requestsPerPod: 1 }, [], 2, [], [{ pods: 1 }, { pods: 2 }]],
+  ["a built-in runtime", {}, [true], 101, [50], [{ pods: 2 }, { pods: 3 }]],
+  ["a built-in runtime and 0", { requestsPerPod: 0 }, [true], 50, [50], []],
+  ["a built-in runtime and 1", { requestsPerPod: 1 }, [true], 2, [1], [{ pods: 2 }]],
+  ["an image", {}, [false], 2, [1], [{ pods: 2, existingPods: 1 }]],
+  ["an Environment that switches", {}, [false, true, false], 53, [1, 50, 1], [{ pods: 4, existingPods: 3 }]],
+])("requests per pod with %s", (_, spec, areBuiltIn, requests, inFlight, demands) => {
+  const { request, pod, scaleRequests } = setUp(spec);
+  const backends = areBuiltIn.map((hasBuiltInRuntime, i) => pod(String(i), { hasBuiltInRuntime }));
+  request(requests);
+  expect(backends.map((each) => each.inFlight)).toEqual(inFlight);
+  expect(scaleRequests.map(({ signal: _, respond: __, ...demand }) => demand)).toEqual(demands);
+});
+
+test("the first pod of a built-in runtime takes the queue, and the other scale requests are closed", () => {
+  const { request, pod, open, outcomes } = setUp();
+  request(20);
+  expect(open()).toHaveLength(16);
+  pod("a", BUILT_IN);
+  expect([outcomes.length, open()]).toEqual([20, []]);
+});
+
+test("a repeated scale request is not corrected once the router knows the runtime", async () => {
+  const { request, pod, scaleRequests } = setUp();
+  request(60);
+  pod("a", BUILT_IN);
+  scaleRequests[1]!.respond({ reason: "capacity_exceeded" });
+  await vi.waitFor(() => expect(scaleRequests).toHaveLength(17));
+  expect([scaleRequests[16]!.pods, "existingPods" in scaleRequests[16]!]).toEqual([2, false]);
+});

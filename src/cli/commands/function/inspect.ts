@@ -6,12 +6,22 @@ import {
   limitsOf,
   packageNameOf,
   requestsPerPodOf,
+  sharesPods,
 } from "../../../api/defaults.ts";
 import { FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
-import { Functions, HttpTriggers, Packages, type Fn } from "../../../api/kinds.ts";
+import {
+  Environments,
+  Functions,
+  HttpTriggers,
+  Packages,
+  type Environment,
+  type Fn,
+} from "../../../api/kinds.ts";
+import { builtInRuntimeOf } from "../../../api/runtimes.ts";
 import { UserError } from "../../../base/errors.ts";
 import { SECOND } from "../../../base/time.ts";
-import { namespaceOf } from "../../../kube/objects.ts";
+import { ignoreStatus } from "../../../kube/client.ts";
+import { namespaceOf, type Stored } from "../../../kube/objects.ts";
 import {
   listAction,
   podsAction,
@@ -19,7 +29,8 @@ import {
   runsFunction,
   showAction,
 } from "../../resources/generic-commands.ts";
-import { action } from "../../framework/flags.ts";
+import type { Connection } from "../../framework/context.ts";
+import { action, type Action, type Flags } from "../../framework/flags.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { listObjects, listPods, mustGet } from "../../resources/crud.ts";
 import { conditionTable, fieldTable, printObjects, type Listing } from "../../output/printers.ts";
@@ -37,7 +48,22 @@ function scaleOf(fn: Fn): string {
   return executorTypeOf(fn) === "poolmgr" ? `${retainPods}-${maxPods}` : `${MinScale}-${MaxScale}`;
 }
 
-const FUNCTIONS: Listing<Fn> = {
+/** Returns the limit in effect on the function's new pods, or `undefined` if there is none or it is not known. */
+function requestsPerPodIn(fn: Stored<Fn>, environments: Stored<Environment>[]): number | undefined {
+  const limits = limitsOf(fn);
+  const env = environments.find(
+    (each) => namespaceOf(each) === namespaceOf(fn) && each.metadata.name === fn.spec.environment.name,
+  );
+  if (limits.executor !== "poolmgr" || (env && sharesPods(env) && !limits.onceOnly)) return undefined;
+  return env ? requestsPerPodOf(limits, builtInRuntimeOf(env) !== undefined) : limits.requestsPerPod;
+}
+
+/** Lists the Environments. A user who may read only Functions gets none, and still sees the rest of the output. */
+async function listEnvironments(connection: Connection, flags = {}): Promise<Stored<Environment>[]> {
+  return (await listObjects(connection, Environments, flags).catch(ignoreStatus(403))) ?? [];
+}
+
+const listingWith = (environments: Stored<Environment>[]): Listing<Fn> => ({
   kind: Functions,
   columns: {
     ENV: ({ spec }) => spec.environment.name,
@@ -48,15 +74,29 @@ const FUNCTIONS: Listing<Fn> = {
   wide: {
     PACKAGE: packageNameOf,
     CONCURRENCY: (fn) => limitsOf(fn).maxPods,
-    "REQUESTS/POD": (fn) => requestsPerPodOf(limitsOf(fn), false),
+    "REQUESTS/POD": (fn) => requestsPerPodIn(fn, environments),
     TIMEOUT: (fn) => `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
     PODS: scaleOf,
   },
-};
+});
 
-export const list = listAction(FUNCTIONS, "list functions, with the reason for each that is not ready");
+/** Returns a command that prints Functions. For `-o wide` it reads the Environments first, because they set a default. */
+function functionTable(actionFor: (listing: Listing<Fn>) => Action<Flags>): Action<Flags> {
+  return {
+    ...actionFor(listingWith([])),
+    async run(flags, session) {
+      const environments =
+        flags.output === "wide" ? await listEnvironments(await session.connect(), flags) : [];
+      await actionFor(listingWith(environments)).run(flags, session);
+    },
+  };
+}
 
-export const getmeta = showAction("getmeta", "show one function", FUNCTIONS);
+export const list = functionTable((listing) =>
+  listAction(listing, "list functions, with the reason for each that is not ready"),
+);
+
+export const getmeta = functionTable((listing) => showAction("getmeta", "show one function", listing));
 
 export const pods = podsAction("list a function's pods", Functions, runsFunction);
 
@@ -86,10 +126,11 @@ export const describe = action({
     const { kube, namespace } = connection;
     const fn = await mustGet(connection, Functions, name);
     const { spec } = fn;
-    const [pkg, triggers, allPods] = await Promise.all([
+    const [pkg, triggers, allPods, environments] = await Promise.all([
       packageNameOf(fn) ? kube.get(Packages, { namespace, name: packageNameOf(fn) }) : undefined,
       listObjects(connection, HttpTriggers),
       listPods(connection, { labelSelector: FUNCTION_SELECTOR }),
+      listEnvironments(connection),
     ]);
     print(
       fieldTable({
@@ -100,6 +141,7 @@ export const describe = action({
         Image: spec.podspec?.containers?.[0]?.image,
         "Entry point": spec.package.functionName,
         Pods: scaleOf(fn),
+        "Requests per pod": requestsPerPodIn(fn, environments),
         Timeout: `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
         Secrets: joined(spec.secrets),
         ConfigMaps: joined(spec.configmaps),
