@@ -2,8 +2,9 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
+import { hasContent } from "../api/defaults.ts";
 import { BUILDER_SELECTOR, transformPod } from "../api/function-pods.ts";
-import { Environments, type Environment } from "../api/kinds.ts";
+import { Environments, type Environment, type Package } from "../api/kinds.ts";
 import { bareMetadata, transformDeployment, withCladdingAnnotations } from "../api/transforms.ts";
 import { Listeners } from "../base/listeners.ts";
 import type { KeyedContext } from "../component/context.ts";
@@ -11,25 +12,31 @@ import type { Informer } from "../kube/informer.ts";
 import { Deployments, Pods } from "../kube/kinds.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { watchBuilderKeys } from "./builder-keys.ts";
-import { builderRef, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
-import type { BuilderState } from "./builder-policy.ts";
+import { builderRef, ENVIRONMENT_LABEL, environmentRefOf, hasBuilder } from "./builder-pod.ts";
+import { builderDemand, type BuilderDemand, type BuilderState } from "./builder-policy.ts";
 
 export class BuilderCache {
   readonly environments: Informer<Environment>;
   readonly deployments: Informer<Deployment>;
   readonly pods: Informer<Pod>;
   readonly #context: KeyedContext;
+  readonly #packages: Informer<Package>;
+  readonly #hasSource: (environmentKey: string) => boolean;
   readonly #busyPods: (environment: Ref) => Pod[];
   /** By the key of the Environment. */
   readonly #rejections = new Map<string, string>();
   readonly #retired = new Set<string>();
   readonly #listeners: Listeners<[environment: Ref]>;
 
-  constructor(context: KeyedContext, busyPods: (environment: Ref) => Pod[]) {
+  constructor(context: KeyedContext, packages: Informer<Package>, busyPods: (environment: Ref) => Pod[]) {
     const { tenants } = context;
     const scope = { labelSelector: BUILDER_SELECTOR };
     this.#context = context;
     this.#busyPods = busyPods;
+    this.#packages = packages;
+    this.#hasSource = packages.index((pkg) =>
+      hasContent(pkg.spec.source) ? [keyOf(environmentRefOf(pkg))] : [],
+    ).has;
     this.#listeners = new Listeners(context.log);
     this.environments = tenants.informerFor(Environments, transformEnvironment);
     this.deployments = tenants.lazyInformerFor({ kind: Deployments, scope, transform: transformDeployment });
@@ -70,6 +77,12 @@ export class BuilderCache {
   /** Calls `listener` when anything about an Environment or its builder changes. */
   onChange(listener: (environment: Ref) => void): void {
     this.#listeners.add(listener);
+  }
+
+  demandFor(env: Stored<Environment>): BuilderDemand {
+    const ref = refOf(env);
+    const hasSource = this.#hasSource(keyOf(ref));
+    return builderDemand(env, { hasSource, isSynced: this.#packages.isSynced(ref.namespace) });
   }
 
   stateOf(env: Stored<Environment>): BuilderState {

@@ -1,7 +1,10 @@
-/** Keeps one builder Deployment, with a Service, for each Environment that has a builder image. */
+/**
+ * Keeps one builder Deployment, with a Service, for each Environment that has a builder image, or that has a
+ * built-in runtime and a Package with a source.
+ */
 
 import { isFissionPod } from "../api/fission-compat.ts";
-import type { Environment } from "../api/kinds.ts";
+import type { Environment, Package } from "../api/kinds.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { requireOwnName } from "../api/pods/reserved-names.ts";
 import { unsafeSetting } from "../api/pods/security.ts";
@@ -9,18 +12,24 @@ import { isUpToDate } from "../api/pods/status.ts";
 import { SECOND } from "../base/time.ts";
 import type { KeyedContext } from "../component/context.ts";
 import { applyChild, deleteChildren, type WriteContext } from "../kube/children.ts";
-import { Controller, watch } from "../kube/controller.ts";
+import { Controller, watch, watchSync } from "../kube/controller.ts";
+import type { Informer } from "../kube/informer.ts";
 import { Deployments, Pods } from "../kube/kinds.ts";
 import { isDeleting, keyOf } from "../kube/objects.ts";
 import type { BuilderCache } from "./builder-cache.ts";
-import { desiredBuilder, hasBuilder } from "./builder-pod.ts";
+import { desiredBuilder, environmentRefOf } from "./builder-pod.ts";
 import { isDeploymentNeeded, podsToReplace, type BuilderState } from "./builder-policy.ts";
 import { ensureBuilderService } from "./builder-service.ts";
 
 const WHILE_BUILDING = { requeueAfterMs: 2 * SECOND };
 const WHILE_REJECTED = { requeueAfterMs: 15 * SECOND };
 
-export function builderController(context: KeyedContext, settings: PodSettings, builders: BuilderCache) {
+export function builderController(
+  context: KeyedContext,
+  settings: PodSettings,
+  builders: BuilderCache,
+  packages: Informer<Package>,
+) {
   const { kube, tenants } = context;
   /** For each Environment, the UID of the Deployment whose Service has been created. */
   const withService = new Map<string, string>();
@@ -43,13 +52,21 @@ export function builderController(context: KeyedContext, settings: PodSettings, 
   return new Controller<Environment>(context, {
     name: "builder",
     for: builders.environments,
-    watches: [watch(builders, (environment) => [environment])],
+    watches: [
+      watch(builders, (environment) => [environment]),
+      watch(packages, ({ object, previous }) =>
+        [object, previous].flatMap((pkg) => (pkg?.spec.source ? environmentRefOf(pkg) : [])),
+      ),
+      watchSync(packages, (namespace) => builders.environmentsOf(namespace)),
+    ],
     initialRefs: () => tenants.names().flatMap((tenant) => builders.environmentsOf(tenant)),
     // An offboarded tenant's cache never syncs again, but the state in memory must still be removed.
     hasSynced: () => true,
     async reconcile({ ref, object, signal }) {
       const [write, tenant] = [{ kube, signal }, tenants.get(ref.namespace)];
-      const needsBuilder = object && hasBuilder(object);
+      const demand = object && builders.demandFor(object);
+      if (demand === "unknown" && tenant?.phase === "active") return undefined;
+      const needsBuilder = object && demand === "needed";
       if (!needsBuilder) {
         builders.setRejection(ref, undefined);
         withService.delete(keyOf(ref));

@@ -1,8 +1,9 @@
 import type { PodSpec } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
 import { settings } from "../../test/support/pod-settings.ts";
+import type { Environment } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
-import { desiredBuilder } from "./builder-pod.ts";
+import { builderRevision, desiredBuilder } from "./builder-pod.ts";
 
 const annotations = { "example.com/team": "a", [Annotation.specializedFor]: "forged" };
 
@@ -61,4 +62,45 @@ test("a change of the patch replaces the builder, and an empty one does not", ()
   const recorded = (patch?: Partial<PodSpec>) => builderOf("team", patch).metadata!.annotations;
   expect(recorded({})).toEqual(recorded());
   expect(recorded({ priorityClassName: "low" })).not.toEqual(recorded());
+});
+
+function deploymentFor(spec: Partial<Environment["spec"]>) {
+  const metadata = { namespace: "team", name: "node", uid: "1", resourceVersion: "1" };
+  const env = { metadata, spec: { version: 3, runtime: {}, ...spec } };
+  return desiredBuilder(env, "team", undefined, settings, Buffer.from("key"));
+}
+
+test("the builder of an Environment with images is the same as in release 0.1.0, so an upgrade does not restart it", () => {
+  const { metadata, spec } = deploymentFor({
+    runtime: { image: "node-env" },
+    builder: { image: "node-builder", command: "build" },
+  });
+  expect([
+    metadata!.annotations![Annotation.specDigest],
+    spec!.template.metadata!.annotations![Annotation.environmentRevision],
+  ]).toEqual(["f55e2bc56f942e69", "ce7382f72eeb3186"]);
+});
+
+test.each([
+  [{ runtime: { name: "node" } }, "ours:1", ["clad-builder"]],
+  [{ runtime: { name: "python" } }, "python:1", ["clad-builder"]],
+  [{ runtime: { name: "python", image: "extended" } }, "extended", ["clad-builder"]],
+  [{ runtime: { name: "node" }, builder: { image: "own" } }, "own", ["/builder", "/packages"]],
+] as const)("the builder of %j runs %s with the runtime's name", (spec, image, command) => {
+  expect(deploymentFor(spec).spec!.template.spec!.containers[0]).toMatchObject({
+    image,
+    command,
+    env: [{ name: "FISSION_BUILDER_KEY" }, { name: "CLADDING_RUNTIME", value: spec.runtime.name }],
+  });
+});
+
+test("a build does not run on the builder of the runtime that the Environment had before", () => {
+  const runtimes = [
+    { image: "a" },
+    { name: "node" },
+    { name: "python" },
+    { name: "node", image: "a" },
+  ] as const;
+  const revisions = runtimes.map((runtime) => builderRevision({ spec: { version: 3, runtime } }));
+  expect(new Set(revisions).size).toBe(runtimes.length);
 });

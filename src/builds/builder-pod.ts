@@ -3,7 +3,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import { KeyAnnotation } from "../api/key-rotation.ts";
-import { Environments, type Environment } from "../api/kinds.ts";
+import { Environments, type Environment, type Package } from "../api/kinds.ts";
 import {
   accountName,
   Annotation,
@@ -46,6 +46,15 @@ const VOLUMES = FETCHER_MOUNTS.map(({ name }) => name);
 
 export function hasBuilder({ spec }: Environment): boolean {
   return spec.version >= 2 && Boolean(spec.builder?.image || spec.runtime.name);
+}
+
+/** Returns whether the builder runs only while a Package of the Environment has a source. */
+export function hasOnDemandBuilder(env: Environment): boolean {
+  return hasBuilder(env) && !env.spec.builder?.image;
+}
+
+export function environmentRefOf(pkg: Stored<Package>): Ref {
+  return { namespace: namespaceOf(pkg), name: pkg.spec.environment.name ?? "" };
 }
 
 export function builderRef({ namespace, name }: Ref): Ref {
@@ -104,7 +113,7 @@ function podSpec(
     userContainers.find((each) => each.name === name),
   );
   const secretKeyRef = { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder };
-  const builtIn = image ? undefined : builtInContainer(env, "builder", settings);
+  const builtIn = builtInContainer(env, "builder", settings);
   const keyVariables = settings.authEnabled
     ? [{ name: "FISSION_BUILDER_KEY", valueFrom: { secretKeyRef } }]
     : [];
@@ -116,7 +125,8 @@ function podSpec(
     ports: [{ name: "http-builder", containerPort: Port.builder }],
     volumeMounts: MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,
-    ...builtIn,
+    ...(!image && builtIn),
+    // An image of the user's own gets the runtime's name too, because it may extend Cladding's builder.
     env: [...keyVariables, ...(builtIn?.env ?? [])],
   };
   const fetcher = fetcherContainer(settings, {

@@ -4,7 +4,13 @@ import { expect, test } from "vitest";
 import { settings } from "../../test/support/pod-settings.ts";
 import type { Stored } from "../kube/objects.ts";
 import { desiredBuilder } from "./builder-pod.ts";
-import { isDeploymentNeeded, podsToReplace, selectPod, type BuilderState } from "./builder-policy.ts";
+import {
+  builderDemand,
+  isDeploymentNeeded,
+  podsToReplace,
+  selectPod,
+  type BuilderState,
+} from "./builder-policy.ts";
 
 const ref = { namespace: "team", name: "node" };
 const key = Buffer.from("current key");
@@ -81,4 +87,16 @@ test("a retired pod is replaced only when no build is running", () => {
   const pods = [pod, oldKeyPod];
   expect(podsToReplace(stateWith({ pods, retired }))).toEqual([pod]);
   expect(podsToReplace(stateWith({ pods, retired, busyPods: [oldKeyPod] }))).toEqual([]);
+});
+
+const builtIn = { spec: { version: 3, runtime: { name: "node" as const } } };
+
+test.each([
+  ["a builder image", env, false, false, "needed"],
+  ["no builder", envWith(), true, true, "unneeded"],
+  ["a built-in runtime and a source", builtIn, true, false, "needed"],
+  ["a built-in runtime and no source", builtIn, false, true, "unneeded"],
+  ["a built-in runtime and Packages that are not all known", builtIn, false, false, "unknown"],
+])("the demand for the builder of an Environment with %s", (_, environment, hasSource, isSynced, demand) => {
+  expect(builderDemand(environment, { hasSource, isSynced })).toBe(demand);
 });

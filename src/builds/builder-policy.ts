@@ -10,7 +10,7 @@ import { podFailureOf, replicaFailureOf } from "../api/pods/status.ts";
 import { progressing, stalled, type ConditionState } from "../kube/conditions.ts";
 import type { Ref, Stored } from "../kube/objects.ts";
 import { hasBuilderKey } from "./builder-keys.ts";
-import { builderRevision, hasBuilder } from "./builder-pod.ts";
+import { builderRevision, hasBuilder, hasOnDemandBuilder } from "./builder-pod.ts";
 import { isCurrentFissionBuilder } from "./fission/takeover.ts";
 
 /** A snapshot of one Environment's builder. Take a new snapshot after each `await`, because a build may have started. */
@@ -33,6 +33,19 @@ export interface BuilderState {
   rejection?: string;
 }
 
+/** Whether an Environment's builder should run. `unknown` means that it must be neither created nor deleted. */
+export type BuilderDemand = "needed" | "unneeded" | "unknown";
+
+/** `packages` says whether a cached Package of the Environment has a source, and whether that cache is complete. */
+export function builderDemand(
+  env: Environment,
+  packages: { hasSource: boolean; isSynced: boolean },
+): BuilderDemand {
+  if (!hasBuilder(env)) return "unneeded";
+  if (!hasOnDemandBuilder(env) || packages.hasSource) return "needed";
+  return packages.isSynced ? "unneeded" : "unknown";
+}
+
 export type PodSelection =
   | { isReady: true; pod: Stored<Pod>; env: Stored<Environment> }
   | { isReady: false; condition: ConditionState };
@@ -43,12 +56,12 @@ export function selectPod({ namespace, name }: Ref, state: BuilderState | undefi
   if (!state)
     return unusable(
       "EnvironmentNotFound",
-      `Environment "${name}" does not exist. Run "clad env create ${flags} --image IMAGE --builder IMAGE".`,
+      `Environment "${name}" does not exist. Run "clad env create ${flags} --runtime node" (or python or binary), or create it with --image and --builder.`,
     );
   if (!hasBuilder(state.env))
     return unusable(
       "NoBuilder",
-      `Environment "${name}" needs version 2 or 3 and a builder. Run "clad env update ${flags} --builder IMAGE".`,
+      `Environment "${name}" needs version 2 or 3 and a builder. Run "clad env update ${flags} --runtime node" (or python or binary), or give it --builder IMAGE.`,
     );
 
   const pods = currentPods(state);

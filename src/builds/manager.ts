@@ -8,10 +8,11 @@ import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { BuilderCache } from "./builder-cache.ts";
 import { builderController } from "./builder-controller.ts";
+import { environmentRefOf } from "./builder-pod.ts";
 import { packageController } from "./package-controller.ts";
 import { RetryBackoff } from "./retry-backoff.ts";
 import { RunningBuilds } from "./running-builds.ts";
-import { environmentRefOf, type BuildDeps } from "./state-machine.ts";
+import type { BuildDeps } from "./state-machine.ts";
 
 export interface BuildSettings extends PodSettings, Pick<BuildDeps, "rebuildAfterMs"> {
   buildTimeoutMs: number;
@@ -26,7 +27,7 @@ export async function startBuildManager(
   const { buildTimeoutMs, retryAfterMs, rebuildAfterMs } = settings;
   const packages = context.tenants.informerFor(Packages, (pkg) => transformPackage(withBareMetadata(pkg)));
   const builds = new RunningBuilds(context, buildTimeoutMs, (pod) => builders.retire(pod));
-  const builders: BuilderCache = new BuilderCache(context, (env) =>
+  const builders: BuilderCache = new BuilderCache(context, packages, (env) =>
     builds.runningFor(env).map(({ pod }) => pod),
   );
   // When a pod's node dies, no connection is closed, so the build's requests must be aborted here.
@@ -34,7 +35,10 @@ export async function startBuildManager(
     for (const build of builds.runningFor(env)) if (builders.isGone(build.pod)) build.podGone.abort();
   });
   const deps = { context, builders, builds, retries: new RetryBackoff(retryAfterMs), rebuildAfterMs };
-  const controllers = [packageController(deps, packages), builderController(context, settings, builders)];
+  const controllers = [
+    packageController(deps, packages),
+    builderController(context, settings, builders, packages),
+  ];
 
   await whenSynced(packages, builders.environments, builders.deployments, builders.pods);
   return {

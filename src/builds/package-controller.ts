@@ -8,9 +8,10 @@ import { Controller, watch, watchSync } from "../kube/controller.ts";
 import type { Informer } from "../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { checkArchive, recheckAfterMs } from "./archive-check.ts";
+import { environmentRefOf } from "./builder-pod.ts";
 import { inputsHashOf, needsBuild, packageReadiness, specHashOf } from "./package-status.ts";
 import type { Build } from "./running-builds.ts";
-import { advanceBuild, environmentRefOf, type BuildDeps } from "./state-machine.ts";
+import { advanceBuild, type BuildDeps } from "./state-machine.ts";
 
 export function packageController(deps: BuildDeps, packages: Informer<Package>): Controller<Package> {
   const { context, builders, builds, retries } = deps;

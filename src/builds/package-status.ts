@@ -4,7 +4,7 @@
  */
 
 import { hasContent } from "../api/defaults.ts";
-import type { Package } from "../api/kinds.ts";
+import type { Environment, Package } from "../api/kinds.ts";
 import { builtFrom } from "../api/packages.ts";
 import { hashObject } from "../base/data.ts";
 import {
@@ -49,6 +49,20 @@ export function inputsHashOf({ spec: { source, buildcmd, environment } }: Packag
     environment.name,
     ...(source?.oci ? [source.oci] : []),
   ]);
+}
+
+/** Returns the value of `status.failedInputs`, which is the hash of the build's inputs and of its builder. */
+export function attemptHashOf(pkg: Package, env: Environment | undefined): string {
+  const { builder, runtime } = env?.spec ?? {};
+  return hashObject([inputsHashOf(pkg), builder, ...(runtime?.name ? [runtime.name, runtime.image] : [])]);
+}
+
+/**
+ * Returns whether the same source has been built before, or has failed to build. A user repeats a build to get
+ * another result, so such a build does not reuse dependencies.
+ */
+export function isRepeatedBuild(pkg: Package, env: Environment): boolean {
+  return builtFrom(pkg) === inputsHashOf(pkg) || pkg.status?.failedInputs === attemptHashOf(pkg, env);
 }
 
 /**

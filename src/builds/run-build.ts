@@ -20,6 +20,7 @@ import {
   type FetchResponse,
   type UploadResponse,
 } from "../api/protocol.ts";
+import { builtInRuntimeOf } from "../api/runtimes.ts";
 import { encodeKey } from "../auth/derive.ts";
 import { signed, signedPost } from "../auth/sign.ts";
 import { authFailures } from "../auth/metrics.ts";
@@ -42,6 +43,8 @@ export interface BuildRequest {
   pkg: Package;
   env: Environment;
   pod: Stored<Pod>;
+  /** Whether a built-in builder must install the dependencies again, even if it has them in its cache. */
+  isFresh: boolean;
 }
 
 export interface BuildHooks {
@@ -63,7 +66,7 @@ export async function runBuild(
   request: BuildRequest,
   { signal, podGone, onLog, onNeedsCleanup }: BuildHooks,
 ): Promise<BuildResult> {
-  const { pkg, env, pod } = request;
+  const { pkg, env, pod, isFresh } = request;
   const requests = linkedAbortController(signal);
   onAbort(podGone, () => requests.abort());
   const { post, clean } = podClientOf(context, request);
@@ -77,7 +80,9 @@ export async function runBuild(
     const tailed = tailBuildLog(context, { pod: refOf(pod), source, redact }, onLog, tailing.signal);
     isCommandRunning = true;
     try {
-      const built = await post("builder", BUILD_PATH, { srcPkgFilename: source, command }, requests.signal);
+      // Other builders get only the fields of Fission's protocol.
+      const body = { srcPkgFilename: source, command, ...(builtInRuntimeOf(env) && { fresh: isFresh }) };
+      const built = await post("builder", BUILD_PATH, body, requests.signal);
       isCommandRunning = false;
       return built;
     } finally {

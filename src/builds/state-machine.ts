@@ -3,17 +3,19 @@
 import { suspended } from "../api/conditions.ts";
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
-import { hashObject } from "../base/data.ts";
 import type { KeyedContext } from "../component/context.ts";
 import { findCondition, progressing, type ConditionState } from "../kube/conditions.ts";
-import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { checkArchive, isStorageUp, recheckAfterMs, type ArchiveAvailability } from "./archive-check.ts";
 import type { BuilderCache } from "./builder-cache.ts";
+import { environmentRefOf } from "./builder-pod.ts";
 import { selectPod, waitingForBuilder } from "./builder-policy.ts";
 import {
   archiveMissing,
+  attemptHashOf,
   BUILT,
   inputsHashOf,
+  isRepeatedBuild,
   missingForMs,
   needsBuild,
   specHashOf,
@@ -43,10 +45,6 @@ const SOURCE_MISSING: BuildStep = {
   condition: archiveMissing("source"),
   fields: { failedInputs: "" },
 };
-
-export function environmentRefOf(pkg: Stored<Package>): Ref {
-  return { namespace: namespaceOf(pkg), name: pkg.spec.environment.name ?? "" };
-}
 
 /** Starts a build if the Package needs one. `availability` says whether storage has the deployment archive. */
 export async function advanceBuild(
@@ -90,8 +88,7 @@ async function tryToStart(
   const pending = (condition: ConditionState): BuildStep => ({ buildstatus: "pending", condition });
   const environment = environmentRefOf(pkg);
   // A failed build is tried again when its inputs or its builder change.
-  const attemptHash = () =>
-    hashObject([inputsHashOf(pkg), builders.environments.get(environment)?.spec.builder]);
+  const attemptHash = () => attemptHashOf(pkg, builders.environments.get(environment));
   const tenant = context.tenants.get(namespaceOf(pkg));
   const before = findCondition(pkg, "BuildSucceeded");
   if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attemptHash()) {
@@ -117,5 +114,6 @@ async function tryToStart(
     return pending(progressing("BuildPending", message));
   }
   const hashes = { inputs: inputsHashOf(pkg), spec: specHashOf(pkg), attempt: attemptHash() };
-  return stepOf(builds.start({ pkg, env: selected.env, pod: selected.pod }, hashes), pkg);
+  const request = { pkg, env: selected.env, pod: selected.pod, isFresh: isRepeatedBuild(pkg, selected.env) };
+  return stepOf(builds.start(request, hashes), pkg);
 }
