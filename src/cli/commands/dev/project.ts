@@ -93,7 +93,7 @@ function functionProject(flags: Creation): Project {
 async function codeFiles({ code, deployarchive = [], sourcearchive = [] }: Creation): Promise<string[]> {
   const selected = code ? await filesOfCode(code) : [];
   for (const inputs of [deployarchive, sourcearchive].filter(({ length }) => length > 0)) {
-    const { entries } = await select(await expand(inputs), ".");
+    const { entries } = await select(await expand(inputs), ".", { isSource: inputs === sourcearchive });
     selected.push(...[...entries.values()].map(({ real }) => real));
   }
   return selected;

@@ -1,7 +1,7 @@
 /** Runs `clad dev`: it deploys a project after every save, and shows its functions' addresses and logs. */
 
 import { Functions } from "../../../api/kinds.ts";
-import { poll, SECOND, terminationSignal } from "../../../base/time.ts";
+import { onAbort, poll, SECOND, terminationSignal } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { findCondition } from "../../../kube/conditions.ts";
 import type { Ref } from "../../../kube/objects.ts";
@@ -20,6 +20,8 @@ export async function runDev(flags: DevFlags, session: Session): Promise<void> {
   await project.prepare(cluster);
 
   const stop = terminationSignal();
+  // The first Ctrl-C lets an upload or a write finish, and the second does not.
+  onAbort(stop, () => process.once("SIGINT", () => process.exit(130)));
   const { kube } = cluster.connection;
   const logs = new LogStreams(kube, stop);
   const addresses = new Addresses(kube, flags.port, stop);
