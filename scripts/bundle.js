@@ -133,6 +133,9 @@ export async function bundle() {
         "node-runtime": "runtimes/node/server.ts",
         builder: "runtimes/builder/server.ts",
       },
+      // V8 keeps a program's text in memory. Node.js prints the whole line of a fatal error.
+      minifyWhitespace: true,
+      lineLimit: 200,
     }),
   ]);
   const files = results.flatMap(({ outputFiles }) =>

@@ -8,18 +8,15 @@ import { kindOf, tagOf } from "./kinds.ts";
 import { withoutStaleEncoding } from "./web-globals.ts";
 
 export interface FetchApp {
-  fetch(request: Request, env: NodeJS.ProcessEnv, context: typeof CONTEXT): unknown;
+  fetch(request: Request, env: NodeJS.ProcessEnv, context: ReturnType<typeof newContext>): unknown;
 }
-
-/** The third argument of a handler, as on Cloudflare Workers. */
-const CONTEXT = Object.freeze({ waitUntil, passThroughOnException: () => undefined });
 
 /** The runtime sets these itself. A handler often copies them from a response whose body it has changed. */
 const FRAMING_HEADERS = ["content-length", "transfer-encoding"];
 
 export function fetchListener(app: FetchApp): RequestListener {
   const listener = getRequestListener(
-    async (request) => sendable(await app.fetch(request, process.env, CONTEXT), request.method),
+    async (request) => sendable(await app.fetch(request, process.env, newContext()), request.method),
     { overrideGlobalObjects: false, errorHandler: errorResponse },
   );
   return (request, response) => {
@@ -31,6 +28,11 @@ export function fetchListener(app: FetchApp): RequestListener {
     response.once("close", () => isInvalidChunk(response.errored) && console.error(response.errored));
     waitUntil(listener(request, response));
   };
+}
+
+/** Returns the third argument of a handler, as on Cloudflare Workers. Some libraries change this object. */
+function newContext() {
+  return { waitUntil, passThroughOnException: () => undefined };
 }
 
 function isHttps({ headers }: IncomingMessage): boolean {

@@ -4,6 +4,7 @@ import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { isRecord, parseJson } from "../../src/base/data.ts";
+import { IS_BUILT_IN } from "../invocation.ts";
 import { findHandler, type Exports, type Handler } from "./exports.ts";
 import { describeLoadError } from "./load-error.ts";
 
@@ -54,13 +55,23 @@ async function mainFile(dir: string): Promise<string> {
   );
   const manifest = await readFile(join(dir, "package.json"), "utf8").catch(() => "{}");
   const parsed = parseJson(manifest.trim());
-  const main = isRecord(parsed) && typeof parsed.main === "string" ? [parsed.main] : [];
+  const { exports, main } = isRecord(parsed) ? parsed : {};
+  const named = [...(IS_BUILT_IN ? exportedFiles(exports) : []), ...(typeof main === "string" ? [main] : [])];
 
-  for (const name of [...main, "index", "main", ...scripts]) {
+  for (const name of [...named, "index", "main", ...scripts]) {
     const file = await findModule(join(dir, name));
     if (file) return file;
   }
   throw new Error(`the archive has no JavaScript file at its top, only: ${entries.slice(0, 20).join(", ")}.`);
+}
+
+/** Returns the files that `exports` in package.json names for the package itself, in Node's order. */
+function exportedFiles(exports: unknown): string[] {
+  if (typeof exports === "string") return [exports];
+  if (Array.isArray(exports)) return exports.flatMap(exportedFiles);
+  return Object.entries(isRecord(exports) ? exports : {}).flatMap(([key, value]) =>
+    [".", "node", "import", "require", "default"].includes(key) ? exportedFiles(value) : [],
+  );
 }
 
 async function findModule(stem: string): Promise<string | undefined> {

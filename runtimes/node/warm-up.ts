@@ -16,37 +16,42 @@ const FISSION: Handler = {
 };
 const FETCH: Handler = {
   kind: "fetch",
-  app: { fetch: async (request) => Response.json(await request.json()) },
+  app: { fetch: async (request) => Response.json(await request.text()) },
 };
 
 /** The runtime rejects this path, so the request never loads a function. */
 const LOAD_REQUEST = JSON.stringify({ filepath: "/outside" });
 
-/** Sends one request to the runtime's own listener, and one to each kind of handler. */
+/** Sends requests to the runtime's own listener, and to each kind of handler. */
 export async function warmUp(runtimeListener: RequestListener, host = "127.0.0.1"): Promise<void> {
-  await sendOnce(runtimeListener, host);
+  await sendRequests(runtimeListener, host);
   for (const handler of IS_BUILT_IN ? [FISSION, FETCH] : [FISSION]) {
     const { onRequest } = await serveFunction(handler);
-    await sendOnce((request, response) => runInvocation(response, () => onRequest(request, response)), host);
+    await sendRequests(
+      (request, response) => runInvocation(response, () => onRequest(request, response)),
+      host,
+    );
   }
 }
 
-async function sendOnce(listener: RequestListener, host: string): Promise<void> {
+async function sendRequests(listener: RequestListener, host: string): Promise<void> {
   const server = createServer(listener);
   try {
     await once(server.listen({ host, port: 0 }), "listening");
     const { port } = server.address() as AddressInfo;
     const headers = { "content-type": "application/json" };
-    const request = httpRequest({
-      host,
-      port,
-      method: "POST",
-      path: "/v2/specialize",
-      headers,
-      agent: false,
-    }).end(LOAD_REQUEST);
-    const [response] = (await once(request, "response")) as [IncomingMessage];
-    await once(response.resume(), "end");
+    for (const method of ["POST", "GET"]) {
+      const request = httpRequest({
+        host,
+        port,
+        method,
+        path: "/v2/specialize",
+        headers,
+        agent: false,
+      }).end(method === "POST" ? LOAD_REQUEST : undefined);
+      const [response] = (await once(request, "response")) as [IncomingMessage];
+      await once(response.resume(), "end");
+    }
   } finally {
     server.close();
   }

@@ -227,6 +227,15 @@ later: (request, env, context) => { context.waitUntil(Promise.reject(new Error("
       [`export const app = ${app}`, "index.app"],
       [{ "api.js": `exports.app = ${app}` }, "api.app"],
       [`module.exports = ${app}`],
+      ...["./dist/a.js", { ".": { types: "./index.js", node: { import: "./dist/a.js" } } }].map(
+        (exports): [Code] => [
+          {
+            "package.json": JSON.stringify({ exports, main: "index.js" }),
+            "index.js": "",
+            "dist/a.js": `module.exports = ${app}`,
+          },
+        ],
+      ),
       [`exports.__esModule = true; exports.default = ${app}`],
       ['export const fetch = () => new Response("yes")'],
       ['export const GET = () => new Response("yes")'],
@@ -353,7 +362,8 @@ export default new Hono().get("/", async () => await fail());`),
 
     const load = await sharedPod();
     const direct = await bundled(`${start}new Hono();\nthrow new Error("no key");`);
-    for (const code of [direct, { "index.js": direct }])
+    const savedOnWindows = `\uFEFF${direct.replaceAll("\n", "\r\n")}`;
+    for (const code of [direct, savedOnWindows, { "größe (1).js": direct }])
       expect((await load(code)).error).toBe("no key (src/app.ts, line 4)");
     const inLibrary = await bundled(`${start}\n\nnew Hono().route("/", undefined);`);
     expect((await load(inLibrary)).error).toMatch(/^TypeError: .* \(src\/app\.ts, line 5\)$/);
