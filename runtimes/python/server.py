@@ -35,6 +35,8 @@ class Server(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            # With pings, uvicorn would close the WebSocket of a client that is not reading.
+            ws_ping_interval=None,
         )
         # Without this, a request can see the context variables of the previous request on its connection.
         config.reset_contextvars = sys.version_info >= (3, 11)
@@ -63,7 +65,7 @@ async def serve(stopping: Future) -> NoReturn:
 
 def main() -> None:
     logs.set_up()
-    # This work would otherwise be part of the cold start.
+    # Importing Flask would otherwise be part of the cold start.
     flask_function.flask_app()
     stopping: Future = Future()
     signal.signal(signal.SIGINT, signal.SIG_DFL)

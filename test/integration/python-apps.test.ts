@@ -262,7 +262,16 @@ def quick():
       open();
     });
 
-    test("calls the app for no request whose upload is cut off, and cuts off a stream that fails", async () => {
+    test("refuses a body of more than 1 GiB before it arrives, and answers a WebSocket over HTTP", async () => {
+      const { host } = await serving(`application = lambda environ, start: start("426 No", []) and [b"no"]`);
+      const request = begin(host, "/", "POST").setHeader("content-length", 2 ** 30 + 1);
+      request.flushHeaders();
+      expect(await once(request, "response")).toMatchObject([{ statusCode: 413 }]);
+      request.destroy();
+      expect(String(await once(new WebSocket(`ws://${host}/`), "error"))).toContain("426");
+    });
+
+    test("does not call the app if the upload is cut off, and cuts off a stream that fails", async () => {
       const { host, output, text } = await serving(
         flask(
           `app.post("/", endpoint="a")(lambda: print("called") or "")\napp.get("/")(lambda: (str(1 / n) for n in (1, 0)))`,

@@ -42,8 +42,8 @@ def find(code: Path, entry_point: str) -> tuple[Callable, Kind]:
     if kind is not Kind.FUNCTION:
         require_built_in(kind.value)
     # Fission's image has only the default `main.main`, and no colon.
-    if ":" in entry_point or found_name != (name or "main") or module.__name__ not in ("mod", module_name or "main"):
-        require_built_in(f"The entry point {module.__name__ if code.is_dir() else 'main'}:{found_name}")
+    if ":" in entry_point or found_name != (name or "main") or candidate != (module_name or "main"):
+        require_built_in(f"The entry point {candidate}:{found_name}")
     if IS_BUILT_IN and kind in (Kind.FUNCTION, Kind.ASYNC_FUNCTION) and not SOCKET_FUNCTIONS:
         require_no_arguments(found, found_name)
     return found, kind

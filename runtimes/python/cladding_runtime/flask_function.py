@@ -28,6 +28,9 @@ def app_for(flask: ModuleType) -> "Flask":
     app = flask.Flask("__main__", static_folder=None)
     for rule in ("/", "/<path:_path>"):
         app.add_url_rule(rule, rule, lambda _path="": flask.request.environ[VIEW](), methods=METHODS)
+    # Flask prepares its routes during the first request, which would otherwise be part of the cold start.
+    with app.test_request_context():
+        app.make_response("")
     return app
 
 

@@ -121,12 +121,12 @@ async def import_on_thread(job: Callable[[], Code]) -> tuple[Code, Executor]:
     """Imports on the main thread, or on a new thread if that stays busy. The new thread ends with its executor."""
     thread: Executor = threads.main_thread
     future = threads.submit(thread, job)
-    result = asyncio.wrap_future(future)
-    await asyncio.wait([result], timeout=None if ONE_THREAD else LOAD_WAIT_SECONDS)
+    await threads.wait(future, None if ONE_THREAD else LOAD_WAIT_SECONDS)
     if future.cancel():
         thread = ThreadPoolExecutor(1)
-        result = asyncio.wrap_future(threads.submit(thread, job))
-    return await result, thread
+        future = threads.submit(thread, job)
+    await threads.wait(future)
+    return future.result(), thread
 
 
 def import_code(path: Path, entry: str) -> Code:

@@ -60,16 +60,28 @@ def executor_for_request(pinned: Optional[Executor] = None) -> Executor:
 
 
 def submit(executor: Executor, job: Callable[[], object]) -> Future:
-    """Starts a job whose result the event loop will wait for."""
+    """Starts a job for the current request."""
 
     def run() -> object:
         try:
             return job()
         except StopIteration as error:
-            # An asyncio future cannot hold this exception, and would never be done.
+            # A coroutine cannot raise this exception. Python would replace it, and lose the line that it came from.
             raise RuntimeError("StopIteration").with_traceback(error.__traceback__) from None
 
     return executor.submit(logs.with_current_log(run))
+
+
+async def wait(job: Future, timeout: Optional[float] = None) -> None:
+    """Waits until a job is done, or for `timeout` seconds. It takes fewer turns of the loop than `asyncio.wait`."""
+    if job.done():
+        return
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    job.add_done_callback(lambda _: loop.call_soon_threadsafe(woken.set))
+    timer = timeout and loop.call_later(timeout, woken.set)
+    await woken.wait()
+    if timer:
+        timer.cancel()
 
 
 def run_forever(server: Coroutine) -> NoReturn:

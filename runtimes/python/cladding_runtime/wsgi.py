@@ -6,14 +6,14 @@ thread for each request.
 import asyncio
 import sys
 from collections.abc import Iterable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, Callable, Optional
 from urllib.parse import unquote_to_bytes
 from wsgiref.util import FileWrapper, is_hop_by_hop
 
 from . import threads
-from .asgi import HAS_CALLER_LEFT, App, Receive, Scope, Send, body_chunks, response_type, send_text
+from .asgi import HAS_CALLER_LEFT, App, Receive, Scope, Send, body_chunks, header, response_type, send_text
 
 WsgiApp = Callable[[dict, Callable], Iterable[bytes]]
 
@@ -29,14 +29,22 @@ def as_asgi(app: WsgiApp, choose_executor: Callable[[], Executor]) -> App:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         # The whole body is read first. A slow upload then holds no thread, and Django needs the length.
         with SpooledTemporaryFile(MAX_BODY_BYTES_IN_MEMORY) as body:
-            if scope["type"] == "http":
-                async for chunk in body_chunks(receive):
-                    body.write(chunk)
-                    if body.tell() > MAX_BODY_BYTES:
-                        return await send_text(scope, send, 413, "The request body is larger than 1 GiB.")
+            if scope["type"] == "http" and not await read_body(scope, receive, body):
+                return await send_text(scope, send, 413, "The request body is larger than 1 GiB.")
             await Response(scope, send).produce(app, environ_of(scope, body), choose_executor())
 
     return serve
+
+
+async def read_body(scope: Scope, receive: Receive, file: IO[bytes]) -> bool:
+    """Writes the request body to the file. Returns false if it is too large."""
+    if int(header(scope, b"content-length") or 0) > MAX_BODY_BYTES:
+        return False
+    async for chunk in body_chunks(receive):
+        file.write(chunk)
+        if file.tell() > MAX_BODY_BYTES:
+            return False
+    return True
 
 
 def environ_of(scope: Scope, body: IO[bytes]) -> dict[str, Any]:
@@ -84,28 +92,31 @@ class Response:
         self._send = send
         self._has_caller_left = scope[HAS_CALLER_LEFT]
         self._loop = asyncio.get_running_loop()
-        self._last_chunk = self._loop.create_future()
+        self._last_chunk: Future[bytes] = Future()
         self._status = 0
         self._headers: list[tuple[bytes, bytes]] = []
         self._has_started = False
         self._bytes_left = float("inf")
 
     async def produce(self, app: WsgiApp, environ: dict, executor: Executor) -> None:
-        job = asyncio.wrap_future(threads.submit(executor, lambda: self._run(app, environ)))
-        job.add_done_callback(lambda _: self._last_chunk.done() or self._last_chunk.set_result(None))
-        last_chunk = await self._last_chunk
-        if last_chunk is not None:
-            if not job.done():
-                await asyncio.wait([job], timeout=CLEAN_UP_SECONDS)
-            await self._send_chunk(last_chunk, has_more=False)
-        await job
+        job = threads.submit(executor, lambda: self._run(app, environ))
+        # Most jobs end within this time, and so wake the loop only once.
+        await threads.wait(job, CLEAN_UP_SECONDS)
+        if not job.done():
+            job.add_done_callback(lambda _: self._last_chunk.cancel())
+            await threads.wait(self._last_chunk)
+            await threads.wait(job, CLEAN_UP_SECONDS)
+        if self._last_chunk.done() and not self._last_chunk.cancelled():
+            await self._send_chunk(self._last_chunk.result(), has_more=False)
+        await threads.wait(job)
+        job.result()
 
     def _run(self, app: WsgiApp, environ: dict) -> None:
         if self._has_caller_left():
             return
         chunks = app(environ, self._start_response)
         try:
-            self._loop.call_soon_threadsafe(self._last_chunk.set_result, self._write_all_but_last(chunks))
+            self._last_chunk.set_result(self._write_all_but_last(chunks))
         finally:
             if hasattr(chunks, "close"):
                 chunks.close()
