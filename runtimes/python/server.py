@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import traceback
-from concurrent.futures import Future
 from typing import NoReturn
 
 import uvicorn
@@ -19,7 +18,7 @@ KEEP_ALIVE_SECONDS = 365 * 24 * 3600
 
 
 class Server(uvicorn.Server):
-    """Serves until `stopping` is done, and then waits for every request, even if its caller has left."""
+    """Serves until `stopping` is cancelled, and then waits for every request, even if its caller has left."""
 
     def __init__(self, router: Router, stopping: asyncio.Future) -> None:
         self._stopping = stopping
@@ -49,11 +48,11 @@ class Server(uvicorn.Server):
         await sockets.close_all()
 
 
-async def serve(stopping: Future) -> NoReturn:
+async def serve(stopping: asyncio.Future) -> NoReturn:
     status = 0
     try:
         functions = Functions()
-        await Server(Router(functions), asyncio.wrap_future(stopping)).serve()
+        await Server(Router(functions), stopping).serve()
         await functions.stop()
     except BaseException:
         traceback.print_exc()
@@ -67,12 +66,13 @@ def main() -> None:
     logs.set_up()
     # Importing Flask would otherwise be part of the cold start.
     flask_function.flask_app()
-    stopping: Future = Future()
+    loop = asyncio.new_event_loop()
+    stopping = loop.create_future()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, lambda *_: stopping.done() or stopping.set_result(None))
+    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stopping.cancel))
     # `multiprocessing` stops its workers with SIGTERM, so a forked process needs the default handler.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    threads.run_forever(serve(stopping))
+    threads.run_forever(loop, serve(stopping))
 
 
 if __name__ == "__main__":

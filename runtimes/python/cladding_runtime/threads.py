@@ -84,9 +84,8 @@ async def wait(job: Future, timeout: Optional[float] = None) -> None:
         timer.cancel()
 
 
-def run_forever(server: Coroutine) -> NoReturn:
-    """Runs the server on an event loop on a second thread, and jobs on the calling thread, which is the main one."""
-    loop = asyncio.new_event_loop()
+def run_forever(loop: asyncio.AbstractEventLoop, server: Coroutine) -> NoReturn:
+    """Runs the server on the loop, on a second thread. The calling thread, which is the main one, runs jobs."""
     # The default for `asyncio.to_thread` has only a few threads for each core.
     loop.set_default_executor(ThreadPoolExecutor(MAX_THREADS))
 
@@ -101,7 +100,7 @@ def run_forever(server: Coroutine) -> NoReturn:
             run_until_stopped()
             main_thread.submit(run_until_stopped).result()
 
-    task = loop.create_task(server)  # noqa: F841, RUF006 (the loop keeps only a weak reference)
+    task = loop.create_task(server)  # noqa: F841 (the loop keeps only a weak reference)
     threading.Thread(target=alternate, daemon=True).start()
     main_thread.work()
 
