@@ -202,7 +202,8 @@ test.each<[string, Partial<Fn["spec"]>, boolean[], number, number[], object[]]>(
   ["a built-in runtime and 1", { requestsPerPod: 1 }, [true], 2, [1], [{ pods: 2 }]],
   ["an image", {}, [false], 2, [1], [{ pods: 2, existingPods: 1 }]],
   ["an Environment that switches", {}, [false, true, false], 53, [1, 50, 1], [{ pods: 4, existingPods: 3 }]],
-])("requests per pod with %s", (_, spec, areBuiltIn, requests, inFlight, demands) => {
+])("requests per pod with %s", (_, ...row) => {
+  const [spec, areBuiltIn, requests, inFlight, demands] = row;
   const { request, pod, scaleRequests } = setUp(spec);
   const backends = areBuiltIn.map((hasBuiltInRuntime, i) => pod(String(i), { hasBuiltInRuntime }));
   request(requests);
