@@ -7,7 +7,7 @@ spec:
   version: 3
   poolsize: 2
   runtime:
-    image: ghcr.io/fission/node-env
+    name: node
 ---
 apiVersion: fission.io/v1
 kind: Package
@@ -35,7 +35,6 @@ spec:
       name: hello
   secrets:
     - name: db
-  requestsPerPod: 100
 ---
 apiVersion: fission.io/v1
 kind: HTTPTrigger

@@ -7,7 +7,7 @@ spec:
   version: 3
   poolsize: 2
   runtime:
-    image: ghcr.io/fission/python-env
+    name: python
 ---
 apiVersion: fission.io/v1
 kind: Package
@@ -35,7 +35,6 @@ spec:
       name: hello
   secrets:
     - name: db
-  requestsPerPod: 16
 ---
 apiVersion: fission.io/v1
 kind: HTTPTrigger

@@ -9,6 +9,8 @@ import { checkBlock, openTerminal, readCodeBlocks } from "../support/manual.ts";
 /** The start of each line that this test does not run. */
 const EXCEPTIONS = [
   "npm test", // It would run this test again.
+  "cd shop && npm install", // It would download the packages again. The tests of the templates run it.
+  "clad dev", // It runs until it is interrupted, and has tests of its own.
   "docker build", // It needs Docker and a registry.
   "helm install", // It needs a real node. The end-to-end tests install the chart.
   "npm run build && npm link", // It writes to npm's global folder.

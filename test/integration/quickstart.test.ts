@@ -22,13 +22,13 @@ test("a new tenant deploys and serves a function, and no request of another tena
     expect((await cluster.kube.get(Secrets, { namespace: "team-c", name: "db" }))?.data).toBeUndefined();
 
     await cluster.clad("tenant enable -n team-c");
-    await cluster.clad("env create -n team-c --name node --image ghcr.io/fission/node-env");
+    await cluster.clad("env create -n team-c --name node --runtime node");
     await cluster.clad(
-      "fn create -n team-c --name hello --env node --code examples/hello.js --secret db --url /team-c/hello",
+      "fn create -n team-c --name hello --env node --code examples/hello.ts --secret db --url /team-c/hello",
     );
     expect(await cluster.call("/team-c/hello")).toMatchObject({
       status: 200,
-      text: "Hello from team-c, in Node.js. The database user is shop.",
+      text: "Hello from team-c, in TypeScript. The database user is shop.",
     });
   });
 

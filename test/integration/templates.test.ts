@@ -93,8 +93,8 @@ test("webhook accepts only a correct signature, and nothing without a usable key
   // An unusable key must not leave the previous key in service.
   const patch = (json: string) => cluster.kubectl(`patch secret events-signing-keys -n ${TENANT} -p ${json}`);
   await patch('{"stringData":{"current":"VALUE"}}');
-  await eventually(async () => expect(await send(body, sign(key, body))).toBe(500));
-  expect(await send(body, sign("VALUE", body))).toBe(500);
+  for (const each of [key, "VALUE"])
+    await eventually(async () => expect(await send(body, sign(each, body))).toBe(500));
   await eventually(async () =>
     expect(await cluster.clad(`fn log -n ${TENANT} --name events`)).toContain("at least 16 characters"),
   );

@@ -7,7 +7,7 @@ spec:
   version: 3
   poolsize: 1
   runtime:
-    image: ghcr.io/fission/node-env
+    name: node
 ---
 kind: ArchiveUploadSpec
 name: code
