@@ -3,16 +3,19 @@
 import { createWriteStream } from "node:fs";
 import { lstat, readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix, relative, sep } from "node:path";
-import type { Readable } from "node:stream";
+import { addAbortSignal, Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
-import { ZipFile } from "yazl";
+import { ZipFile, type Options } from "yazl";
 import { errorCodeOf, ignoreMissing, UserError } from "./errors.ts";
 
 /** Makes the same files produce the same bytes, so that deploying or building them again replaces no pod. */
 const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
 
 const LINK_MODE = 0o120777;
+
+/** Limits the files in memory, because yazl accepts buffers faster than it writes them. */
+const MAX_BUFFERED_FILES = 32;
 
 export interface FoundFile {
   path: string;
@@ -123,30 +126,61 @@ function withoutBrokenLinks(entries: ZipEntries): ZipEntries {
 /** A file, a link, or an empty folder. */
 export type ZipItem = Pick<ZipEntry, "real" | "mode" | "target"> | { target: string } | { isEmpty: true };
 
-/** Writes a zip file. Pass `read` to open each file yourself. */
+/**
+ * Writes a zip file. Pass `read` to open each file yourself. It should return a small file as a buffer, which is
+ * much faster to add than a stream.
+ */
 export async function writeZip(
   items: Iterable<[name: string, item: ZipItem]>,
   destination: string,
-  read?: (real: string) => Promise<Readable>,
+  read?: (real: string) => Buffer | Readable,
 ): Promise<void> {
   const zip = new ZipFile();
   const failed = new Promise<never>((_, reject) => zip.on("error", reject));
-  for (const [name, item] of items) {
-    if ("isEmpty" in item) zip.addEmptyDirectory(name, FIXED_TIME);
-    else if (!("real" in item) || item.target) {
-      const text = posix.relative(`/${posix.dirname(name)}`, `/${item.target ?? ""}`) || ".";
-      zip.addBuffer(Buffer.from(text), name, { ...FIXED_TIME, mode: LINK_MODE, compress: false });
-    } else if (read)
-      zip.addReadStreamLazy(name, { ...FIXED_TIME, mode: item.mode }, (callback) => {
-        read(item.real).then(
-          (content) => callback(null, content),
-          (error: unknown) => zip.emit("error", error),
-        );
-      });
-    else zip.addFile(item.real, name, { ...FIXED_TIME, mode: item.mode });
+  // Closes the open files after a failure.
+  const stop = new AbortController();
+  const addItems = async () => {
+    let count = 0;
+    for (const [name, item] of items) {
+      if ("isEmpty" in item) zip.addEmptyDirectory(name, FIXED_TIME);
+      else if (!("real" in item) || item.target) {
+        const text = posix.relative(`/${posix.dirname(name)}`, `/${item.target ?? ""}`) || ".";
+        zip.addBuffer(Buffer.from(text), name, { ...FIXED_TIME, mode: LINK_MODE, compress: false });
+      } else if (read) {
+        const [content, options] = [read(item.real), { ...FIXED_TIME, mode: item.mode }];
+        if (Buffer.isBuffer(content) && ++count % MAX_BUFFERED_FILES > 0)
+          zip.addBuffer(content, name, options);
+        else await addWhenWritten(zip, name, options, addAbortSignal(stop.signal, asStream(content)));
+      } else zip.addFile(item.real, name, { ...FIXED_TIME, mode: item.mode });
+    }
+    zip.end();
+  };
+  try {
+    const written = pipeline(zip.outputStream, createWriteStream(destination), { signal: stop.signal });
+    await Promise.race([Promise.all([written, addItems()]), failed]);
+  } finally {
+    stop.abort();
   }
-  zip.end();
-  await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
+}
+
+function asStream(content: Buffer | Readable): Readable {
+  return Buffer.isBuffer(content) ? Readable.from(content) : content;
+}
+
+/** Adds a stream, and resolves when all earlier entries have been written. */
+function addWhenWritten(
+  zip: ZipFile,
+  name: string,
+  options: Partial<Options>,
+  content: Readable,
+): Promise<void> {
+  content.on("error", (error) => zip.emit("error", error));
+  return new Promise((resolve) =>
+    zip.addReadStreamLazy(name, options, (callback) => {
+      callback(null, content);
+      resolve();
+    }),
+  );
 }
 
 /** Returns whether `path` is `folder` or is inside it. Both must be absolute. */

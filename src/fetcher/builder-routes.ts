@@ -59,7 +59,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
     [`POST ${UPLOAD_PATH}`]: async (request, response) => {
       const { filename, archivepackage, topFolder } = await verifiedJson(request, keys?.("fetcher"));
       const artifact = join(dir, requirePlainName(filename));
-      if (!(await isInside(dir, artifact)))
+      if (!isInside(dir, artifact))
         throw new HttpError(
           400,
           'The build made nothing at $DEPLOY_PKG. Change the build command to write its output there, for example with cp -r . "$DEPLOY_PKG".',
@@ -72,7 +72,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
             { artifact, shared: dir, topFolder: typeof topFolder === "string" ? topFolder : "" },
             file,
           );
-        else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
+        else await pipeline(readWithin(dir, artifact), createWriteStream(file));
         const storage = storageClient(fetcher);
         const signer = () => ({ key: keys?.("storagesvc")[0], namespace });
         const { size } = await stat(file);

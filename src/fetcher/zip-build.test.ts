@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
@@ -46,6 +47,17 @@ test.each(["", "shop"])(
 test("a file is read only if the opened descriptor is inside the folder", async () => {
   symlinkSync(files.file("shared/own", "own"), join(shared, "inward"));
   symlinkSync(key, join(shared, "outward"));
-  expect((await readLimited(await readWithin(shared, join(shared, "inward")))).toString()).toBe("own");
-  await expect(readWithin(shared, join(shared, "outward"))).rejects.toThrow("not a file of the folder");
+  expect((await readLimited(readWithin(shared, join(shared, "inward")))).toString()).toBe("own");
+  expect(() => readWithin(shared, join(shared, "outward"))).toThrow("not a file of the folder");
+});
+
+test("many small files and some large ones are zipped whole, and to the same bytes each time", async () => {
+  const contents = Array.from({ length: 100 }, (_, i) => randomBytes(i % 40 === 7 ? 300_000 : i % 31));
+  contents.forEach((content, i) => files.file(`shared/many/${i}`, content));
+  const zips = [join(files.dir, "1.zip"), join(files.dir, "2.zip")];
+  for (const zip of zips) await zipBuild({ artifact: join(shared, "many"), shared }, zip);
+  expect(readFileSync(zips[0]!).equals(readFileSync(zips[1]!))).toBe(true);
+  await unzip(zips[0]!, join(files.dir, "many"));
+  expect(contents.filter((each, i) => !each.equals(readFileSync(join(files.dir, `many/${i}`))))).toEqual([]);
+  await expect(zipBuild({ artifact: join(shared, "many"), shared }, "/dev/full")).rejects.toThrow("ENOSPC");
 });
