@@ -20,6 +20,7 @@ import { disposableVolumes } from "../api/pods/eviction.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/status.ts";
+import { RUNTIME_VARIABLE } from "../api/runtimes.ts";
 import { keyIdOf } from "../auth/key-id.ts";
 import { builderEntry } from "../auth/keyring.ts";
 import { TENANT_KEY_ENTRIES } from "../auth/derive.ts";
@@ -114,6 +115,8 @@ function podSpec(
   );
   const secretKeyRef = { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder };
   const builtIn = builtInContainer(env, "builder", settings);
+  // An image of the user's own gets the runtime's name too, because it may extend Cladding's builder.
+  const runtimeVariables = builtIn?.env.filter(({ name }) => !image || name === RUNTIME_VARIABLE) ?? [];
   const keyVariables = settings.authEnabled
     ? [{ name: "FISSION_BUILDER_KEY", valueFrom: { secretKeyRef } }]
     : [];
@@ -126,8 +129,7 @@ function podSpec(
     volumeMounts: MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,
     ...(!image && builtIn),
-    // An image of the user's own gets the runtime's name too, because it may extend Cladding's builder.
-    env: [...keyVariables, ...(builtIn?.env ?? [])],
+    env: [...keyVariables, ...runtimeVariables],
   };
   const fetcher = fetcherContainer(settings, {
     mounts: FETCHER_MOUNTS,
