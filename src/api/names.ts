@@ -78,6 +78,8 @@ export const Annotation = {
    * On a pod of a function's Deployment: the pod reads the last-loaded Package, and not the Function's own.
    */
   fallback: "cladding.dev/fallback",
+  /** On a pod of a function's Deployment: its fetcher is told that the runtime is one of Fission's images. */
+  fissionImage: "cladding.dev/fission-image",
   /**
    * On a FissionTenant: what created it. `helm` is the seed Job, `label` a Namespace label, and `flip` a
    * tenancy migration.

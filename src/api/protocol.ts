@@ -158,6 +158,8 @@ export interface SpecializeRequest {
      * is read.
      */
     stored?: StoredArchive;
+    /** Set if the Environment runs Fission's own image for a language that also has a built-in runtime. */
+    fissionImage?: { environment: string; runtime: "node" | "python" };
   };
   /** The fetcher passes this on to the runtime. */
   LoadReq: {

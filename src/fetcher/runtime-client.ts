@@ -9,6 +9,11 @@ import { SECOND } from "../base/time.ts";
 import { adviceOnEncoding } from "../base/utf16.ts";
 import { FetcherError } from "./errors.ts";
 import type { Fetcher } from "./fetch.ts";
+import { requireCallableEntryPoint, unsupportedCodeError } from "./fission-image.ts";
+
+/** Matches the errors of a native module that was built for another C library or version of the interpreter. */
+const FOREIGN_NATIVE_MODULE =
+  /libc\.musl|ld-musl|NODE_MODULE_VERSION|invalid ELF header|Cannot find native binding|No module named '[\w.]+\._\w+'/;
 
 /**
  * Tells the runtime to load the code. A runtime accepts this only once, so only a failure to connect is
@@ -16,9 +21,12 @@ import type { Fetcher } from "./fetch.ts";
  */
 export async function loadIntoRuntime(
   { addresses, dirs }: Pick<Fetcher, "addresses" | "dirs">,
-  { FetchReq, LoadReq: request }: SpecializeRequest,
+  specialization: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<void> {
+  const { FetchReq, LoadReq: request } = specialization;
+  const code = join(dirs.code, FetchReq.filename);
+  requireCallableEntryPoint(code, specialization);
   const specializeRequest =
     request.envVersion < 2
       ? { target: "/specialize", headers: { "content-type": "text/plain" }, body: "" }
@@ -45,8 +53,13 @@ export async function loadIntoRuntime(
   });
   const text = await textOf(response);
   if (isSuccess(response)) return;
-  const advice = await adviceOnEncoding(join(dirs.code, FetchReq.filename)).catch(() => undefined);
-  throw loadError([advice, describeLoadFailure(text, response.status)].filter(Boolean).join(" "));
+  const unsupported = unsupportedCodeError(code, specialization, text);
+  if (unsupported) throw unsupported;
+  const advice = await adviceOnEncoding(code).catch(() => undefined);
+  const rebuild =
+    FOREIGN_NATIVE_MODULE.test(text) &&
+    `A native module may have been built for another image. If the Package has a source, run "clad pkg rebuild -n ${FetchReq.package.namespace} --name ${FetchReq.package.name} --force".`;
+  throw loadError([advice, describeLoadFailure(text, response.status), rebuild].filter(Boolean).join(" "));
 }
 
 /**

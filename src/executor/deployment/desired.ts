@@ -17,6 +17,7 @@ import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { ResolvedFunction } from "../function/types.ts";
 import { SHARED_MOUNTS } from "../pod/runtime-pod-spec.ts";
+import { fissionImageOf } from "../pod/specialize-request.ts";
 import { functionPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
 
 const DEFAULT_CPU_PERCENT = 80;
@@ -54,7 +55,12 @@ export function desiredDeployment(
   };
   const labels = { ...withoutReservedKeys({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ownLabels };
   const inWorkloadNamespace = namespace !== namespaceOf(fn);
-  const pod = functionPodSpec(resolved, settings, { restricted, inWorkloadNamespace });
+  // A template gets this field only when it changes anyway, so that an upgrade of Cladding restarts no pod.
+  const mayHaveImage =
+    revisionOf(current) !== revision ||
+    current?.spec?.template.metadata?.annotations?.[Annotation.fissionImage] !== undefined;
+  const fissionImage = env && mayHaveImage ? fissionImageOf(env) : undefined;
+  const pod = functionPodSpec(resolved, settings, { restricted, inWorkloadNamespace, fissionImage });
   const annotations = {
     ...(env &&
       disposableVolumes(
@@ -63,6 +69,7 @@ export function desiredDeployment(
       )),
     ...withoutReservedKeys(env?.metadata.annotations),
     ...runtimeAnnotation(env),
+    ...(fissionImage && { [Annotation.fissionImage]: fissionImage.runtime }),
     ...resolved.heldSecrets,
     ...(resolved.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,

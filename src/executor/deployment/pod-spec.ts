@@ -18,15 +18,17 @@ const KUBERNETES_GRACE_SECONDS = 30;
 /** Routers see that a pod is being deleted a moment later than its kubelet does. */
 const WATCH_LAG_SECONDS = 2;
 
+type PodOptions = PodPlacement & Pick<StartupRequest["FetchReq"], "fissionImage">;
+
 /** Returns the pod spec. Its first container is the one that serves requests. */
 export function functionPodSpec(
   resolved: ResolvedFunction,
   settings: PodSettings,
-  placement: PodPlacement,
+  options: PodOptions,
 ): PodSpec {
   return resolved.env
-    ? newdeployPod(resolved, settings, placement)
-    : containerPod(resolved.fn, settings, placement);
+    ? newdeployPod(resolved, settings, options)
+    : containerPod(resolved.fn, settings, options);
 }
 
 /**
@@ -46,7 +48,7 @@ export function servingPortOf(container: Container | undefined): number | undefi
 function newdeployPod(
   resolved: ResolvedRuntimeFunction,
   settings: PodSettings,
-  placement: PodPlacement,
+  { fissionImage, ...placement }: PodOptions,
 ): PodSpec {
   const { fn, env } = resolved;
   const pod = runtimePodSpec(env, settings, placement);
@@ -55,7 +57,7 @@ function newdeployPod(
   // rollout.
   const { name, namespace, uid } = fn.metadata;
   const request: StartupRequest = {
-    FetchReq,
+    FetchReq: { ...FetchReq, fissionImage },
     LoadReq: { ...LoadReq, FunctionMetadata: { name, namespace, uid } },
     timeoutMs: limitsOf(fn).startTimeoutMs,
   };

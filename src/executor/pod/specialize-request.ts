@@ -1,10 +1,27 @@
 /** Builds the request that tells a fetcher which function to load. */
 
 import { packageNameOf } from "../../api/defaults.ts";
+import type { Environment } from "../../api/kinds.ts";
 import { Path } from "../../api/names.ts";
 import { FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../../api/protocol.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
+
+/** Matches Fission's images for Node.js and Python, from any registry. It does not match `python-fastapi-env`. */
+const FISSION_IMAGE = /(?:^|\/)fission\/(node|python)-env(?:-[\d.]+|-debian|-buster)?(?:[:@]|$)/;
+
+/** Returns which of Fission's runtimes an Environment runs, unless its settings may replace that runtime's server. */
+export function fissionImageOf({
+  metadata,
+  spec,
+}: Environment): SpecializeRequest["FetchReq"]["fissionImage"] {
+  const { name, image = "", container, podspec } = spec.runtime;
+  const isReplaced = [container, ...(podspec?.containers ?? [])].some(
+    (each) => each?.image || each?.command || each?.args || each?.volumeMounts,
+  );
+  const runtime = FISSION_IMAGE.exec(image)?.[1] as "node" | "python" | undefined;
+  return runtime && !name && !isReplaced ? { environment: metadata?.name ?? "", runtime } : undefined;
+}
 
 /**
  * `name` is the name of the code in the pod's shared volume. An Environment of version 1 has a fixed name.
@@ -48,5 +65,5 @@ export function directRequest(
 ): SpecializeRequest {
   const { FetchReq, LoadReq } = specializeRequest(resolved, name);
   const stored = isStored(resolved.download, controlPlane) ? resolved.download : undefined;
-  return { FetchReq: { ...FetchReq, stored }, LoadReq };
+  return { FetchReq: { ...FetchReq, stored, fissionImage: fissionImageOf(resolved.env) }, LoadReq };
 }
