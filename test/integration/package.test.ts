@@ -52,6 +52,19 @@ test.each(Object.entries(SOURCES))(
     expect((await request(summary.router, "/team-a/hello")).status).toBe(200);
     expect((await request(new URL(summary.console).origin, "/page.js")).status).toBe(200);
 
+    // esbuild and ruff are not part of dist/, so npm must have installed them.
+    files.file("app/word.ts", 'export const word: string = "bundled";');
+    files.file(
+      "app/mine.ts",
+      'import { word } from "./word"; export default async () => ({ status: 200, body: word });',
+    );
+    await succeed(clad("fn update -n mine --name mine --code mine.ts"), options);
+    expect(await succeed(clad("fn test -n mine --name mine"), options)).toBe("bundled");
+    files.file("app/bad.py", "x = = 1");
+    expect(
+      (await attempt(clad("fn create --dry --name bad --env python --code bad.py"), options)).stderr,
+    ).toContain("bad.py:1:5");
+
     await succeed(clad("init project --template webhook"), { cwd });
     expect(readFileSync(join(cwd, "project/.gitignore"), "utf8")).toContain("node_modules");
     await succeed(clad("init job --template scheduled-job"), { cwd });
