@@ -10,16 +10,11 @@ import { request } from "../support/load.ts";
 
 test("clad dev starts the embedded cluster, creates the tenant and the Environment, and uses them again", async () => {
   const files = scratch();
-  const {
-    KUBECONFIG: _config,
-    KUBERNETES_SERVICE_HOST: _host,
-    XDG_STATE_HOME: _state,
-    ...inherited
-  } = process.env;
-  const env = { ...inherited, KUBECONFIG: "", HOME: files.dir, XDG_CACHE_HOME: join(cacheDir(), "..") };
+  const unset = { KUBECONFIG: "", KUBERNETES_SERVICE_HOST: "", XDG_STATE_HOME: "" };
+  const env = { ...process.env, ...unset, HOME: files.dir, XDG_CACHE_HOME: join(cacheDir(), "..") };
   const options = { cwd: files.dir, env };
   const dir = join(files.dir, ".local/state/cladding/local");
-  onTestFinished(() => stopLocal(dir, "--purge").then(files.remove));
+  onTestFinished(() => stopLocal(dir, "--purge").then(() => files.remove()));
   files.file("app.ts", 'export default { fetch: (): Response => new Response("hello") };');
 
   const line = "dev --name api --env node --code app.ts --prefix /api";

@@ -1,4 +1,5 @@
-import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
@@ -16,13 +17,12 @@ async function watching(then: (signal: AbortSignal) => unknown = () => undefined
   const stop = new AbortController();
   const running = redeployOnChange(
     {
-      files: async () =>
-        readdirSync(files.dir, { recursive: true }).map((name) => join(files.dir, String(name))),
+      files: async () => (await readdir(files.dir, { recursive: true })).map((name) => join(files.dir, name)),
       async deploy(signal) {
         deployed.push(readFileSync(app, "utf8"));
         await then(signal);
       },
-      afterFailure: async () => false,
+      afterFailure: () => Promise.resolve(false),
     },
     stop.signal,
   );
@@ -34,7 +34,7 @@ async function watching(then: (signal: AbortSignal) => unknown = () => undefined
   });
   const reaches = (...versions: string[]) => eventually(() => expect(deployed).toEqual(versions), 20_000);
   await reaches("first");
-  return { ...files, app, deployed, reaches, errors: () => stderr.mock.calls.join("") };
+  return { dir: files.dir, app, deployed, reaches, errors: () => stderr.mock.calls.join("") };
 }
 
 test.each<[string, (file: string, text: string) => void]>([
@@ -51,12 +51,13 @@ test.each<[string, (file: string, text: string) => void]>([
 });
 
 test("a file in a new folder is a change, and an editor's temporary file is not", async () => {
-  const { dir, file, deployed, reaches } = await watching();
-  for (const name of [".app.swp", "app~", "4913", ".#app", "#app#", "app___jb_tmp___"]) file(name, "x");
+  const { dir, deployed, reaches } = await watching();
+  for (const name of [".app.swp", "app~", "4913", ".#app", "#app#", "app___jb_tmp___"])
+    writeFileSync(join(dir, name), "x");
   await sleepOrAbort(600);
   expect(deployed).toEqual(["first"]);
   mkdirSync(join(dir, "lib"));
-  file("lib/new", "x");
+  writeFileSync(join(dir, "lib/new"), "x");
   await reaches("first", "first");
 });
 
