@@ -29,6 +29,7 @@ export async function run(
   const script = resolve(cwd, program);
   const isInSource = program.includes("/") && script.startsWith(`${source}/`) && existsSync(script);
   const command = [...(isInSource ? await commandFor(script) : [program]), ...args];
+  signal.throwIfAborted();
   const { child, ended } = startCommand(command, { cwd, env, signal });
   child.stdin.end();
   for (const output of [child.stdout, child.stderr]) eachLine(output, writeLog);
