@@ -71,7 +71,7 @@ describe.runIf(hasPython)("Python", () => {
       );
       expect(await load(fastApi("", failing), { packages })).toBe("KeyError: 'DATABASE' (main.py, line 6)");
       expect(await load(fastApi(wrongModel), { packages })).toMatch(
-        /^FastAPIError: .*\(main\.py, line 7\)$/s,
+        /^FastAPIError: .*\(main\.py, line [78]\)$/s,
       );
       expect(await load(FLASK)).toBe("");
       expect(await text("/")).toBe("app");

@@ -124,7 +124,11 @@ def thread_bound_connections() -> set[int]:
     sqlite3: Any = sys.modules.get("sqlite3")
     if not hasattr(sqlite3, "Connection"):
         return set()
-    connections = [each for each in gc.get_objects() if issubclass(type(each), sqlite3.Connection)]
+    objects = gc.get_objects()
+    if sys.version_info < (3, 10):
+        # The garbage collector does not list connections here, but it lists what refers to them.
+        objects = gc.get_referents(*objects)
+    connections = [each for each in objects if issubclass(type(each), sqlite3.Connection)]
     bound = set()
 
     def try_each() -> None:
