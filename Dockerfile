@@ -22,7 +22,7 @@ FROM ${BASE} AS node-base
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tini && rm -rf /var/lib/apt/lists
 COPY --from=app /app/ /app/
 COPY image/bin/ /usr/local/bin/
-COPY image/builder /builder
+COPY image/bin/clad-builder /builder
 ENV HOME=/tmp
 WORKDIR /tmp
 USER 10001:10001
@@ -36,7 +36,7 @@ RUN pip install --no-cache-dir --requirement /app/python/requirements.txt
 COPY --from=build /app/LICENSE /app/package.json /app/
 COPY --from=build /app/dist/*.js /app/dist/*.txt /app/dist/
 COPY image/bin/clad-runtime image/bin/clad-builder /usr/local/bin/
-COPY image/builder /builder
+COPY image/bin/clad-builder /builder
 ENV HOME=/tmp
 WORKDIR /tmp
 USER 10001:10001

@@ -161,7 +161,7 @@ function appFiles(inDist: RegExp): Files {
   return [
     ["/app/package.json", { from: "package.json" }],
     ["/app/LICENSE", { from: "LICENSE" }],
-    ["/builder", { from: "image/builder" }],
+    ["/builder", { from: "image/bin/clad-builder" }],
     ...filesUnder("dist", "/app/dist", (path) => inDist.test(path)),
   ];
 }

@@ -15,7 +15,7 @@ import { namespaceOf } from "../../kube/objects.ts";
 import { ManagedProcess } from "../child-process.ts";
 import { ContainerLog } from "./container-log.ts";
 import { ContainerWaitingError, type NodeContext } from "./context.ts";
-import { programFor, runtimeEnv } from "./images.ts";
+import { programFor, runtimeEnv, unsetVariablesOf } from "./images.ts";
 import { runProbe, runProbes } from "./probes.ts";
 import { envVariablesOf, type PodScope } from "./env.ts";
 import { sandboxed, sandboxTerminator } from "./sandbox.ts";
@@ -156,6 +156,7 @@ export class ContainerProcess {
       HOME: root,
       HOSTNAME: pod.metadata?.name,
       ...(await envVariablesOf(this.#context, this.#spec)),
+      ...unsetVariablesOf(this.#spec),
       // All pods share the loopback address, so a program gets an allocated port in place of its
       // `containerPort`.
       ...(program.isRuntime && { PORT: ports[this.#spec.ports?.[0]?.containerPort ?? 0]?.toString() }),

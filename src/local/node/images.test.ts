@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { runtimeFor } from "./images.ts";
+import { runtimeFor, unsetVariablesOf } from "./images.ts";
 
 test.each([
   ["ghcr.io/fission/node-env", "node"],
@@ -12,3 +12,11 @@ test.each([
   ["ghcr.io/fission/go-env", undefined],
   ["node-env/other", undefined],
 ])("%s runs on %s", (image, runtime) => expect(runtimeFor(image)).toBe(runtime));
+
+test.each([
+  ["ghcr.io/fission/node-builder", ["CLADDING_RUNTIME"]],
+  ["registry.example/node-builder:0.1.0", []],
+  ["cladding", []],
+])("a builder with the image %s does not get the variables %j", (image, names) =>
+  expect(Object.keys(unsetVariablesOf({ name: "builder", image }))).toEqual(names),
+);

@@ -44,6 +44,13 @@ export function runtimeFor(image: string): RuntimeName | undefined {
   return languageOf(image, "env");
 }
 
+/** Returns the variables to unset for a program that runs in place of Fission's image, which would ignore them. */
+export function unsetVariablesOf({ image = "" }: Container): NodeJS.ProcessEnv {
+  return /(^|\/)fission\//.test(image) && languageOf(image, "builder")
+    ? { [RUNTIME_VARIABLE]: undefined }
+    : {};
+}
+
 export async function programFor(
   { image = "", command = [], args = [], env = [] }: Container,
   node: NodeContext,
