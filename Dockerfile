@@ -32,7 +32,9 @@ FROM ${PYTHON_BASE} AS cladding-python
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tini libatomic1 libstdc++6 && rm -rf /var/lib/apt/lists
 COPY --from=app /usr/local/bin/node /usr/local/bin/
 COPY runtimes/python/ /app/python/
-RUN pip install --no-cache-dir --requirement /app/python/requirements.txt
+# The base image has no bytecode, and a pod's user cannot write it, so each pod would compile every module again.
+RUN pip install --no-cache-dir --requirement /app/python/requirements.txt \
+  && python3 -m compileall -q -x '/(tests?|idlelib)/' /app/python "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 COPY --from=build /app/LICENSE /app/package.json /app/
 COPY --from=build /app/dist/*.js /app/dist/*.txt /app/dist/
 COPY image/bin/clad-runtime image/bin/clad-builder /usr/local/bin/

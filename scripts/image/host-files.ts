@@ -54,7 +54,7 @@ export function programs(paths: string[], plugins: string[] = []): Base {
 /** The tools that shell scripts commonly call. Any that this machine lacks are left out. */
 const SHELL_TOOLS =
   "sh bash awk base64 basename cat chmod cp cut date dirname du env find grep gzip head ln ls mkdir mktemp mv " +
-  "printf rm sed seq sha256sum sleep sort tail tar tee touch tr uname uniq wc xargs";
+  "printf readlink rm sed seq sha256sum sleep sort tail tar tee touch tr uname uniq wc xargs";
 
 export function shellBase(): Base {
   const tools = SHELL_TOOLS.split(" ").flatMap((name) => {
@@ -131,7 +131,7 @@ export function pythonBase(python: string, packages: string): Base {
   const modules = filesUnder(
     library,
     library,
-    (path) => !/\/(site-packages|test|idlelib|config-[^/]+)\/|\.opt-\d\.pyc$/.test(path),
+    (path) => !/\/(site-packages|tests?|idlelib|config-[^/]+)\/|\.pyc$/.test(path),
   );
   const base = programs(
     [interpreter],
@@ -140,4 +140,24 @@ export function pythonBase(python: string, packages: string): Base {
   if (interpreter !== "/usr/local/bin/python3")
     base.layer.set("/usr/local/bin/python3", { link: interpreter });
   return { ...base, layer: new Map([...base.layer, ...modules, ...filesUnder(packages, sitePackages)]) };
+}
+
+const COMPILE = `import importlib.util, json, py_compile, sys
+for source, path, output in json.load(sys.stdin):
+    py_compile.compile(source, output, path, True, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
+    print(importlib.util.cache_from_source(path))`;
+
+/**
+ * Adds bytecode for a layer's Python modules, which a pod's user could not write. The bytecode is checked by
+ * hash, because the files of an image lose their modification times.
+ */
+export function addBytecode(python: string, layer: Layer, scratch: string): void {
+  const modules = [...layer].flatMap(([path, source]) =>
+    path.endsWith(".py") && "from" in source ? [[source.from, path, join(scratch, `${path}c`)] as const] : [],
+  );
+  const paths = execFileSync(python, ["-c", COMPILE], {
+    input: JSON.stringify(modules),
+    encoding: "utf8",
+  }).split("\n");
+  modules.forEach(([, , from], i) => layer.set(paths[i] ?? "", { from }));
 }

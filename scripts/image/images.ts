@@ -8,6 +8,7 @@ import { IMAGE_USER } from "../../src/api/names.ts";
 import type { RuntimeName } from "../../src/api/runtimes.ts";
 import { writeImages, type Image, type Layer, type Source } from "./archive.ts";
 import {
+  addBytecode,
   CA_FILE,
   filesUnder,
   nodeBase,
@@ -143,18 +144,24 @@ function pythonContents({ node, tini, scratch }: ImageInputs): Contents {
   const [venv, packages] = [join(scratch, "venv"), join(scratch, "packages")];
   execFileSync("python3", ["-m", "venv", venv]);
   const wanted = ["pip", "--requirement", "runtimes/python/requirements.txt"];
-  execFileSync(join(venv, "bin/pip"), ["install", "--quiet", "--target", packages, ...wanted]);
-  return {
-    // The builder runs on Node.js.
-    bases: [nodeBase(node), userCodeBase(tini), pythonBase("python3", packages)],
-    files: new Map([
-      ...appFiles(/\.(js|txt)$/),
-      ...filesUnder("runtimes/python", "/app/python", (path) => path.endsWith(".py")),
-      ...filesUnder("image/bin", "/usr/local/bin", (path) => /-(runtime|builder)$/.test(path)),
-      ...filesUnder("runtimes/builder/bin", "/usr/local/bin"),
-    ]),
-    env: ["LANG=C.UTF-8"],
-  };
+  execFileSync(join(venv, "bin/pip"), [
+    "install",
+    "--quiet",
+    "--no-compile",
+    "--target",
+    packages,
+    ...wanted,
+  ]);
+  const python = pythonBase("python3", packages);
+  const files = new Map([
+    ...appFiles(/\.(js|txt)$/),
+    ...filesUnder("runtimes/python", "/app/python", (path) => path.endsWith(".py")),
+    ...filesUnder("image/bin", "/usr/local/bin", (path) => /-(runtime|builder)$/.test(path)),
+    ...filesUnder("runtimes/builder/bin", "/usr/local/bin"),
+  ]);
+  for (const layer of [python.layer, files]) addBytecode("python3", layer, join(scratch, "bytecode"));
+  // The builder runs on Node.js.
+  return { bases: [nodeBase(node), userCodeBase(tini), python], files, env: ["LANG=C.UTF-8"] };
 }
 
 function appFiles(inDist: RegExp): Files {

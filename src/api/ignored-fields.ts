@@ -26,7 +26,7 @@ export function ignoredInFunction(fn: Fn): string {
   const { SpecializationTimeout = 0, ...strategy } = spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const { MinScale, MaxScale, TargetCPUPercent, hpaMetrics, hpaBehavior } = strategy;
   const poolFields = {
-    // Both CLIs write the default values, so those do not count as set.
+    // A CLI may have written the default values, so those do not count as set.
     concurrency: spec.concurrency !== 500 && spec.concurrency,
     requestsPerPod: spec.requestsPerPod !== 1 && spec.requestsPerPod,
     onceOnly: spec.onceOnly,

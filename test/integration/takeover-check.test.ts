@@ -369,7 +369,7 @@ describe.each([
     expect((await listRetained(kube)).filter(({ why }) => why !== "shared")).toEqual([]);
   });
 
-  test("rollback names the Environments that Fission cannot run, and changes nothing", async () => {
+  test("rollback names the Environments that Fission cannot run, and changes nothing without --force", async () => {
     const { cluster } = server;
     const ref = { namespace: "team-a", name: "modern" };
     const controller = () =>
@@ -385,6 +385,7 @@ describe.each([
         stderr: expect.stringContaining("which have a built-in runtime: team-a/modern."),
       });
     expect((await controller())!.spec).toEqual(before!.spec);
+    expect(await cluster.clad("upgrade rollback --force")).toContain("helm upgrade old fission-all");
     await cluster.kube.delete(Environments, ref);
   });
 
