@@ -60,7 +60,7 @@ export async function callFunction<T>(
       const error = parseJson(await textOf(response)) as Partial<RouterError> | undefined;
       throw new UserError(
         (error?.component === "executor" && error.message) ||
-          [error?.message, error?.hint].filter(Boolean).join(" "),
+          [error?.message?.replace(/(?<![.!?])$/, "."), error?.hint].filter(Boolean).join(" "),
       );
     }
     if (response.status !== 403) return read(response);
