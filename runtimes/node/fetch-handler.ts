@@ -2,7 +2,7 @@
 
 import type { IncomingMessage, RequestListener } from "node:http";
 import { getRequestListener, RequestError } from "@hono/node-server";
-import { currentInvocation, waitUntil } from "../invocation.ts";
+import { bindToInvocation, currentInvocation, waitUntil } from "../invocation.ts";
 import { InvalidResponseError, publicMessageOf } from "./failure.ts";
 import { kindOf, tagOf } from "./kinds.ts";
 import { withoutStaleEncoding } from "./web-globals.ts";
@@ -22,6 +22,9 @@ export function fetchListener(app: FetchApp): RequestListener {
   return (request, response) => {
     const invocation = currentInvocation();
     if (invocation) invocation.isFetchHandler = true;
+    // The adapter aborts the signal, and reads the response's stream, in listeners of these two.
+    bindToInvocation(request);
+    bindToInvocation(response);
     // The adapter takes the URL's scheme from this property.
     Object.assign(request.socket, { encrypted: isHttps(request) });
     // The adapter cuts the response off without a log line if a stream gives something other than bytes.

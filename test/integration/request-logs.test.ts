@@ -76,6 +76,30 @@ async function print(id) {
     expect(output()).not.toContain("/probe");
   });
 
+  test("the lines of an abort listener and of a response's stream have the id", async () => {
+    const { host, output } = await serve(`export default { fetch(request) {
+  request.signal.onabort = () => console.log("aborted");
+  let count = 0;
+  return new Response(new ReadableStream({
+    pull: (stream) => ++count < 9 ? stream.enqueue(new Uint8Array(99999)) : console.log("pulled"),
+    cancel: () => console.log("cancelled"),
+  }));
+} }`);
+    const { sent, response } = begin(host, "/", withId("a"));
+    sent.end();
+    (await response).on("error", () => undefined).resume();
+    await eventually(() => expect(output()).toContain("pulled"));
+    sent.destroy();
+    await eventually(() =>
+      expect([...new Set(linesOf(output()))]).toEqual([
+        "[a] GET / 200",
+        "[a] aborted",
+        "[a] cancelled",
+        "[a] pulled",
+      ]),
+    );
+  });
+
   test("the lines of a WebSocket have its id", async () => {
     const { host, output } = await serve(
       'export default (socket) => socket.on("message", (text) => { console.log(String(text)); socket.close() })',
