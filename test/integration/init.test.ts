@@ -11,7 +11,8 @@ function workspace() {
   onTestFinished(() => files.remove());
   const options = { cwd: files.dir, env: { KUBECONFIG: join(files.dir, "none") } };
   return {
-    ...files,
+    dir: files.dir,
+    file: (path: string, content: string) => files.file(path, content),
     clad: (line: string, ...more: string[]) => attempt([...CLAD, ...words(line, more)], options),
     read: (path: string) => readFileSync(join(files.dir, path), "utf8"),
     list: () => readdirSync(files.dir, { recursive: true }),
