@@ -193,9 +193,10 @@ function fieldsOf(value: unknown): Fields {
 }
 
 async function readJson(source: string, name: string): Promise<Fields> {
+  if (!existsSync(join(source, name))) return {};
   const text = await readText(join(source, name));
   try {
-    return fieldsOf(JSON.parse(text || "{}"));
+    return fieldsOf(JSON.parse(text));
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${messageOf(error)}`, { cause: error });
   }

@@ -18,11 +18,11 @@ function cacheWith(limits = {}) {
     const [into, content, stop] = [join(files.dir, randomUUID()), inputs.repeat(size), new AbortController()];
     mkdirSync(into);
     let isReused = true;
-    const install = async () => {
+    const install = () => {
       isReused = false;
       writeFileSync(join(into, "module"), content);
       if (abort) stop.abort();
-      return ["module"];
+      return Promise.resolve(["module"]);
     };
     const task = { source: into, artifact: "", tempDir: "", env: process.env, writeLog: () => undefined };
     await cache.provide({ inputs, into, install }, { ...task, isFresh, signal: stop.signal });

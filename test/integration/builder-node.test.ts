@@ -150,6 +150,7 @@ test("a project that cannot be built as its author expects is refused with the f
     [{ ...PLAIN, "yarn.lock": "" }, /not honour yarn.lock.*--buildcmd 'npx/],
     [{ ...PLAIN, "bun.lock": "" }, /not honour bun.lock/],
     [{ "package.json": "{,}" }, /package.json is not valid JSON/],
+    [{ "package.json": "" }, /package.json is not valid JSON/],
     [{ "package.json": Buffer.from("\uFEFF{}", "utf16le") }, /package.json is saved as UTF-16/],
     [{ ...PLAIN, "package-lock.json": "<<<<<<< HEAD" }, /package-lock.json is not valid JSON/],
     [{ "package.json": json({ dependencies: { a: "file:../a" } }) }, /"file:..\/a", which is not in the/],
