@@ -112,6 +112,11 @@ test.each<[string, Given, string[]]>([
   ],
 
   ["outdated pods are replaced one at a time", updating, ["start new in w1"]],
+  [
+    "a replacement whose write has not finished causes no second one",
+    { serving: [a, b], outdated: [a], starts: [start("b")], assumedPods: 1 },
+    [],
+  ],
   ["a replacement may exceed the budget", { ...updating, free: 0 }, ["start new in w1"]],
   [
     "the previous executor's pods serve during their replacement",

@@ -249,7 +249,9 @@ function choosePods(
   const { requests, starts, tenantStarts, assumedPods } = observation;
   if (!resolved?.env || isBackingOff(failures, now)) return [];
   const requested = Math.max(0, ...requests.map((request) => podsFor(request, resolved)));
-  const wanted = strategyOf(resolved).scaleUp(observed, requested);
+  // An assumed pod replaces an outdated one as soon as its write has finished, so no other pod starts for that.
+  const unreplaced = assumedPods > 0 ? [] : outdated;
+  const wanted = strategyOf(resolved).scaleUp({ ...observed, outdated: unreplaced }, requested);
   const starting = startsOf(observed, starts).length - assumedPods;
   if (wanted <= starting) return [];
 
