@@ -13,10 +13,11 @@ import { growth } from "./growth.ts";
 import { neighbours } from "./neighbours.ts";
 import { Runner } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
+import { runtimes } from "./runtimes.ts";
 import { start } from "./start.ts";
 
 const BENCHMARKS = [
-  ...Object.entries({ start, growth, propagation, archive, neighbours, dev }),
+  ...Object.entries({ start, growth, propagation, archive, neighbours, dev, runtimes }),
   ...SCENARIOS,
 ];
 
