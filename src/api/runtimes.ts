@@ -3,8 +3,6 @@
  * the router and the CLI agree on.
  */
 
-import type { Environment } from "./kinds.ts";
-
 export const RUNTIME_NAMES = ["node", "python", "binary"] as const;
 
 export type RuntimeName = (typeof RUNTIME_NAMES)[number];
@@ -23,6 +21,8 @@ export const RuntimeCommand = { runtime: "clad-runtime", builder: "clad-builder"
 export const PREFIX_HEADER = "x-forwarded-prefix";
 
 /** Returns the Environment's built-in runtime, or `undefined` if it has only an image. */
-export function builtInRuntimeOf(env: Environment | undefined): RuntimeName | undefined {
+export function builtInRuntimeOf(
+  env: { spec: { runtime: { name?: RuntimeName } } } | undefined,
+): RuntimeName | undefined {
   return env?.spec.runtime.name;
 }

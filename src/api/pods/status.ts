@@ -66,10 +66,12 @@ export function podFailureOf(pod: FunctionPod): ConditionState | undefined {
     }
     if (reason === "CreateContainerConfigError")
       return stalled("ContainerMisconfigured", `Container ${name} cannot be created: ${message}`);
-    const isPython =
-      pod.metadata.annotations?.[Annotation.runtime] === "python" && name === pod.spec?.containers[0]?.name;
-    const fix = isPython && PULL_FAILURES.includes(reason) ? `${PYTHON_IMAGE_FIX} ` : "";
+    const fix = isPythonRuntime(pod, name) && PULL_FAILURES.includes(reason) ? `${PYTHON_IMAGE_FIX} ` : "";
     return stalled("ImageUnusable", `Image ${image} cannot be run. ${fix}${message}`);
   }
   return undefined;
+}
+
+function isPythonRuntime({ metadata, spec }: FunctionPod, container: string): boolean {
+  return metadata.annotations?.[Annotation.runtime] === "python" && container === spec?.containers[0]?.name;
 }

@@ -67,6 +67,7 @@ function installedByPip(entries: ZipEntries): Set<string> {
 
 async function checkPython(files: string[], env: Environment | undefined, isFatal: boolean): Promise<void> {
   if (files.length === 0) return;
+  // eslint-disable-next-line no-restricted-syntax -- This package is not bundled, so it keeps its named exports.
   const { Workspace, PositionEncoding } = await import("@astral-sh/ruff-wasm-nodejs");
   const settings = { "target-version": builtInRuntimeOf(env) ? "py313" : "py314", lint: { select: [] } };
   const ruff = new Workspace(settings, PositionEncoding.Utf16);
