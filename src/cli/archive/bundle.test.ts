@@ -1,13 +1,14 @@
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { ROOT, succeed } from "../../../test/support/commands.ts";
 import { installed, project, utf16, type ProjectFiles } from "../../../test/support/projects.ts";
 import { LITERAL_LIMIT } from "../../api/names.ts";
-import { bundle } from "./bundle.ts";
+import { bundle, closeBundlers } from "./bundle.ts";
 
 const entryOf = (files: ProjectFiles) => Object.keys(files)[0]!;
-const bundleOf = (files: ProjectFiles) => bundle(project(files).path(entryOf(files)));
+const bundleOf = (files: ProjectFiles, entry = entryOf(files)) => bundle(project(files).path(entry));
 
 /** Bundles the first file, and calls its default export in a folder that has nothing else, as in a pod. */
 async function resultOf(files: ProjectFiles): Promise<string> {
@@ -59,6 +60,14 @@ test.each<[string, ProjectFiles, string]>([
       "data.json": '{ "a": "made" }',
     },
     "made",
+  ],
+  [
+    "extensions in capitals",
+    {
+      "app.TS": 'import a from "./a.MTS"; export default (): string => a;',
+      "a.MTS": 'export default "a" as string;',
+    },
+    "a",
   ],
   ["export =", { "app.cts": 'export = (): string => "assigned";' }, "assigned"],
   [
@@ -202,6 +211,38 @@ test("the next bundle has each change, also after a failure", async () => {
   expect(await next()).toBe(first);
   write({ "lib/a.ts": "console.log('two');" });
   expect((await next()).code).toContain('"two"');
+});
+
+test("a bundler that stays open gives the same bundle as a new one, after any changes", async () => {
+  onTestFinished(closeBundlers);
+  const BODY = 'import a from "@/a"; import dep from "dep"; export default [a, dep];';
+  const changesTo = (n: number): ProjectFiles[] => [
+    { "app.ts": `${BODY} console.log(${n});` },
+    { "app.ts": `module.exports = [require("@/a"), require("dep"), ${n}];` },
+    { "app.ts": `${BODY} import "./gone";` },
+    { "0/a.ts": `export default ${n};` },
+    { "0/a.ts": "export default (" },
+    { "tsconfig.json": `{ "compilerOptions": { "paths": { "@/*": ["./${n % 2}/*"] } } }` },
+    { ...installed("dep", { "index.js": `exports.n = ${n};` }), "package-lock.json": `${n}` },
+  ];
+  const first = Object.assign(
+    { "1/a.ts": "export default 10;" },
+    ...[0, 3, 5, 6].map((i) => changesTo(0)[i]),
+  );
+  const change = fc.tuple(fc.nat(9), fc.nat(6)).map(([n, i]) => changesTo(n)[i]!);
+  const isSame = fc.asyncProperty(fc.array(change, { minLength: 6, maxLength: 6 }), async (changes) => {
+    const files = { ...first } as ProjectFiles;
+    const { path, write } = project(files);
+    for (const each of changes) {
+      // The call before the change is still running when the next one begins.
+      const earlier = bundle(path("app.ts"), true);
+      await setImmediate();
+      write(each);
+      const [{ code }] = await Promise.all([bundle(path("app.ts"), true), earlier]);
+      expect(code).toBe((await bundleOf(Object.assign(files, each), "app.ts")).code);
+    }
+  });
+  await fc.assert(isSame, { seed: 1, numRuns: 5 });
 });
 
 test("a bundle does not depend on the folder, the encoding or the layout of node_modules", async () => {

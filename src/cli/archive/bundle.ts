@@ -2,12 +2,13 @@
 
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { build, type BuildOptions, type Message, type Plugin } from "esbuild";
+import { context, type BuildContext, type BuildOptions, type Message, type Plugin } from "esbuild";
 import { decodeText } from "../../base/decode-text.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { isBelow } from "../../base/zip.ts";
 import { describeMessages, fileReadWarnings, type Problem } from "./bundle-messages.ts";
 import { withPortablePaths } from "./bundle-paths.ts";
-import { errorsOf, importsOf, isInPod, missingImportOf, withGlobalRequire } from "./imports.ts";
+import { errorsOf, importsOf, isInPod, loaderOf, missingImportOf, withGlobalRequire } from "./imports.ts";
 import { ADDON_REPLACEMENT, addonErrors, loadsAddon } from "./native-addons.ts";
 import { dependenciesOf, isInstalled, packageFinder, packageNameIn } from "./npm-package.ts";
 
@@ -68,16 +69,39 @@ const LOCK_FILES = [
   "node_modules/.package-lock.json",
 ];
 
-const lastBundles = new Map<string, Bundle>();
+const previous = new Map<string, { bundler: Bundler; result: Bundle }>();
 
-/** Bundles a file. While none of the watched files changes, it returns the previous result. */
-export async function bundle(file: string): Promise<Bundle> {
-  const entry = realpathSync(file);
-  const last = lastBundles.get(entry);
-  if (last && [...last.watched].every(([path, state]) => stateOf(path) === state)) return last;
-  const result = await new Bundler(entry).run();
-  lastBundles.set(entry, result);
-  return result;
+/** esbuild answers a call during a build with that build's result, which may lack the last save. */
+const oneAtATime = createLimiter(1);
+
+/**
+ * Bundles a file. While none of the watched files changes, it returns the previous result. With `keepOpen`,
+ * esbuild keeps the parsed files for the next call, and the process cannot end before `closeBundlers`.
+ */
+export function bundle(file: string, keepOpen = false): Promise<Bundle> {
+  return oneAtATime(async () => {
+    const entry = realpathSync(file);
+    const last = previous.get(entry);
+    const changed = [...(last?.result.watched ?? [])].filter(([path, state]) => stateOf(path) !== state);
+    if (last && changed.length === 0) return last.result;
+    // esbuild compares the text of a source, but only the metadata of settings and installed packages.
+    const isReusable = last && changed.every(([path]) => last.result.sources.includes(path));
+    if (!isReusable) await last?.bundler.close();
+    const bundler = isReusable ? last.bundler : new Bundler(entry);
+    try {
+      const result = await bundler.run();
+      previous.set(entry, { bundler, result });
+      return result;
+    } finally {
+      if (!keepOpen || previous.get(entry)?.bundler !== bundler) await bundler.close();
+    }
+  });
+}
+
+export function closeBundlers(): Promise<void> {
+  return oneAtATime(async () => {
+    for (const { bundler } of previous.values()) await bundler.close();
+  });
 }
 
 /** Returns a value that changes with a file. If the file has changed after `readAt`, no later value equals it. */
@@ -87,39 +111,59 @@ function stateOf(path: string, readAt = Infinity): string {
   return ctimeMs > readAt ? "changed" : `${ino} ${size} ${ctimeMs}`;
 }
 
-/** One run of esbuild. */
+/** Runs esbuild for one entry file. */
 class Bundler {
   readonly #entry: string;
   /** The project's folder. It does not depend on the working directory, so neither does the bundle. */
   readonly #root: string;
-  /** `Date.now` rounds down, and the times of files do not. */
-  readonly #startedAt = Date.now() + 1;
-  readonly #packageOf = packageFinder();
-  readonly #sources = new Set<string>();
-  readonly #addons = new Set<string>();
-  readonly #warnings: Problem[] = [];
-  readonly #watched = new Map<string, string>();
+  #open?: { format: keyof typeof FORMATS; esbuild: BuildContext<typeof OPTIONS> };
+
+  // Each run sets these fields again.
+  #startedAt = 0;
+  #packageOf = packageFinder();
+  #sources = new Set<string>();
+  #addons = new Set<string>();
+  #warnings: Problem[] = [];
+  #watched = new Map<string, string>();
 
   constructor(entry: string) {
     this.#entry = entry;
     this.#root = this.#packageOf(entry)?.folder ?? dirname(entry);
   }
 
+  async close(): Promise<void> {
+    await this.#open?.esbuild.dispose();
+    this.#open = undefined;
+  }
+
+  async #build(format: keyof typeof FORMATS) {
+    if (this.#open?.format !== format) await this.close();
+    this.#open ??= {
+      format,
+      esbuild: await context({
+        ...OPTIONS,
+        ...FORMATS[format],
+        entryPoints: [this.#entry],
+        absWorkingDir: this.#root,
+        // Without this, esbuild names the variables of an `index.js` after the project's folder.
+        outbase: this.#root,
+        plugins: [this.#plugin()],
+      }),
+    };
+    return this.#open.esbuild.rebuild();
+  }
+
   async run(): Promise<Bundle> {
+    // `Date.now` rounds down, and the times of files do not.
+    this.#startedAt = Date.now() + 1;
+    this.#packageOf = packageFinder();
+    [this.#sources, this.#addons, this.#warnings, this.#watched] = [new Set(), new Set(), [], new Map()];
     const [entry, root, packageOf] = [this.#entry, this.#root, this.#packageOf];
     // In a workspace, the lock file is in a package further up.
     for (let pkg = packageOf(entry); pkg; pkg = packageOf(pkg.folder))
       for (const name of LOCK_FILES) this.#watch(join(pkg.folder, name));
     const { isCommonJs } = await importsOf(entry, this.#readSource(entry));
-    const result = await build({
-      ...OPTIONS,
-      ...FORMATS[isCommonJs ? "cjs" : "esm"],
-      entryPoints: [entry],
-      absWorkingDir: root,
-      // Without this, esbuild names the variables of an `index.js` after the project's folder.
-      outbase: root,
-      plugins: [this.#plugin()],
-    }).catch(errorsOf);
+    const result = await this.#build(isCommonJs ? "cjs" : "esm").catch(errorsOf);
     if (Array.isArray(result)) {
       for (const error of result) this.#watchForImport(error);
       return this.#result("", result);
@@ -164,17 +208,17 @@ class Bundler {
           return errors.length > 0 ? { external: true } : undefined;
         });
         plugin.onLoad(
-          { filter: /\.([cm]?[jt]s|[jt]sx|json|txt|css|html|sql|node)$/, namespace: "file" },
+          { filter: /\.([cm]?[jt]s|[jt]sx|json|txt|css|html|sql|node)$/i, namespace: "file" },
           ({ path }) => {
             const text = this.#read(path);
-            if (!/\.([cm]?[jt]s|[jt]sx|node)$/.test(path)) return { contents: text, loader: "default" };
+            if (!/\.([cm]?[jt]s|[jt]sx|node)$/i.test(path)) return { contents: text, loader: "default" };
             if (loadsAddon(path, text, this.#packageOf(path))) {
               this.#addons.add(path);
               return { contents: ADDON_REPLACEMENT };
             }
             this.#warnings.push(...fileReadWarnings(path, text));
             const contents = withGlobalRequire(text);
-            return isInstalled(path) && contents === text ? undefined : { contents, loader: "default" };
+            return isInstalled(path) && contents === text ? undefined : { contents, loader: loaderOf(path) };
           },
         );
       },

@@ -1,4 +1,4 @@
-/** Checks a user's code before it is uploaded: the syntax of Python, and features that the runtime lacks. */
+/** Checks a user's code before it is uploaded: its syntax, and features that the runtime lacks. */
 
 import { isUtf8 } from "node:buffer";
 import { readFileSync } from "node:fs";
@@ -8,16 +8,21 @@ import type { Environment } from "../../api/kinds.ts";
 import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { decodeText } from "../../base/decode-text.ts";
 import { UserError } from "../../base/errors.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { MIB } from "../../base/streams.ts";
 import type { ZipEntries } from "../../base/zip.ts";
 import { refOf } from "../../kube/objects.ts";
 import { warnOnce } from "../output/terminal.ts";
+import { packageFinder } from "./npm-package.ts";
 
 const MAX_ERRORS = 10;
 const MAX_CHECKED_BYTES = MIB;
+const CONCURRENT_CHECKS = 8;
 
 /** Fission's images that have Python 3. Any other image may have Python 2. */
 const PYTHON_3_IMAGE = /(^|\/)fission\/python(-fastapi)?-env($|[:@](?!2\.?7))/;
+
+export const FISSION_NODE_IMAGE = /(^|\/)fission\/node-env/;
 
 /** The folders that hold other people's code, or files that a function does not import. */
 const NOT_OWN_CODE =
@@ -40,7 +45,7 @@ export async function checkPythonFile(file: string, env: Environment | undefined
 
 /**
  * Checks the project's own files in an archive. The function may never import a file, so a syntax error is only
- * a warning unless the Environment has the built-in Python runtime.
+ * a warning, except in Python for the built-in runtime.
  */
 export async function checkArchive(entries: ZipEntries, env: Environment | undefined): Promise<void> {
   const installed = installedByPip(entries);
@@ -48,8 +53,11 @@ export async function checkArchive(entries: ZipEntries, env: Environment | undef
     ([name, { size }]) => size <= MAX_CHECKED_BYTES && !NOT_OWN_CODE.test(name) && !installed.has(name),
   );
   const named = (pattern: RegExp) => own.flatMap(([name, { real }]) => (pattern.test(name) ? real : []));
-  warnAboutRawBody(named(/\.[cm]?[jt]sx?$/), env);
+  const scripts = named(/(?<!\.d)\.[cm]?[jt]sx?$/);
+  warnAboutRawBody(scripts, env);
   const runtime = builtInRuntimeOf(env);
+  if (runtime === "node" || FISSION_NODE_IMAGE.test(env?.spec.runtime.image ?? ""))
+    await checkJavaScript(scripts);
   if (!runtime || runtime === "python") await checkPython(named(/\.py$/), env, runtime === "python");
 }
 
@@ -63,6 +71,22 @@ function installedByPip(entries: ZipEntries): Set<string> {
       .map((line) => folder + line.replace(/,.*/s, ""));
   });
   return new Set(names);
+}
+
+/** It only warns, because a build can compile other syntax, such as Flow, and a file can be a browser's template. */
+async function checkJavaScript(files: string[]): Promise<void> {
+  if (files.length === 0) return;
+  const [{ firstSyntaxErrorOf }, { describeMessages }] = await Promise.all([
+    import("./imports.ts"),
+    import("./bundle-messages.ts"),
+  ]);
+  const limit = createLimiter(CONCURRENT_CHECKS);
+  const errors = await Promise.all(
+    files.map((file) => limit(() => firstSyntaxErrorOf(file, decodeText(readFileSync(file))))),
+  );
+  const problems = describeMessages(errors.flat(), ".", packageFinder());
+  if (problems.length > 0)
+    warnOnce(`Warning: this code is not valid JavaScript or TypeScript.\n${codeError(problems).message}`);
 }
 
 async function checkPython(files: string[], env: Environment | undefined, isFatal: boolean): Promise<void> {

@@ -1,4 +1,4 @@
-import { beforeEach, expect, test, vi } from "vitest";
+import { afterAll, beforeEach, expect, test, vi } from "vitest";
 import {
   environmentWith,
   installed,
@@ -8,13 +8,14 @@ import {
 } from "../../../test/support/projects.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { checkArchive } from "./checks.ts";
-import { filesOfCode, prepareFile } from "./code-file.ts";
+import { filesOfCode, prepareFile, stopBundling } from "./code-file.ts";
 import { expand } from "./globs.ts";
 import { select } from "./zip.ts";
 
 const warnings = vi.hoisted(() => [] as string[]);
 vi.mock("../output/terminal.ts", () => ({ warnOnce: (text: string) => warnings.push(text) }));
 beforeEach(() => void (warnings.length = 0));
+afterAll(stopBundling);
 
 const [NODE, PYTHON, BINARY] = (["node", "python", "binary"] as const).map((name) =>
   environmentWith({ name }),
@@ -46,6 +47,7 @@ test.each<Case>([
 
 test.each<Case>([
   ["TypeScript", { "a.ts": "export default 1 as number;" }, FISSION_NODE],
+  ["TypeScript in capitals", { "a.TS": "export default 1 as number;" }, NODE],
   ["a package", { "a.js": 'require("dep");', ...DEPENDENCY }, CUSTOM],
   ["another file", { "a.mjs": 'import "./b.mjs";', "b.mjs": "" }, undefined],
 ])("a file is bundled: %s", async (_, files, env) => {
@@ -76,6 +78,7 @@ test.each<Case>([
   ['a.ts:1:8: Cannot find "dep"', { "a.ts": 'import "dep";' }, CUSTOM],
   ['a.js:1:9: Cannot find "./b"', { "a.js": 'require("./b");' }, CUSTOM],
   ["a.py:2:11: Expected `:`", { "a.py": "\ndef main()\n    pass" }, PYTHON],
+  ["a.PY:1:5:", { "a.PY": "x = = 1" }, PYTHON],
   ["a.py:1:7: Simple statements", { "a.py": 'print "hi"' }, FISSION_PYTHON],
 ])("a file is refused with %s", async (message, files, env) => {
   await expect(prepare(files, env)).rejects.toThrow(message);
@@ -139,6 +142,25 @@ test("only the project's own Python files are checked in an archive", async () =
   expect(warnings).toEqual([]);
   await checkArchive(broken, FISSION_PYTHON);
   expect(warnings).toEqual([expect.stringContaining("lib/a.py:2:5")]);
+});
+
+test("a syntax error in an archive's own JavaScript or TypeScript gets a warning", async () => {
+  const valid = {
+    "page.js": "export default <b>{await 1}</b>;",
+    "old.cjs": utf16("with (Math) return 010;"),
+    "nest.ts": "class A { constructor(@Inject() b: B) {} c = <C>d; }",
+    "types.d.ts": "export const a: number;",
+    "vendor/a.js": "(",
+  };
+  await checkArchive(await entriesOf(valid), NODE);
+  const broken = await entriesOf({ ...valid, "lib/a.js": "\nx = = 1", "b.ts": "let a: = 1" });
+  await checkArchive(broken, PYTHON);
+  expect(warnings).toEqual([]);
+  await checkArchive(broken, NODE);
+  expect(warnings[0]?.split("\n").slice(1).sort()).toEqual([
+    expect.stringMatching(/\/b\.ts:1:8: Unexpected "="/),
+    expect.stringMatching(/\/lib\/a\.js:2:5: Unexpected "="/),
+  ]);
 });
 
 test("a source archive has the lock files, but not what a build installs", async () => {

@@ -9,14 +9,12 @@ import { UserError } from "../../base/errors.ts";
 import { isZip } from "../../base/is-zip.ts";
 import { MIB } from "../../base/streams.ts";
 import { warnOnce } from "../output/terminal.ts";
-import { checkPythonFile, codeError, warnAboutRawBody } from "./checks.ts";
+import { checkPythonFile, codeError, FISSION_NODE_IMAGE, warnAboutRawBody } from "./checks.ts";
 import { packageFinder } from "./npm-package.ts";
 
 /** The files that Node.js can run as they are, and those that must be compiled first. */
-const JAVASCRIPT = /\.[cm]?js$/;
-const COMPILED = /\.([cm]?ts|[jt]sx)$/;
-
-const FISSION_IMAGE = /(^|\/)fission\/node-env/;
+const JAVASCRIPT = /\.[cm]?js$/i;
+const COMPILED = /\.([cm]?ts|[jt]sx)$/i;
 
 /** A larger file is the output of another tool, and is not parsed. */
 const MAX_PARSED_BYTES = 64 * MIB;
@@ -40,7 +38,7 @@ export async function prepareFile(
   mayBundle = true,
 ): Promise<PreparedFile> {
   const [runtime, stats] = [builtInRuntimeOf(env), await stat(file)];
-  const isPython = file.endsWith(".py");
+  const isPython = /\.py$/i.test(file);
   if (!(isPython || canBeBundled(file)) || !stats.isFile()) return {};
   if (stats.size === 0 || stats.size > MAX_PARSED_BYTES || isZip(file)) return {};
   const bytes = await readFile(file);
@@ -80,7 +78,7 @@ async function bundleIfNeeded(
     (!needsCompiling(file) || specifiers.some((each) => /^(npm|jsr|bun|https):/.test(each)));
   const { errors, warnings } = await bundle(file);
   // A bundle with warnings may not work, but Fission's own image is known to lack the packages.
-  const [error] = FISSION_IMAGE.test(env?.spec.runtime.image ?? "") ? errors : [...errors, ...warnings];
+  const [error] = FISSION_NODE_IMAGE.test(env?.spec.runtime.image ?? "") ? errors : [...errors, ...warnings];
   if (!error || !mayRunInImage) return bundleFile(file, env);
   warnOnce(`${error}\n${file} is not bundled, so it works only if the Environment's image has its imports.`);
   return undefined;
@@ -98,13 +96,18 @@ export async function bundleFile(file: string, env: Environment | undefined): Pr
 
 /**
  * Returns the paths to watch for changes of a file's bundle, also if bundling fails. They include folders, and
- * files that do not exist yet.
+ * files that do not exist yet. Call `stopBundling` when the watch ends.
  */
 export async function filesOfCode(file: string): Promise<string[]> {
   if (!canBeBundled(file)) return [resolve(file)];
   const [, , { bundle }] = await loadBundler();
-  const result = await bundle(file).catch(() => undefined);
+  const result = await bundle(file, true).catch(() => undefined);
   return [...new Set([resolve(file), ...(result?.watched.keys() ?? [])])].sort();
+}
+
+export async function stopBundling(): Promise<void> {
+  const [, , { closeBundlers }] = await loadBundler();
+  await closeBundlers();
 }
 
 /** Imports the modules that use esbuild. Commands that bundle nothing do not load it. */

@@ -2,7 +2,7 @@
 
 import { isBuiltin } from "node:module";
 import { extname, isAbsolute } from "node:path";
-import { build, type BuildOptions, type Loader, type Message } from "esbuild";
+import { build, transform, type BuildOptions, type Loader, type Message } from "esbuild";
 import { isRecord } from "../../base/data.ts";
 
 /** Node.js provides its own modules, and an absolute path names a file in the pod, such as a Secret. */
@@ -30,9 +30,12 @@ export function withGlobalRequire(text: string): string {
   );
 }
 
+/** Returns the language of a file of code. esbuild itself knows only lowercase extensions. */
+export const loaderOf = (file: string) =>
+  (/[jt]sx$|ts$/.exec(extname(file).toLowerCase())?.[0] ?? "js") as Loader;
+
 function parse(file: string, text: string, options: BuildOptions) {
-  const loader = (/[jt]sx$|ts$/.exec(extname(file))?.[0] ?? "js") as Loader;
-  const stdin = { contents: withGlobalRequire(text), sourcefile: file, loader };
+  const stdin = { contents: withGlobalRequire(text), sourcefile: file, loader: loaderOf(file) };
   const common = { stdin, bundle: true, platform: "node", write: false, logLevel: "silent" } as const;
   return build({ ...options, ...common, metafile: true });
 }
@@ -58,6 +61,14 @@ export async function importsOf(file: string, text: string): Promise<Imports> {
   } catch (error) {
     return { specifiers: [], isCommonJs: false, syntaxErrors: errorsOf(error) };
   }
+}
+
+/** Returns the first syntax error of a file that a build may compile, and that may therefore have JSX and decorators. */
+export async function firstSyntaxErrorOf(file: string, text: string): Promise<Message[]> {
+  const loader = loaderOf(file) === "js" ? "jsx" : loaderOf(file);
+  const tsconfigRaw = { compilerOptions: { experimentalDecorators: true } };
+  const errors = await transform(text, { sourcefile: file, loader, tsconfigRaw }).then(() => [], errorsOf);
+  return errors.slice(0, 1);
 }
 
 /**

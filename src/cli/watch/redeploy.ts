@@ -4,6 +4,7 @@ import { errorCodeOf } from "../../base/errors.ts";
 import { backoff, linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { ConnectionError } from "../../kube/transport.ts";
+import { stopBundling } from "../archive/code-file.ts";
 import { formatError } from "../framework/format-error.ts";
 import { warn } from "../output/terminal.ts";
 import { FileWatcher } from "./file-watcher.ts";
@@ -28,6 +29,7 @@ export async function redeployOnChange(deployer: Deployer, signal: AbortSignal):
     await deploying;
   }
   watcher.close();
+  await stopBundling();
 }
 
 async function deployWithRetries({ deploy, afterFailure }: Deployer, signal: AbortSignal): Promise<void> {
