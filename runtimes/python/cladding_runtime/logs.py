@@ -72,8 +72,16 @@ class RequestLog:
         if not self._id:
             return line
         if JSON_OBJECT.fullmatch(line):
-            return b'{"requestId":%s,%s' % (json.dumps(self._id).encode(), line[1:])
+            field = b"claddingRequestId" if has_own_id(line) else b"requestId"
+            return b'{"%s":%s,%s' % (field, json.dumps(self._id).encode(), line[1:])
         return b"[%s] %s" % (self._id.encode(), line)
+
+
+def has_own_id(line: bytes) -> bool:
+    try:
+        return b'"requestId"' in line and "requestId" in json.loads(line.decode("latin-1"))
+    except (ValueError, RecursionError):
+        return False
 
 
 outside_requests = RequestLog()
