@@ -56,9 +56,9 @@ function onRequest(request: IncomingMessage, response: ServerResponse): void {
   });
 }
 
+mapStackTraces();
 if (IS_BUILT_IN) {
   captureOutput(() => currentInvocation()?.log);
-  mapStackTraces();
   (await import("./web-globals.ts")).installWebGlobals();
 }
 
