@@ -3,6 +3,7 @@
 import type { RequestListener } from "node:http";
 import { isRecord } from "../../src/base/data.ts";
 import { IS_BUILT_IN } from "../invocation.ts";
+import { USE_BUILT_IN } from "./failure.ts";
 import type { FetchApp } from "./fetch-handler.ts";
 import type { FissionFunction } from "./fission-handler.ts";
 
@@ -33,7 +34,7 @@ export function findHandler(module: Exports, stem: string, name?: string): Handl
   if (handler && (IS_BUILT_IN || handler.kind === "fission")) return handler;
   if (handler)
     throw new Error(
-      `it exports ${handler.kind === "fetch" ? "a Fetch handler" : "an Express app"}, which Fission's Node.js image cannot run. Use the built-in runtime: clad env update --name ENV --runtime node`,
+      `it exports ${handler.kind === "fetch" ? "a Fetch handler" : "an Express app"}, which Fission's Node.js image cannot run. ${USE_BUILT_IN}`,
     );
   const names = Object.keys(exports).filter((key) => isFunction(exports[key]) || hasFetch(exports[key]));
   const isObject = candidates.some((each) => isRecord(each) && isFunction(each.listen));

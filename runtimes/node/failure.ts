@@ -8,6 +8,9 @@ import type { ServerResponse } from "node:http";
  */
 export class InvalidResponseError extends Error {}
 
+/** The advice for code that Fission's image cannot run. */
+export const USE_BUILT_IN = "Use the built-in runtime: clad env update --name ENV --runtime node";
+
 /** Logs the error and sends a 500. */
 export function sendError(response: ServerResponse, error: unknown): void {
   console.error(error);

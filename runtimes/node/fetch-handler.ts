@@ -3,6 +3,7 @@
 import type { IncomingMessage, RequestListener } from "node:http";
 import { getRequestListener, RequestError } from "@hono/node-server";
 import { bindToInvocation, currentInvocation, waitUntil } from "../invocation.ts";
+import { withCheckedLength } from "./content-length.ts";
 import { InvalidResponseError, publicMessageOf } from "./failure.ts";
 import { kindOf, tagOf } from "./kinds.ts";
 import { withoutStaleEncoding } from "./web-globals.ts";
@@ -11,12 +12,12 @@ export interface FetchApp {
   fetch(request: Request, env: NodeJS.ProcessEnv, context: ReturnType<typeof newContext>): unknown;
 }
 
-/** The runtime sets these itself. A handler often copies them from a response whose body it has changed. */
+/** These say where the body ends, so the runtime never sends a handler's values unchecked. */
 const FRAMING_HEADERS = ["content-length", "transfer-encoding"];
 
 export function fetchListener(app: FetchApp): RequestListener {
   const listener = getRequestListener(
-    async (request) => sendable(await app.fetch(request, process.env, newContext()), request.method),
+    async (request) => sendable(await app.fetch(request, process.env, newContext()), request),
     { overrideGlobalObjects: false, errorHandler: errorResponse },
   );
   return (request, response) => {
@@ -47,7 +48,7 @@ function isInvalidChunk(error: NodeJS.ErrnoException | null): boolean {
 }
 
 /** Checks a handler's result, and returns the response to send for it. */
-function sendable(result: unknown, method: string): Response {
+function sendable(result: unknown, request: Request): Response | Promise<Response> {
   if (tagOf(result) !== "Response")
     throw new InvalidResponseError(
       `The fetch handler returned ${kindOf(result)}. Return a Response, as in Response.json({ hello: "world" }).`,
@@ -61,7 +62,7 @@ function sendable(result: unknown, method: string): Response {
   // This is the result of another `fetch` than the global one, such as that of the package undici.
   if (response.headers.has("content-encoding") && response.url) withoutStaleEncoding(response);
 
-  if (method === "HEAD") {
+  if (request.method === "HEAD") {
     // Node.js discards this body without backpressure, so an endless stream would block the process.
     response.body?.cancel().catch(() => undefined);
     return new Response(null, { status, headers: response.headers });
@@ -69,7 +70,11 @@ function sendable(result: unknown, method: string): Response {
   if (!FRAMING_HEADERS.some((name) => response.headers.has(name))) return response;
   const headers = new Headers(response.headers);
   for (const name of FRAMING_HEADERS) headers.delete(name);
-  return new Response(response.body, { status, headers });
+  const { body } = response;
+  const length = response.headers.get("content-length");
+  return body && length
+    ? withCheckedLength(body, { status, headers, length: Number(length) }, request.signal)
+    : new Response(body, { status, headers });
 }
 
 function errorResponse(error: unknown): Response {

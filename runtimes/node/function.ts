@@ -15,7 +15,7 @@ export interface ServedFunction {
 /** How long a graceful exit waits for a callback to respond after its caller has left. */
 const ABANDONED_RESPONSE_WAIT_MS = MINUTE;
 
-/** Each kind of handler imports only its own libraries. */
+/** Each kind of handler uses only its own libraries. warm-up.ts has imported them before a function arrives. */
 export async function serveFunction(handler: Handler): Promise<ServedFunction> {
   switch (handler.kind) {
     case "fetch":

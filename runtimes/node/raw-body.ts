@@ -11,8 +11,14 @@ export const BODY_LIMIT = process.env.BODY_PARSER_LIMIT ?? "1mb";
 const [, amount = "1", unit = "m"] = /^\s*([\d.]+) *([kmgt]?)/.exec(BODY_LIMIT.toLowerCase()) ?? [];
 const MAX_BYTES = Number(amount) * 1024 ** ["", "k", "m", "g", "t"].indexOf(unit);
 
-/** How long a call waits for a body of unknown length. Its sender may be waiting for the response to begin. */
-const CHUNKED_BODY_WAIT_MS = SECOND;
+/** Matches an absent Content-Type, and the types that are made for streams of messages or media. */
+const STREAM_TYPE = /^($|audio\/|video\/|application\/((x-)?ndjson|jsonl|json-seq|grpc|connect\+))/i;
+
+/**
+ * How long a call waits for a body that has such a type and no length. Its sender may be waiting for the
+ * response to begin. A call waits for any other body until it is complete or too large.
+ */
+const STREAM_WAIT_MS = SECOND;
 
 const EMPTY = Buffer.alloc(0);
 
@@ -21,14 +27,14 @@ const EMPTY = Buffer.alloc(0);
  * Create it before the first byte of the body is parsed.
  */
 export class RawBody {
-  readonly #hasLength: boolean;
+  readonly #mayBeStream: boolean;
   #state: "arriving" | "tooLarge" | Buffer = "arriving";
   #isCalled = false;
   #onSettled: (() => void) | undefined;
 
   constructor(request: IncomingMessage) {
     const length = request.headers["content-length"];
-    this.#hasLength = length !== undefined;
+    this.#mayBeStream = length === undefined && STREAM_TYPE.test(request.headers["content-type"] ?? "");
     if (!hasBody(request)) this.#state = EMPTY;
     else if (Number(length) > MAX_BYTES) this.#state = "tooLarge";
     else this.#record(request);
@@ -53,7 +59,7 @@ export class RawBody {
       clearTimeout(timer);
       next();
     };
-    const timer = this.#hasLength ? undefined : setTimeout(onSettled, CHUNKED_BODY_WAIT_MS);
+    const timer = this.#mayBeStream ? setTimeout(onSettled, STREAM_WAIT_MS) : undefined;
     // The HTTP parser reports the end of the body outside the request's asynchronous context.
     this.#onSettled = AsyncResource.bind(() => process.nextTick(onSettled));
   }

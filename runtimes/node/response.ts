@@ -6,7 +6,8 @@ import { isUint8Array } from "node:util/types";
 import type { Response } from "express";
 import { isRecord } from "../../src/base/data.ts";
 import { HOP_BY_HOP } from "../../src/base/http-headers.ts";
-import { InvalidResponseError, sendError } from "./failure.ts";
+import { IS_BUILT_IN } from "../invocation.ts";
+import { InvalidResponseError, sendError, USE_BUILT_IN } from "./failure.ts";
 import { kindOf, tagOf } from "./kinds.ts";
 
 const EXAMPLE = '{ status: 200, body: { hello: "world" } }';
@@ -57,6 +58,10 @@ export function send(response: Response, status: unknown, body: unknown, headers
   if (isUnsendable(body))
     throw new InvalidResponseError(
       `The function gave ${kindOf(body)} as its body. Give a string, a Buffer, a stream, or data that JSON can hold.`,
+    );
+  if (!IS_BUILT_IN && /^(ReadableStream|Blob|File|ArrayBuffer|AsyncGenerator)$/.test(tagOf(body)))
+    throw new InvalidResponseError(
+      `The function gave a Response, or ${kindOf(body)} as its body. Fission's Node.js image sends {} in its place. ${USE_BUILT_IN}`,
     );
   response.status(status);
   setHeaders(response, headers);
@@ -126,6 +131,10 @@ function isUnsendable(body: unknown): boolean {
 }
 
 function setHeaders(response: Response, headers: unknown): void {
+  if (!IS_BUILT_IN && /^(Headers|Map)$/.test(tagOf(headers)))
+    return console.error(
+      `The function's headers were not sent, because Fission's Node.js image takes them only as a plain object. ${USE_BUILT_IN}`,
+    );
   try {
     if (tagOf(headers) === "Headers") appendWebHeaders(response, headers as Headers);
     else response.set(headers instanceof Map ? Object.fromEntries(headers) : (headers ?? {}));

@@ -20,7 +20,7 @@ export function installWebGlobals(): void {
   const { Response: NativeResponse, fetch: nativeFetch } = globalThis;
   // This call replaces `Request` and `Response`. The adapter does not export its classes.
   getRequestListener(() => undefined);
-  const FastResponse = withOwnHeaders(Response);
+  const FastResponse = withCopiedArguments(Response);
   // Some frameworks recognize these classes by name.
   for (const [name, type] of [
     ["Request", Request],
@@ -48,14 +48,18 @@ function setGlobal(name: string, value: unknown): void {
 }
 
 /**
- * Returns a subclass that copies the `Headers` it is given. The adapter's class keeps the object itself, so a
- * cookie that was set on one response would appear on every response made from the same `Headers`.
+ * Returns a subclass that copies the bytes and headers it is given, as the standard class does. The adapter's
+ * class keeps the objects themselves, so requests that share one would get each other's cookies or content.
  */
-function withOwnHeaders(AdapterResponse: typeof Response): typeof Response {
+function withCopiedArguments(AdapterResponse: typeof Response): typeof Response {
   return class FastResponse extends AdapterResponse {
     constructor(...[body, init]: ConstructorParameters<typeof Response>) {
       const { status, statusText, headers } = init ?? {};
-      super(body, headers instanceof Headers ? { status, statusText, headers: new Headers(headers) } : init);
+      super(body instanceof Uint8Array ? new Uint8Array(body) : body, {
+        status,
+        statusText,
+        headers: headers && new Headers(headers),
+      });
     }
 
     static override [Symbol.hasInstance](value: unknown): boolean {

@@ -145,7 +145,9 @@ describe("Cladding's", () => {
   for (const each of CASES)
     test(`${each.runtime}: ${each.title}`, async ({ skip }) => {
       if (each.runtime === "python") await python.system().catch(() => skip("needs Python"));
-      await check(ours, each, each.gives);
+      if (!each.needsBuiltIn) return check(ours, each, each.gives);
+      await check(ours, { ...each, env: { CLADDING_RUNTIME: each.runtime } }, each.gives);
+      await check(ours, each, { status: 500, text: /sends \{\} in its place.*--runtime node$/ });
     });
 });
 

@@ -28,6 +28,8 @@ export interface Case {
    * cases.
    */
   onFission?: CaseOutcome | string;
+  /** Only a built-in runtime gives the outcome. In place of Fission's image, the runtime sends a 500 that says so. */
+  needsBuiltIn?: boolean;
   /** On Fission, the case relies on the image's `sh`, which is BusyBox. */
   needsBusyBox?: true;
 }

@@ -209,23 +209,32 @@ export const NODE_CASES: Case[] = [
   },
 
   // Responses that Fission's runtime cannot send
-  { title: "a web stream", code: body("new Blob(['yes']).stream()"), gives: "yes", onFission: "{}" },
+  {
+    title: "a web stream",
+    code: body("new Blob(['yes']).stream()"),
+    gives: "yes",
+    needsBuiltIn: true,
+    onFission: "{}",
+  },
   {
     title: "a Blob",
     code: body("new Blob(['yes'], { type: 'image/png' })"),
     gives: { text: "yes", headers: { "content-type": "image/png" } },
+    needsBuiltIn: true,
     onFission: "{}",
   },
   {
     title: "an ArrayBuffer",
     code: body("await new Blob(['yes']).arrayBuffer()"),
     gives: "yes",
+    needsBuiltIn: true,
     onFission: "{}",
   },
   {
     title: "an async generator",
     code: body("(async function* () { yield 'y'; yield 'es' })()"),
     gives: "yes",
+    needsBuiltIn: true,
     onFission: "{}",
   },
   ...[
@@ -236,12 +245,14 @@ export const NODE_CASES: Case[] = [
     title: `${kind} of objects`,
     code: body(value),
     gives: error(/gave an object\. Give strings or bytes/),
+    needsBuiltIn: onFission === "{}",
     onFission,
   })),
   {
     title: "an async generator that throws at once",
     code: body("(async function* () { throw new Error('private') })()"),
     gives: { ...error(/^Internal server error$/), log: /private/ },
+    needsBuiltIn: true,
     onFission: "{}",
   },
   {
@@ -250,12 +261,14 @@ export const NODE_CASES: Case[] = [
       "(async function* () { yield 'y'; await require('timers/promises').setTimeout(50); throw new Error() })()",
     ),
     gives: { noAnswer: true },
+    needsBuiltIn: true,
     onFission: "{}",
   },
   {
     title: "a web Response",
     code: returning("Response.json({ a: 1 }, { status: 201, headers: { 'X-A': 'b' } })"),
     gives: { status: 201, text: '{"a":1}', headers: { "x-a": "b" } },
+    needsBuiltIn: true,
     onFission: { status: 201, text: "{}", headers: { "x-a": null } },
   },
   {
@@ -264,6 +277,7 @@ export const NODE_CASES: Case[] = [
       ? { status: 200, body: require("zlib").gzipSync("yes"), headers: { "Content-Encoding": "gzip" } }
       : fetch("http://" + context.request.headers.host + "/inner")`),
     gives: "yes",
+    needsBuiltIn: true,
     onFission: "{}",
   },
   {
