@@ -29,6 +29,7 @@ test("a missing or unknown template lists every folder of templates/", async () 
     const { status, stderr } = await clad(`init shop ${flags}`);
     expect(status).toBe(1);
     for (const name of TEMPLATES.keys()) expect(stderr).toContain(name);
+    expect(stderr).toContain('run "clad init shop --template typescript-api"');
   }
   expect(list()).toEqual([]);
 });

@@ -1,7 +1,9 @@
 /** Turns the errors and warnings of esbuild into messages that name the file, the line and the fix. */
 
+import { statSync } from "node:fs";
 import { relative, resolve } from "node:path";
 import type { Message } from "esbuild";
+import { holdsCredentials } from "./credential-files.ts";
 import { missingImportOf } from "./imports.ts";
 import { dependenciesOf, isInstalled, packageNameIn, type PackageFinder } from "./npm-package.ts";
 
@@ -23,6 +25,15 @@ export function fileReadWarnings(file: string, code: string): Problem[] {
   const text =
     "This line reads a file next to the code, but a bundle has only the imported files. If the line runs, deploy the project with --src.";
   return [{ text, location: { file, line: lines.length, column: lines.at(-1)?.length ?? 0 } }];
+}
+
+/** Returns an error for each credential among the files that a computed import matches. */
+export function credentialErrors(matched: string[]): Problem[] {
+  return matched
+    .filter((file) => holdsCredentials(file, statSync(file).size))
+    .map((file) => ({
+      text: `${relative(".", file)} looks like a credential, and an import with a computed path would put it into the bundle. Move the file, and give it to the function as a Secret.`,
+    }));
 }
 
 /** Returns one line for each problem. The paths in the problems start at `root`. */

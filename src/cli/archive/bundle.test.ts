@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { ROOT, succeed } from "../../../test/support/commands.ts";
@@ -211,6 +211,37 @@ test("the next bundle has each change, also after a failure", async () => {
   expect(await next()).toBe(first);
   write({ "lib/a.ts": "console.log('two');" });
   expect((await next()).code).toContain('"two"');
+});
+
+test("a TypeScript file that takes the place of a JavaScript file is a change", async () => {
+  const { path, write } = project({ "app.ts": 'import "./a";', "a.js": 'console.log("old");' });
+  await setTimeout(20);
+  expect((await bundle(path("app.ts"))).code).toContain('"old"');
+  write({ "a.ts": 'console.log("new");' });
+  expect((await bundle(path("app.ts"))).code).toContain('"new"');
+});
+
+test("a new file that a computed import matches is a change", async () => {
+  const { path, write } = project({
+    "app.ts": "export default (a) => import(`./data/${a}.json`);",
+    "data/en.json": "1",
+  });
+  await setTimeout(20);
+  expect((await bundle(path("app.ts"))).code).toContain("en.json");
+  write({ "data/de.json": "2" });
+  expect((await bundle(path("app.ts"))).code).toContain("de.json");
+});
+
+test("a credential file is bundled only if an import names it", async () => {
+  const data = { "data/en.json": '"hello"', "data/key.json": '{ "private_key": "-----BEGIN" }' };
+  const computed = "export default (name) => import(`./data/${name}.json`);";
+  expect(await bundleOf({ "app.ts": computed, ...data })).toMatchObject({
+    code: "",
+    errors: [expect.stringMatching(/data\/key\.json looks like a credential/)],
+  });
+  expect((await bundleOf({ "app.ts": computed, ...data, "data/key.json": "{}" })).code).toContain("hello");
+  const named = await bundleOf({ "app.ts": 'export { default } from "./data/key.json";', ...data });
+  expect(named.code).toContain("BEGIN");
 });
 
 test("a bundler that stays open gives the same bundle as a new one, after any changes", async () => {

@@ -6,7 +6,7 @@ import { context, type BuildContext, type BuildOptions, type Message, type Plugi
 import { decodeText } from "../../base/decode-text.ts";
 import { createLimiter } from "../../base/limiter.ts";
 import { isBelow } from "../../base/zip.ts";
-import { describeMessages, fileReadWarnings, type Problem } from "./bundle-messages.ts";
+import { credentialErrors, describeMessages, fileReadWarnings, type Problem } from "./bundle-messages.ts";
 import { withPortablePaths } from "./bundle-paths.ts";
 import { errorsOf, importsOf, isInPod, loaderOf, missingImportOf, withGlobalRequire } from "./imports.ts";
 import { ADDON_REPLACEMENT, addonErrors, loadsAddon } from "./native-addons.ts";
@@ -171,6 +171,12 @@ class Bundler {
 
     const { inputs } = result.metafile;
     const errors = await addonErrors(this.#addons, { root, inputs, entry, packageOf });
+    // For a path such as `./${name}.json`, esbuild bundles every file that could match.
+    const imports = Object.values(inputs).flatMap((input) => input.imports);
+    const named = new Set([entry, ...imports.map(({ path }) => resolve(root, path))]);
+    const matched = [...this.#sources].filter((file) => !named.has(file));
+    for (const file of matched) this.#watch(dirname(file));
+    errors.push(...credentialErrors(matched));
     if (errors.length > 0) return this.#result("", errors);
     const [sourceMap = "", code = ""] = result.outputFiles.map(({ text }) => text);
     const output = { code, sourceMap, inputs: Object.keys(inputs) };
@@ -234,6 +240,8 @@ class Bundler {
   #readSource(file: string): string {
     this.#sources.add(file);
     this.#watch(file);
+    // An import without an extension finds a new TypeScript file first.
+    for (const extension of [".ts", ".tsx"]) this.#watch(file.replace(/\.jsx?$/, extension));
     const top = this.#packageOf(file)?.folder ?? this.#root;
     for (let folder = dirname(file); isBelow(top, folder); folder = dirname(folder)) {
       for (const name of SETTINGS_FILES) this.#watch(join(folder, name));

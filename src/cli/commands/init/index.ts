@@ -39,7 +39,9 @@ export const init = action({
 function unknownTemplate(name: string): UserError {
   const rows = table([...TEMPLATES].map(([each, { summary }]) => [each, summary])).split("\n");
   const cause = name ? `There is no template ${JSON.stringify(name)}. ` : "";
-  return new UserError(`${cause}Choose a template with --template:\n${indent(rows)}`);
+  return new UserError(
+    `${cause}Choose a template with --template:\n${indent(rows)}\nFor example, run "clad init shop --template ${choices[0]}".`,
+  );
 }
 
 function nextSteps({ needsNpmInstall, secretSuffix }: Template, { name, namespace }: Project, dir: string) {
