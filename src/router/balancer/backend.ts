@@ -1,5 +1,6 @@
 /** Holds the router's state for one function in one pod: its connections, its requests in flight and its health. */
 
+import { connect } from "node:net";
 import Pool from "undici/lib/dispatcher/pool.js";
 import { SECOND } from "../../base/time.ts";
 
@@ -26,18 +27,20 @@ export class Backend {
   responses = 0;
   /** Whether the pod must get no new request. Its address may already belong to another pod. */
   isDraining = false;
+  readonly #origin: string;
   readonly #earlier: Backend[];
   /** The executor's permits for the requests in flight. Aborting a permit returns it. */
   readonly #permits: AbortController[] = [];
   #lastUsedAt?: number;
   #ejectedUntil?: number;
-  /** When each of the first requests since the pod's last response has timed out, or would have. */
-  #timeouts?: number[];
+  #consecutiveTimeouts = 0;
+  #openProbes = 0;
 
   constructor(uid: string, origin: string, options: BackendOptions = {}) {
     this.uid = uid;
     this.unlimitedConcurrency = options.unlimitedConcurrency ?? false;
     this.hasBuiltInRuntime = options.hasBuiltInRuntime ?? false;
+    this.#origin = origin;
     this.#earlier = options.draining ?? [];
     // The function's own timeout limits each request, so undici's timeouts are off.
     this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
@@ -54,9 +57,7 @@ export class Backend {
 
   /** Whether several requests in a row have timed out with no response at all. */
   get isStuck(): boolean {
-    return (
-      this.#timeouts?.length === STUCK_AFTER_TIMEOUTS && Math.max(...this.#timeouts) <= performance.now()
-    );
+    return this.#consecutiveTimeouts >= STUCK_AFTER_TIMEOUTS;
   }
 
   wasUsedSince(time: number): boolean {
@@ -76,13 +77,28 @@ export class Backend {
 
   recordResponse(): void {
     this.responses++;
-    this.#timeouts = undefined;
+    this.#consecutiveTimeouts = 0;
   }
 
-  /** Records a request that got no response. It counts as a timeout after `afterMs`, unless the pod responds first. */
-  recordTimeout(afterMs = 0): void {
-    this.#timeouts ??= [];
-    if (this.#timeouts.length < STUCK_AFTER_TIMEOUTS) this.#timeouts.push(performance.now() + afterMs);
+  recordTimeout(): void {
+    this.#consecutiveTimeouts++;
+  }
+
+  /**
+   * Checks that the pod's server still runs, without calling the function. It opens a connection and closes its
+   * own side. A server that is stuck in a loop does not close the other side, which counts as a timeout.
+   */
+  probe(timeoutMs: number): void {
+    if (this.isDraining || this.#openProbes >= STUCK_AFTER_TIMEOUTS) return;
+    const [{ hostname, port }, responses] = [new URL(this.#origin), this.responses];
+    const socket = connect(Number(port), hostname.replace(/[[\]]/g, ""));
+    this.#openProbes++;
+    socket.setTimeout(timeoutMs, () => {
+      if (this.responses === responses) this.recordTimeout();
+      socket.destroy();
+    });
+    socket.on("error", () => undefined).on("close", () => this.#openProbes--);
+    socket.unref().resume().end();
   }
 
   eject(): void {

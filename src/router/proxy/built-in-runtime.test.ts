@@ -1,6 +1,7 @@
 /** Tests what the router does differently for a pod of a built-in runtime. */
 
 import type { ServerResponse } from "node:http";
+import { setTimeout } from "node:timers/promises";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { eventually } from "../../../test/support/eventually.ts";
 import { keys, rawCall, startListeners } from "../../../test/support/listeners.ts";
@@ -124,18 +125,42 @@ describe("when the client disconnects", () => {
 });
 
 describe("a pod is stuck", () => {
-  test("when three abandoned requests would have timed out, unless it responds to another", async () => {
-    const { abandon, backend, router, answers } = await startSilentPod();
+  test("not because callers have left, even if nothing calls it afterwards", async () => {
+    const { abandon, backend } = await startSilentPod({ spec: { functionTimeout: 2 } });
     for (const _ of range(0, 3)) await abandon();
+    await setTimeout(2500);
     expect(backend.isStuck).toBe(false);
-    const now = performance.now.bind(performance);
-    vi.spyOn(performance, "now").mockImplementation(() => now() + 60_000);
-    expect(backend.isStuck).toBe(true);
+  });
 
+  test("when three callers have left and its server does nothing, until it responds again", async () => {
+    const { backend, router, pod, answers } = await startSilentPod({ spec: { functionTimeout: 2 } });
+    const [serve] = pod.server.listeners("connection") as (() => void)[];
+    let received = 0;
+    pod.server.off("connection", serve!).on("connection", (socket) => {
+      if (pod.server.listenerCount("connection") === 1) socket.once("data", () => received++);
+    });
+    for (const count of [1, 2, 3]) {
+      const call = rawCall(router.port, GET);
+      await eventually(() => expect(received).toBe(count));
+      call.socket.destroy();
+    }
+    await eventually(() => expect(backend.isStuck).toBe(true));
+
+    pod.server.on("connection", serve!);
     const call = router.call("/f");
-    await eventually(() => expect(answers).toHaveLength(4));
-    answers[3]!.end();
+    await eventually(() => expect(answers).toHaveLength(1));
+    answers[0]!.end();
     await call;
+    expect(backend.isStuck).toBe(false);
+  });
+
+  test("not after timeouts between which it has responded to a caller that had left", async () => {
+    const { abandon, backend, answers, inFlight } = await startSilentPod({ hasBuiltInRuntime: false });
+    for (const _ of range(0, 2)) backend.recordTimeout();
+    await abandon();
+    answers[0]!.end();
+    await eventually(() => expect(inFlight().pod).toBe(0));
+    backend.recordTimeout();
     expect(backend.isStuck).toBe(false);
   });
 

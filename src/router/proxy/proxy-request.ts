@@ -110,6 +110,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
 
   onResponseStart(_: Undici.DispatchController, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
+    this.#backend?.recordResponse();
     if (this.#hasClientDisconnected) return this.#abort();
     const { response } = this.#options.context;
     this.#writeHead(status, headers);
@@ -129,6 +130,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     pod: Duplex,
   ): void {
     const { response } = this.#options.context;
+    this.#backend?.recordResponse();
     this.#writeHead(status, headers, { connection: "Upgrade", upgrade: headers.upgrade ?? "" });
     response.flushHeaders();
     this.#upstream = undefined;
@@ -168,7 +170,6 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     const { context } = this.#options;
     const { response, cors, onStatus } = context;
     const headers = Object.assign(returnedHeaders(context, status, podHeaders), extraHeaders);
-    this.#backend?.recordResponse();
     response.writeHead(status, cors ? cors.applyTo(headers, response.req) : headers);
     onStatus?.(status);
   }
@@ -198,7 +199,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
       this.#hasClientDisconnected = !abortsWithClient(balancer.limits, backend);
       if (this.#hasClientDisconnected) return;
       // Otherwise a stuck pod would never be replaced if all clients gave up before the function's timeout.
-      this.#silentBackend()?.recordTimeout(balancer.limits.requestTimeoutMs);
+      this.#silentBackend()?.probe(balancer.limits.requestTimeoutMs);
     }
     this.#abort();
     onEnd();
