@@ -8,23 +8,24 @@ import { isRecord } from "../../src/base/data.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { isBelow } from "../../src/base/zip.ts";
 import type { DependencyCache } from "./dependency-cache.ts";
+import { buildWithManager } from "./package-managers.ts";
 import { hashFiles, listSource, readText } from "./source-files.ts";
 import { run, withDefaults, type BuildTask } from "./task.ts";
 
 type Fields = Record<string, unknown>;
 
-/** In the order in which npm prefers them. */
-const NPM_LOCKS = ["npm-shrinkwrap.json", "package-lock.json"];
+/** The lock files, each with its package manager. The first one in the source is used. */
+const LOCKS = {
+  "npm-shrinkwrap.json": "npm",
+  "package-lock.json": "npm",
+  "pnpm-lock.yaml": "pnpm",
+  "yarn.lock": "yarn",
+  "bun.lock": "bun",
+  "bun.lockb": "bun",
+} as const;
 
-/** The lock files that npm does not honour, each with a build command that does. */
-const OTHER_LOCKS = {
-  "pnpm-lock.yaml":
-    "npx -y pnpm@10 install --frozen-lockfile && npm run build --if-present && CI=1 npx -y pnpm@10 prune --prod --ignore-scripts",
-  "yarn.lock":
-    "npx -y yarn@1 install --frozen-lockfile && npm run build --if-present && npx -y yarn@1 install --frozen-lockfile --production",
-  "bun.lock": undefined,
-  "bun.lockb": undefined,
-};
+/** The settings of package managers. They can hold a registry's token, which a function does not need. */
+const SETTINGS_FILE = /(^|\/)\.(npmrc|yarnrc|yarnrc\.yml)$/;
 
 const DEPENDENCY_FIELDS = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
 
@@ -49,16 +50,41 @@ export async function buildNodeProject(given: BuildTask, cache: DependencyCache)
     npm_config_cache: join(tempDir, "npm"),
   });
   const manifest = await readJson(source, "package.json");
+  const [, named, version] = /^(\w+)@(\d[\w.-]*)/.exec(String(manifest.packageManager)) ?? [];
+  const lock = lockFileOf(named, task);
+  const manager = lock ? LOCKS[lock] : "npm";
+  if (manager === "bun")
+    throw new Error(
+      `The default build cannot read ${lock}. Run "npm install --package-lock-only" and deploy again with package-lock.json, or give your own --buildcmd.`,
+    );
+  const { files, moduleFolders } = await listSource(source);
+  // These were installed on another machine, perhaps for another platform.
+  if (manager !== "npm" || hasDependencies(manifest))
+    for (const folder of moduleFolders) await rm(join(source, folder), { recursive: true });
+
+  if (lock && manager !== "npm") {
+    const hasBuildScript = "build" in fieldsOf(manifest.scripts);
+    const project = { manager, version: named === manager ? version : undefined, lock, hasBuildScript };
+    await buildWithManager(project, task, cache);
+  } else await buildWithNpm(manifest, lock, task, cache);
+  for (const file of files) if (SETTINGS_FILE.test(file)) await rm(join(source, file), { force: true });
+}
+
+async function buildWithNpm(
+  manifest: Fields,
+  lock: string | undefined,
+  task: BuildTask,
+  cache: DependencyCache,
+): Promise<void> {
   const scripts = fieldsOf(manifest.scripts);
   const hasWorkspaces = Boolean(manifest.workspaces);
   // Any script may need a tool from `devDependencies`.
   const withDev = hasWorkspaces || "build" in scripts || installScriptsOf(scripts).length > 0;
 
-  const hasDependencies = hasWorkspaces || versionsOf(manifest).length > 0;
-  if (hasDependencies) await installDependencies(manifest, withDev, task, cache);
+  if (hasDependencies(manifest)) await installDependencies(manifest, { lock, withDev }, task, cache);
   else await runInstallScripts(manifest, task);
   if ("build" in scripts) await npm(["run", "build"], task);
-  if (hasWorkspaces || (withDev && hasDependencies && manifest.devDependencies))
+  if (hasWorkspaces || (withDev && hasDependencies(manifest) && manifest.devDependencies))
     await npm(["prune", "--omit=dev", "--ignore-scripts", "--prefer-offline"], task);
 }
 
@@ -68,17 +94,14 @@ export async function buildNodeProject(given: BuildTask, cache: DependencyCache)
  */
 async function installDependencies(
   manifest: Fields,
-  withDev: boolean,
+  { lock, withDev }: { lock?: string; withDev: boolean },
   task: BuildTask,
   cache: DependencyCache,
 ): Promise<void> {
   const { source } = task;
-  const lock = lockFileOf(task);
   requireLocalPackages(manifest, source);
   const locked = lock ? fieldsOf((await readJson(source, lock)).packages) : {};
-  const { files, moduleFolders } = await listSource(source);
-  // These were installed on another machine, perhaps for another platform.
-  for (const folder of moduleFolders) await rm(join(source, folder), { recursive: true });
+  const { files } = await listSource(source);
 
   const args = [lock ? "ci" : "install", withDev ? "--include=dev" : "--omit=dev"];
   const versions = [...versionsOf(manifest), ...Object.values(locked).map((each) => fieldsOf(each).resolved)];
@@ -106,18 +129,14 @@ async function installDependencies(
   await runInstallScripts(manifest, task);
 }
 
-/** Returns the name of the project's npm lock file. It throws if the project has only another kind. */
-function lockFileOf({ source, writeLog }: BuildTask): string | undefined {
-  const lock = NPM_LOCKS.find((name) => existsSync(join(source, name)));
-  for (const [other, command] of Object.entries(OTHER_LOCKS)) {
-    if (!existsSync(join(source, other))) continue;
-    if (!lock)
-      throw new Error(
-        `The default build uses npm, which does not honour ${other}. Run "npm install --package-lock-only" and deploy again with package-lock.json, or ` +
-          (command ? `add --buildcmd '${command}'.` : "give your own --buildcmd."),
-      );
-    writeLog(`${other} is not used, because the source has ${lock}.`);
-  }
+/** Returns the name of the lock file to use. It prefers that of the package manager that package.json names. */
+function lockFileOf(named: string | undefined, { source, writeLog }: BuildTask) {
+  const found = (Object.keys(LOCKS) as (keyof typeof LOCKS)[]).filter((name) =>
+    existsSync(join(source, name)),
+  );
+  const lock = found.find((name) => LOCKS[name] === named && named !== "bun") ?? found[0];
+  for (const other of found)
+    if (other !== lock) writeLog(`${other} is not used, because the source has ${lock}.`);
   return lock;
 }
 
@@ -182,6 +201,10 @@ async function npmSettings({ source, env }: BuildTask): Promise<string> {
 function npm(args: string[], task: BuildTask): Promise<void> {
   task.writeLog(`$ npm ${args.join(" ")}`);
   return run(["npm", ...args], task);
+}
+
+function hasDependencies(manifest: Fields): boolean {
+  return Boolean(manifest.workspaces) || versionsOf(manifest).length > 0;
 }
 
 function versionsOf(manifest: Fields): string[] {

@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
@@ -143,12 +143,20 @@ test("a changed local tarball, or a folder that npm copies, is installed again",
   }
 });
 
+test("the result has no .npmrc, and neither it nor the log has a registry's token", async () => {
+  const { build } = await start({ NPM_REGISTRY: "127.0.0.1", NPM_TOKEN: "secret-of-the-builder" });
+  const npmrc = "//127.0.0.1/:_authToken=secret-of-the-project";
+  const { ok, dir, log } = await build({ ...PLAIN, ".npmrc": npmrc, "libs/own/.npmrc": npmrc });
+  const paths = readdirSync(dir, { recursive: true, encoding: "utf8" });
+  const texts = paths.filter((path) => statSync(join(dir, path)).isFile()).map((path) => read(dir, path));
+  expect([ok, wordIn({ dir })]).toEqual([true, "1.0.0"]);
+  expect([log, ...texts].join()).not.toContain("secret-of");
+});
+
 test("a project that cannot be built as its author expects is refused with the fix", async () => {
   const { build } = await start();
   for (const [code, message] of [
-    [{ ...PLAIN, "pnpm-lock.yaml": "" }, /not honour pnpm-lock.yaml.*--package-lock-only.*--buildcmd 'npx/],
-    [{ ...PLAIN, "yarn.lock": "" }, /not honour yarn.lock.*--buildcmd 'npx/],
-    [{ ...PLAIN, "bun.lock": "" }, /not honour bun.lock/],
+    [{ ...PLAIN, "bun.lock": "" }, /cannot read bun.lock.*--package-lock-only/],
     [{ "package.json": "{,}" }, /package.json is not valid JSON/],
     [{ "package.json": "" }, /package.json is not valid JSON/],
     [{ "package.json": Buffer.from("\uFEFF{}", "utf16le") }, /package.json is saved as UTF-16/],
