@@ -157,7 +157,10 @@ class Bundler {
     // `Date.now` rounds down, and the times of files do not.
     this.#startedAt = Date.now() + 1;
     this.#packageOf = packageFinder();
-    [this.#sources, this.#addons, this.#warnings, this.#watched] = [new Set(), new Set(), [], new Map()];
+    this.#sources = new Set();
+    this.#addons = new Set();
+    this.#warnings = [];
+    this.#watched = new Map();
     const [entry, root, packageOf] = [this.#entry, this.#root, this.#packageOf];
     // In a workspace, the lock file is in a package further up.
     for (let pkg = packageOf(entry); pkg; pkg = packageOf(pkg.folder))
