@@ -6,7 +6,7 @@ import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Environments, Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
 import { Namespaces } from "../../src/kube/kinds.ts";
-import { functionReturning, NODE_IMAGE } from "../support/cluster.ts";
+import { functionReturning } from "../support/cluster.ts";
 import { attempt, CLAD, words, type CommandResult } from "../support/commands.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 
@@ -60,7 +60,7 @@ test("a missing Environment, fixed by the command in the message", async () => {
     text: expect.stringContaining("clad env create"),
   });
 
-  await cluster.clad(`${/"clad (.*)"/.exec(message)![1]!.replace("IMAGE", NODE_IMAGE)} --poolsize 1`);
+  await cluster.clad(`${/"clad (.*)"/.exec(message)![1]!.replace("RUNTIME", "node")} --poolsize 1`);
   expect((await cluster.call("/mistakes/homeless")).text).toBe("fine");
 });
 

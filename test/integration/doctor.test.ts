@@ -51,7 +51,7 @@ test("a namespace that is no tenant, and then what a new function lacks, one thi
   await complaintOf("function", "cart");
 
   await cluster.deploy(namespace, "cart", functionReturning("well"), { spec: { secrets: [own("db")] } });
-  await obey(await complaintOf("environment", 'Environment "node"'), { IMAGE: NODE_IMAGE });
+  await obey(await complaintOf("environment", 'Environment "node"'), { RUNTIME: "node" });
   await complaintOf("secrets", "kubectl create secret");
   await secrets.create(own("db"), {}, "first");
   await recovers();
