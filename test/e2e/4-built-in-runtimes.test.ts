@@ -71,7 +71,11 @@ describe.runIf(ownNode)("the built-in runtimes", () => {
     const images = [];
     for (const name of RUNTIMES)
       images.push((await cluster.warmPods(namespace, name, 1))[0]!.spec!.containers[0]!.image);
-    expect(images).toEqual([IMAGE, "localhost/cladding-python:e2e", IMAGE]);
+    // An earlier file of the suite upgrades the install to another tag.
+    const image = await cluster.kubectl(
+      "get deployment executor -n cladding -o jsonpath={.spec.template.spec.containers[0].image}",
+    );
+    expect(images).toEqual([image, image.replace("/cladding:", "/cladding-python:"), image]);
   });
 
   test.for([

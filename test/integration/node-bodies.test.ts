@@ -34,7 +34,7 @@ describe.each(NODE_VERSIONS)("on %s", (_, program) => {
   return new Response(kind === "text" ? "ö".repeat(size / 2) : stream, { status: 206, headers: { "content-length": length } });
 } }`,
     );
-    const get = (size: number, length: unknown, kind = "") =>
+    const get = (size: number, length: number | string, kind = "") =>
       send(host, `/?size=${size}&length=${length}&kind=${kind}`);
     for (const [size, length, sent, kind] of [
       [3e6, 3e6, "3000000"],
