@@ -109,6 +109,10 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         description: The Secret's name.
+                      mountPath:
+                        type: string
+                        maxLength: 253
+                        description: A relative path for its files, in place of `<namespace>/<name>`.
                     required:
                       - name
                   x-kubernetes-list-type: map
@@ -130,11 +134,120 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         description: The ConfigMap's name.
+                      mountPath:
+                        type: string
+                        maxLength: 253
+                        description: A relative path for its files, in place of `<namespace>/<name>`.
                     required:
                       - name
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - name
+                env:
+                  nullable: true
+                  description: The function's environment variables.
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                        description: The variable's name.
+                      value:
+                        type: string
+                        description: The variable's value.
+                      valueFrom:
+                        type: object
+                        properties:
+                          secretKeyRef:
+                            type: object
+                            properties:
+                              name:
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                description: The Secret's name.
+                              optional:
+                                type: boolean
+                                description: Whether the function may start without it.
+                              key:
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                                description: The key.
+                            required:
+                              - name
+                              - key
+                            description: A key of a Secret in this namespace.
+                          configMapKeyRef:
+                            type: object
+                            properties:
+                              name:
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                description: The ConfigMap's name.
+                              optional:
+                                type: boolean
+                                description: Whether the function may start without it.
+                              key:
+                                type: string
+                                minLength: 1
+                                maxLength: 253
+                                description: The key.
+                            required:
+                              - name
+                              - key
+                            description: A key of a ConfigMap in this namespace.
+                        description: "In place of `value`: where the value comes from."
+                    required:
+                      - name
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - name
+                envFrom:
+                  nullable: true
+                  description: Secrets and ConfigMaps whose keys all become environment variables.
+                  maxItems: 64
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      prefix:
+                        type: string
+                        maxLength: 253
+                        description: Text that is put before each key.
+                      secretRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            description: The Secret's name.
+                          optional:
+                            type: boolean
+                            description: Whether the function may start without it.
+                        required:
+                          - name
+                        description: A Secret in this namespace.
+                      configMapRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            description: The ConfigMap's name.
+                          optional:
+                            type: boolean
+                            description: Whether the function may start without it.
+                        required:
+                          - name
+                        description: A ConfigMap in this namespace.
                 resources:
                   type: object
                   properties:
@@ -219,6 +332,65 @@ spec:
                 retainPods:
                   type: integer
                   description: "poolmgr: how many pods are kept even when idle."
+                provisionedConcurrency:
+                  type: object
+                  properties:
+                    target:
+                      type: integer
+                      minimum: 1
+                      description: The number of pods that are kept loaded.
+                    windows:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            minLength: 1
+                            maxLength: 63
+                            description: The window's name.
+                          start:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: When the window opens, as a TimeTrigger's `cron`.
+                          duration:
+                            type: string
+                            minLength: 1
+                            maxLength: 64
+                            description: How long the window stays open, such as `8h`.
+                          target:
+                            type: integer
+                            minimum: 0
+                            description: The number of pods while the window is open.
+                        required:
+                          - name
+                          - start
+                          - duration
+                          - target
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys:
+                        - name
+                      description: Times with another target. The highest target of the open windows applies.
+                  required:
+                    - target
+                  description: "poolmgr: pods that are loaded before any request, and are never deleted as idle."
+                versioning:
+                  type: object
+                  properties:
+                    mode:
+                      default: auto
+                      description: With `auto`, each change that affects the running code is published as a FunctionVersion.
+                      type: string
+                      enum:
+                        - auto
+                        - manual
+                    retain:
+                      type: integer
+                      minimum: 1
+                      description: How many of the newest versions are kept. The default is 10.
+                  description: Set this to keep earlier versions of the function.
                 podspec:
                   type: object
                   properties:
@@ -628,6 +800,18 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+                provisionedReady:
+                  type: integer
+                  minimum: 0
+                  description: The provisioned pods that are ready.
+                provisionedTarget:
+                  type: integer
+                  minimum: 0
+                  description: The number of provisioned pods that applies now, after schedules and limits.
+                provisionedSpecTarget:
+                  type: integer
+                  minimum: 0
+                  description: The number of provisioned pods that the spec asks for.
                 revision:
                   type: string
                   description: A digest of the code, runtime and configuration that the conditions describe.

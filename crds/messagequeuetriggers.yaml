@@ -71,6 +71,16 @@ spec:
                       maxLength: 63
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                       description: The Function's name.
+                    alias:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                      description: A FunctionAlias of the Function, which selects the version to call.
+                    version:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                      description: The FunctionVersion to call. Without it and `alias`, the Function's present spec runs.
                     functionweights:
                       nullable: true
                       description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
@@ -83,6 +93,10 @@ spec:
                   x-kubernetes-validations:
                     - rule: self.type != 'name' || (has(self.name) && self.name != '')
                       message: name is required when type is name
+                    - rule: self.?alias.orValue('') == '' || self.?version.orValue('') == ''
+                      message: give alias or version, not both
+                    - rule: self.type == 'name' || (self.?alias.orValue('') == '' && self.?version.orValue('') == '')
+                      message: alias and version need the type name
                 mqtkind:
                   type: string
                   description: "`keda` for a KEDA connector. Anything else means the built-in consumer."

@@ -21,7 +21,9 @@ import { functionSpec, functionStatus } from "./schemas/function.ts";
 import { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import { packageSpec, packageStatus } from "./schemas/package.ts";
 import { propagationSpec, propagationStatus } from "./schemas/propagation.ts";
+import { httpTriggerKeySpec } from "./schemas/route-auth.ts";
 import { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
+import { aliasSpec, aliasStatus, versionSpec } from "./schemas/versions.ts";
 
 interface Definition {
   kind: Kind;
@@ -74,6 +76,22 @@ const DEFINITIONS: Definition[] = [
     },
   },
   {
+    kind: kinds.FunctionVersions,
+    description: "A Function's code and settings at one time. It never changes.",
+    spec: versionSpec,
+    shortNames: ["fnver"],
+    columns: { Function: ".spec.functionName", Published: ".spec.publishedAt" },
+  },
+  {
+    kind: kinds.FunctionAliases,
+    description: "A name for one version of a Function, or for a split between two.",
+    spec: aliasSpec,
+    status: aliasStatus,
+    defaultStatus: NOT_SERVED,
+    shortNames: ["fnalias"],
+    columns: { Function: ".spec.functionName", Version: ".status.resolvedVersion" },
+  },
+  {
     kind: kinds.Environments,
     description: "A language runtime, with a pool of warm pods.",
     spec: environmentSpec,
@@ -97,6 +115,12 @@ const DEFINITIONS: Definition[] = [
     status: httpTriggerStatus,
     defaultStatus: NOT_SERVED,
     columns: { URL: ".spec.relativeurl", Prefix: ".spec.prefix", ...FUNCTION_COLUMN },
+  },
+  {
+    kind: kinds.HttpTriggerKeys,
+    description: "The hash of a key with which callers may use an HTTPTrigger.",
+    spec: httpTriggerKeySpec,
+    columns: { Trigger: ".spec.trigger" },
   },
   {
     kind: kinds.TimeTriggers,

@@ -4,6 +4,7 @@
  */
 
 import { MAX_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
+import { referencedName } from "./function-target.ts";
 import type { Archive, Environment, Fn, HttpTrigger } from "./kinds.ts";
 import { Annotation } from "./names.ts";
 
@@ -116,9 +117,9 @@ export function methodsOf({ spec }: HttpTrigger): string[] {
   return [...new Set([...(spec.methods ?? []), ...(spec.method ? [spec.method] : [])])];
 }
 
-/** Returns the Functions that a trigger calls, each with its share of the traffic. */
+/** Returns the qualified names that a trigger calls, each with its share of the traffic. */
 export function targetsOf({ spec: { functionref } }: HttpTrigger): { name: string; weight: number }[] {
-  if (functionref.type === "name") return [{ name: functionref.name ?? "", weight: 1 }];
+  if (functionref.type === "name") return [{ name: referencedName(functionref), weight: 1 }];
   return Object.entries(functionref.functionweights ?? {}).map(([name, weight]) => ({
     name,
     weight: Math.max(weight, 0),

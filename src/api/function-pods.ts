@@ -13,6 +13,7 @@ import {
   type Ref,
   type Stored,
 } from "../kube/objects.ts";
+import { qualifiedName } from "./function-target.ts";
 import { Annotation, FETCHER_CONTAINER, Label, LOADED_PREFIX, Port } from "./names.ts";
 
 export type FunctionPod = Stored<Pod>;
@@ -137,11 +138,12 @@ export function isRoutable(pod: FunctionPod): boolean {
 }
 
 /**
- * Returns the Function in an object's labels. The namespace is the object's own, because a tenant can write
- * any label.
+ * Returns the Function or version in an object's labels, by qualified name. The namespace is the object's own,
+ * because a tenant can write any label.
  */
 export function functionOf(object: Stored): Ref | undefined {
-  return labelledRef(object, Label.functionName);
+  const ref = labelledRef(object, Label.functionName);
+  return ref && { ...ref, name: qualifiedName(ref.name, object.metadata.labels?.[Label.functionVersion]) };
 }
 
 /** Returns every Function that a pod holds. A shared pod can hold many. */

@@ -21,7 +21,9 @@ import type { functionSpec, functionStatus } from "./schemas/function.ts";
 import type { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import type { packageSpec, packageStatus } from "./schemas/package.ts";
 import type { propagationSpec, propagationStatus } from "./schemas/propagation.ts";
+import type { httpTriggerKeySpec } from "./schemas/route-auth.ts";
 import type { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
+import type { aliasSpec, aliasStatus, versionSpec } from "./schemas/versions.ts";
 
 interface Resource<Spec, Status = typeof plainStatus> extends KubeObject {
   spec: z.input<Spec>;
@@ -29,9 +31,12 @@ interface Resource<Spec, Status = typeof plainStatus> extends KubeObject {
 }
 
 export type Fn = Resource<typeof functionSpec, typeof functionStatus>;
+export type FunctionVersion = Resource<typeof versionSpec>;
+export type FunctionAlias = Resource<typeof aliasSpec, typeof aliasStatus>;
 export type Environment = Resource<typeof environmentSpec>;
 export type Package = Resource<typeof packageSpec, typeof packageStatus>;
 export type HttpTrigger = Resource<typeof httpTriggerSpec, typeof httpTriggerStatus>;
+export type HttpTriggerKey = Resource<typeof httpTriggerKeySpec>;
 export type TimeTrigger = Resource<typeof timeTriggerSpec>;
 export type WatchTrigger = Resource<typeof watchTriggerSpec, typeof watchTriggerStatus>;
 export type QueueTrigger = Resource<typeof queueTriggerSpec, typeof queueTriggerStatus>;
@@ -43,9 +48,12 @@ export type Propagation = Resource<typeof propagationSpec, typeof propagationSta
 export type Archive = NonNullable<Package["spec"]["deployment"]>;
 
 export const Functions = defineKind<Fn>(API_VERSION, "Function");
+export const FunctionVersions = defineKind<FunctionVersion>(API_VERSION, "FunctionVersion");
+export const FunctionAliases = defineKind<FunctionAlias>(API_VERSION, "FunctionAlias");
 export const Environments = defineKind<Environment>(API_VERSION, "Environment");
 export const Packages = defineKind<Package>(API_VERSION, "Package");
 export const HttpTriggers = defineKind<HttpTrigger>(API_VERSION, "HTTPTrigger");
+export const HttpTriggerKeys = defineKind<HttpTriggerKey>(API_VERSION, "HTTPTriggerKey", "httptriggerkeys");
 export const TimeTriggers = defineKind<TimeTrigger>(API_VERSION, "TimeTrigger");
 export const WatchTriggers = defineKind<WatchTrigger>(API_VERSION, "KubernetesWatchTrigger");
 export const QueueTriggers = defineKind<QueueTrigger>(API_VERSION, "MessageQueueTrigger");
@@ -66,4 +74,7 @@ export const TENANT_KINDS: Kind[] = [
   WatchTriggers,
   QueueTriggers,
   CanaryConfigs,
+  FunctionVersions,
+  FunctionAliases,
+  HttpTriggerKeys,
 ];

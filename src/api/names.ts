@@ -50,6 +50,13 @@ export const Label = {
   functionNamespace: "functionNamespace",
   functionUid: "functionUid",
   functionGeneration: "fission.io/function-generation",
+  /** On a pod or Deployment that runs a FunctionVersion: its name. `functionName` is still the Function's. */
+  functionVersion: "fission.io/function-version",
+  /** On a FunctionVersion, its Package and a FunctionAlias: the Function's name and UID. */
+  versionOf: "fission.io/function-name",
+  versionOfUid: "fission.io/function-uid",
+  /** `true` on a pod that is kept for provisioned concurrency. */
+  provisioned: "fission.io/provisioned",
   /** `true` while a pod waits in its pool, `false` once a function has claimed it. */
   managed: "managed",
   /** `true` while routers may send requests to a pod. */
@@ -68,6 +75,18 @@ export const Annotation = {
    * afterwards.
    */
   loadRequested: "cladding.dev/load-requested",
+  /**
+   * On a Function: when a client began a change that takes several writes. The client removes it with the last
+   * write. Until then, the executor neither starts nor publishes the Function's own spec.
+   */
+  updatingSince: "cladding.dev/updating-since",
+  /** On a Function, and copied to each version: the Git commit that its code comes from. */
+  commit: "cladding.dev/commit",
+  /** On a FunctionVersion: `true` once its code has loaded, and `false` while it has only failed to load. */
+  loaded: "cladding.dev/loaded",
+  /** On a FunctionVersion: its description, and the Package that its own was copied from. */
+  description: "fission.io/description",
+  sourcePackage: "fission.io/source-package",
   /**
    * On the last-loaded Package: the Function's `functionName` and `packageref.resourceversion` when the code
    * loaded.

@@ -71,6 +71,19 @@ export interface PodUsageResponse {
 }
 
 /**
+ * Executor to router: takes a FunctionAlias's `Ref`, and returns the `AliasTargets` that the router uses for it,
+ * or `{}`.
+ */
+export const ALIAS_PATH = "/cladding/v1/alias";
+
+export interface AliasTargets {
+  version: string;
+  /** Both are absent unless the requests are split. `weight` is the percentage that `version` gets. */
+  secondaryVersion?: string;
+  weight?: number;
+}
+
+/**
  * Canary controller to router: takes an HTTPTrigger's `Ref`, and returns its request counts since its weights
  * last changed.
  */

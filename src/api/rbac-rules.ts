@@ -71,6 +71,7 @@ export const TENANT_RULES = {
   ],
   router: [
     rule(GROUP, ["functions", "httptriggers"], READ),
+    rule(GROUP, ["functionversions", "functionaliases", "httptriggerkeys"], READ),
     // For the tokens of KEDA connectors.
     rule(GROUP, [QueueTriggers.plural], ["list", "watch"]),
     rule(GROUP, ["httptriggers/status"], ["patch"]),
@@ -80,9 +81,17 @@ export const TENANT_RULES = {
     rule(GROUP, ["environments", "functions", "packages"], READ),
     // To remove Fission's finalizer.
     rule(GROUP, ["functions"], ["patch"]),
-    // For each function's last-loaded Package.
-    rule(GROUP, ["packages"], ["create", "update"]),
-    rule(GROUP, ["environments/status", "functions/status"], ["patch"]),
+    // For the copies of a function's code.
+    rule(GROUP, ["packages"], ["create", "update", "patch", "delete"]),
+    rule(GROUP, ["functionversions"], [...READ, "create", "patch", "delete"]),
+    rule(GROUP, ["functionaliases"], [...READ, "patch"]),
+    // To keep the versions that triggers name.
+    rule(GROUP, ["httptriggers", ...EVENT_KINDS], ["list"]),
+    rule(
+      GROUP,
+      ["environments/status", "functions/status", "functionversions/status", "functionaliases/status"],
+      ["patch"],
+    ),
     rule("", ["pods"], ["list", "watch", "patch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
     rule("", ["services"], ["list", "watch", "create", "patch", "delete"]),
@@ -110,8 +119,9 @@ export const TENANT_RULES = {
     ),
     // For the condition ToolExposed.
     rule(GROUP, ["functions/status"], ["patch"]),
-    // For canaries, which change their route's weights.
-    rule(GROUP, ["httptriggers"], ["patch"]),
+    rule(GROUP, ["functionversions", "functionaliases"], READ),
+    // For canaries, which change the weights of their route or alias.
+    rule(GROUP, ["httptriggers", "functionaliases"], ["patch"]),
     // For KEDA connectors.
     rule("apps", ["deployments"], [...READ, "create", "update", "delete"]),
     rule("keda.sh", ["scaledobjects", "triggerauthentications"], [...READ, "create", "update", "delete"]),

@@ -4,7 +4,6 @@ import type { IncomingHttpHeaders } from "node:http";
 import type { FunctionTarget } from "../api/function-target.ts";
 
 export interface InvokeRequest {
-  /** The router has no URL for a version yet, so `version` has no effect. */
   target: FunctionTarget;
   /** Default: POST. */
   method?: string;

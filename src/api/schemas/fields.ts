@@ -11,6 +11,8 @@ export const text = (description: string) => z.string().describe(description).op
 export const flag = (description: string) => z.boolean().describe(description).optional();
 export const integer = (description: string) => z.int().describe(description).optional();
 export const count = (description: string) => z.int().min(0).describe(description).optional();
+export const timestamp = (description: string) =>
+  z.string().meta({ format: "date-time" }).describe(description);
 export const textList = (description: string) => z.array(z.string()).describe(description).optional();
 export const textMap = (description: string) =>
   z.record(z.string(), z.string()).describe(description).optional();
@@ -51,6 +53,10 @@ export const functionReference = z
   .object({
     type: z.enum(["name", "function-weights"]).describe("Whether `name` or `functionweights` applies."),
     name: optionalLabel("The Function's name."),
+    alias: optionalLabel("A FunctionAlias of the Function, which selects the version to call."),
+    version: optionalLabel(
+      "The FunctionVersion to call. Without it and `alias`, the Function's present spec runs.",
+    ),
     functionweights: z
       .record(z.string(), z.int())
       .nullable()
@@ -59,10 +65,14 @@ export const functionReference = z
   })
   .describe("The Function to call, in this namespace.")
   .meta(
-    rules([
-      "self.type != 'name' || (has(self.name) && self.name != '')",
-      "name is required when type is name",
-    ]),
+    rules(
+      ["self.type != 'name' || (has(self.name) && self.name != '')", "name is required when type is name"],
+      ["self.?alias.orValue('') == '' || self.?version.orValue('') == ''", "give alias or version, not both"],
+      [
+        "self.type == 'name' || (self.?alias.orValue('') == '' && self.?version.orValue('') == '')",
+        "alias and version need the type name",
+      ],
+    ),
   );
 
 const condition = z.object({
@@ -73,7 +83,7 @@ const condition = z.object({
   reason: z.string().max(1024).describe("The cause, as a stable word for programs."),
   message: z.string().max(32768).describe("The cause and the fix, in readable form."),
   observedGeneration: count("The generation of the spec that this condition describes."),
-  lastTransitionTime: z.string().meta({ format: "date-time" }).describe("When the status last changed."),
+  lastTransitionTime: timestamp("When the status last changed."),
 });
 
 export const statusFields = {

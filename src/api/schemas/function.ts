@@ -15,10 +15,21 @@ import {
   subdomain,
   text,
 } from "./fields.ts";
+import { env, envFrom } from "./variables.ts";
 
 const references = (kind: string) =>
   z
-    .array(z.object({ namespace: ownNamespace, name: subdomain(`The ${kind}'s name.`) }))
+    .array(
+      z.object({
+        namespace: ownNamespace,
+        name: subdomain(`The ${kind}'s name.`),
+        mountPath: z
+          .string()
+          .max(253)
+          .describe("A relative path for its files, in place of `<namespace>/<name>`.")
+          .optional(),
+      }),
+    )
     .max(256)
     .meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"] })
     .nullable();
@@ -88,6 +99,39 @@ const tool = z.object({
     .optional(),
 });
 
+const versioning = z.object({
+  mode: z
+    .enum(["auto", "manual"])
+    .default("auto")
+    .describe("With `auto`, each change that affects the running code is published as a FunctionVersion."),
+  retain: z.int().min(1).describe("How many of the newest versions are kept. The default is 10.").optional(),
+});
+
+export const provisionedConcurrency = z
+  .object({
+    target: z.int().min(1).describe("The number of pods that are kept loaded."),
+    windows: z
+      .array(
+        z.object({
+          name: z.string().min(1).max(63).describe("The window's name."),
+          start: z.string().min(1).max(256).describe("When the window opens, as a TimeTrigger's `cron`."),
+          duration: z.string().min(1).max(64).describe("How long the window stays open, such as `8h`."),
+          target: z.int().min(0).describe("The number of pods while the window is open."),
+        }),
+      )
+      .max(32)
+      .meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"] })
+      .describe("Times with another target. The highest target of the open windows applies.")
+      .optional(),
+  })
+  .describe("poolmgr: pods that are loaded before any request, and are never deleted as idle.");
+
+export const provisionedStatusFields = {
+  provisionedReady: count("The provisioned pods that are ready."),
+  provisionedTarget: count("The number of provisioned pods that applies now, after schedules and limits."),
+  provisionedSpecTarget: count("The number of provisioned pods that the spec asks for."),
+};
+
 export const functionSpec = z
   .object({
     environment: environmentReference,
@@ -104,6 +148,8 @@ export const functionSpec = z
     configmaps: references("ConfigMap")
       .describe("ConfigMaps that appear as files under /configs/<namespace>/<name>/.")
       .optional(),
+    env: env.optional(),
+    envFrom: envFrom.optional(),
     resources: resources
       .describe("newdeploy and container: overrides the Environment's resources.")
       .optional(),
@@ -122,6 +168,8 @@ export const functionSpec = z
     ),
     onceOnly: flag("poolmgr: each pod serves a single request."),
     retainPods: integer("poolmgr: how many pods are kept even when idle."),
+    provisionedConcurrency: provisionedConcurrency.optional(),
+    versioning: versioning.describe("Set this to keep earlier versions of the function.").optional(),
     podspec: podSpec.describe("container: the pod to run.").optional(),
     streaming: streaming.describe("Set this for a function that streams its response.").optional(),
     tool: tool.describe("Set this to offer the function as an MCP tool.").optional(),
@@ -135,5 +183,6 @@ export const functionSpec = z
 
 export const functionStatus = z.object({
   ...statusFields,
+  ...provisionedStatusFields,
   revision: text("A digest of the code, runtime and configuration that the conditions describe."),
 });

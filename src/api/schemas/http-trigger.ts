@@ -13,6 +13,7 @@ import {
   text,
   textList,
 } from "./fields.ts";
+import { routeAuth } from "./route-auth.ts";
 
 const routePath = (description: string) =>
   z
@@ -99,6 +100,7 @@ const corsConfig = z
 export const httpTriggerSpec = z
   .object({
     functionref: functionReference,
+    auth: routeAuth.describe("The credential that a caller needs. Without it, the route is open.").optional(),
     relativeurl: routePath(
       "The exact path. `{name}` matches one segment, and `{name:regex}` an RE2 expression.",
     ),

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import {
   Environments,
+  FunctionAliases,
   Functions,
   HttpTriggers,
   Packages,
@@ -16,6 +17,7 @@ import { dnsLabel, subdomain, textMap } from "./fields.ts";
 import { functionSpec } from "./function.ts";
 import { httpTriggerSpec } from "./http-trigger.ts";
 import { packageSpec } from "./package.ts";
+import { aliasSpec } from "./versions.ts";
 
 const resource = (spec: z.ZodType, name = subdomain) =>
   z.object({
@@ -30,10 +32,11 @@ const resource = (spec: z.ZodType, name = subdomain) =>
 
 /** The schema of each kind that a function author writes, by kind. */
 export const RESOURCE_SCHEMAS: Record<string, z.ZodType> = {
-  // These three names cannot have dots, because references and pod labels hold them.
+  // These four names cannot have dots, because references and pod labels hold them.
   [Environments.kind]: resource(environmentSpec, dnsLabel),
   [Packages.kind]: resource(packageSpec, dnsLabel),
   [Functions.kind]: resource(functionSpec, dnsLabel),
+  [FunctionAliases.kind]: resource(aliasSpec, dnsLabel),
   [HttpTriggers.kind]: resource(httpTriggerSpec),
   [WatchTriggers.kind]: resource(watchTriggerSpec.partial({ namespace: true })),
   [TimeTriggers.kind]: resource(timeTriggerSpec),

@@ -15,17 +15,23 @@ import {
   stateOf,
   type FunctionPod,
 } from "../../api/function-pods.ts";
+import { configMapNamesOf, secretNamesOf } from "../../api/function-references.ts";
 import {
   Environments,
+  FunctionAliases,
   Functions,
+  FunctionVersions,
   Packages,
   type Environment,
   type Fn,
+  type FunctionAlias,
+  type FunctionVersion,
   type Package,
 } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { lastLoadedName } from "../../api/packages.ts";
 import { transformDeployment, withCladdingAnnotations } from "../../api/transforms.ts";
+import { TargetCache } from "../../api/versions/target-cache.ts";
 import type { Index } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../../kube/kinds.ts";
@@ -53,6 +59,10 @@ export class ExecutorCaches {
   readonly tenants: TenantSet;
   readonly fission: KeyedContext["fission"];
   readonly functions: Informer<Fn>;
+  readonly versions: Informer<FunctionVersion>;
+  readonly aliases: Informer<FunctionAlias>;
+  /** The Functions and their versions, by qualified name. */
+  readonly targets: TargetCache;
   readonly environments: Informer<Environment>;
   readonly packages: Informer<Package>;
   /** The Deployments of pools and of functions. */
@@ -89,6 +99,9 @@ export class ExecutorCaches {
     this.tenants = tenants;
     this.fission = fission;
     this.functions = tenants.informerFor(Functions, transformFunction);
+    this.versions = tenants.informerFor(FunctionVersions);
+    this.aliases = tenants.informerFor(FunctionAliases);
+    this.targets = new TargetCache(this.functions, this.versions);
     this.loads = new LoadTracker(this.functions);
     this.environments = tenants.informerFor(Environments, transformEnvironment);
     this.packages = tenants.informerFor(Packages, transformDeployedPackage);
@@ -179,7 +192,9 @@ export class ExecutorCaches {
     const namespaces = this.tenants.namespacesOf(tenant);
     return (
       namespaces.length > 0 &&
-      [this.functions, this.environments, this.packages].every((informer) => informer.isSynced(tenant)) &&
+      [this.functions, this.versions, this.aliases, this.environments, this.packages].every((informer) =>
+        informer.isSynced(tenant),
+      ) &&
       namespaces.every((namespace) => this.deployments.isSynced(namespace) && this.pods.isSynced(namespace))
     );
   }
@@ -203,6 +218,8 @@ export class ExecutorCaches {
     const { functions, environments, packages, deployments, pods, services, autoscalers } = this;
     return [
       functions,
+      this.versions,
+      this.aliases,
       environments,
       packages,
       deployments,
@@ -272,8 +289,8 @@ function dependencyKeys(fn: Stored<Fn>): string[] {
     ...keysFor(fn, Environments.kind, fn.spec.environment.name),
     ...keysFor(fn, Packages.kind, packageNameOf(fn)),
     ...keysFor(fn, Packages.kind, lastLoadedName(fn.metadata.name)),
-    ...(fn.spec.secrets ?? []).flatMap(({ name }) => keysFor(fn, Secrets.kind, name)),
-    ...(fn.spec.configmaps ?? []).flatMap(({ name }) => keysFor(fn, ConfigMaps.kind, name)),
+    ...secretNamesOf(fn).flatMap((name) => keysFor(fn, Secrets.kind, name)),
+    ...configMapNamesOf(fn).flatMap((name) => keysFor(fn, ConfigMaps.kind, name)),
   ];
 }
 

@@ -6,7 +6,8 @@
 
 import { limitsOf, maxRequestMs, requestsPerPodOf, type FunctionLimits } from "../../api/defaults.ts";
 import { hasBuiltInRuntime, stateOf, type FunctionPod } from "../../api/function-pods.ts";
-import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
+import type { FunctionTarget } from "../../api/function-target.ts";
+import { keyOf } from "../../kube/objects.ts";
 import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
@@ -47,7 +48,7 @@ interface PermitQueue {
 
 export class Permits {
   readonly #options: PermitsOptions;
-  /** The keys are from `targetKey`. */
+  /** The keys are from `keyOf`. */
   readonly #queues = new Map<string, PermitQueue>();
   /** The UIDs of the pods that may still be running requests which the previous leader permitted. */
   readonly #previousLeaderPods: Set<string>;
@@ -101,7 +102,7 @@ export class Permits {
 
   #reconcile(target: FunctionTarget): void {
     const { caches, leaderSignal } = this.#options;
-    const queue = this.#queues.get(targetKey(target));
+    const queue = this.#queues.get(keyOf(target));
     if (!queue || leaderSignal.aborted) return;
     const fn = caches.functions.get(target);
     const limits = fn && limitsOf(fn);
@@ -118,11 +119,11 @@ export class Permits {
       );
       this.#requestPods(queue, 0);
     }
-    if (queue.waiting.size === 0 && queue.held.size === 0) this.#queues.delete(targetKey(target));
+    if (queue.waiting.size === 0 && queue.held.size === 0) this.#queues.delete(keyOf(target));
   }
 
   #queueOf(target: FunctionTarget): PermitQueue {
-    return getOrCreate(this.#queues, targetKey(target), () => ({
+    return getOrCreate(this.#queues, keyOf(target), () => ({
       target,
       waiting: new Set(),
       held: new Map(),

@@ -49,8 +49,8 @@ test.each([
 
 test("each version has its own requests, and all fail when the leadership ends", async () => {
   const { scaler, leader } = setUp();
-  const request = scaler.ensure({ ...target, version: "2" }, { pods: 1 }, new AbortController().signal);
-  expect([scaler.hasRequests(target), scaler.hasRequests({ ...target, version: "2" })]).toEqual([
+  const request = scaler.ensure({ ...target, name: "f:f-v2" }, { pods: 1 }, new AbortController().signal);
+  expect([scaler.hasRequests(target), scaler.hasRequests({ ...target, name: "f:f-v2" })]).toEqual([
     false,
     true,
   ]);

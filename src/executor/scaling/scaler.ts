@@ -1,7 +1,7 @@
 /** Holds the routers' requests for pods, and starts pods for them. `decide.ts` makes the decisions. */
 
 import type { FunctionPod } from "../../api/function-pods.ts";
-import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
+import type { FunctionTarget } from "../../api/function-target.ts";
 import type { PodDemand } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
@@ -9,7 +9,7 @@ import { Listeners } from "../../base/listeners.ts";
 import { onAbort } from "../../base/time.ts";
 import type { TraceContext } from "../../base/tracing.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
-import { namespaceOf } from "../../kube/objects.ts";
+import { keyOf, namespaceOf } from "../../kube/objects.ts";
 import { replicasOf, type ExecutorCaches } from "../cache/informers.ts";
 import { observeFunction } from "../function/observe.ts";
 import type { FunctionState, ResolvedFunction } from "../function/types.ts";
@@ -59,7 +59,7 @@ export const notLeading = () => new HttpError(503, "This executor is no longer t
 /** The only owner of the scale state. It lasts for as long as this executor is the leader. */
 export class Scaler {
   readonly #options: ScalerOptions;
-  /** The keys are from `targetKey`. */
+  /** The keys are from `keyOf`. */
   readonly #entries = new Map<string, ScaleEntry>();
   /** The starts of all functions, by the UID of the pod. */
   readonly #starts = new Map<string, PodStart>();
@@ -114,7 +114,7 @@ export class Scaler {
   }
 
   hasRequests(target: FunctionTarget): boolean {
-    return Boolean(this.#entries.get(targetKey(target))?.requests.size);
+    return Boolean(this.#entries.get(keyOf(target))?.requests.size);
   }
 
   isStarting(pod: FunctionPod): boolean {
@@ -134,7 +134,7 @@ export class Scaler {
     { revision }: ResolvedFunction,
     condition?: ConditionState,
   ): void {
-    const entry = condition ? this.#entryOf(target) : this.#entries.get(targetKey(target));
+    const entry = condition ? this.#entryOf(target) : this.#entries.get(keyOf(target));
     if (entry) entry.state = { ...entry.state, deploymentRejection: condition && { revision, condition } };
   }
 
@@ -143,7 +143,7 @@ export class Scaler {
     target: FunctionTarget,
     observed: FunctionState,
   ): { failure?: ConditionState; isOverBudget: boolean } {
-    const failures = this.#entries.get(targetKey(target))?.state.own.failures;
+    const failures = this.#entries.get(keyOf(target))?.state.own.failures;
     return {
       failure: failures?.revision === observed.resolved?.revision ? failures?.condition : undefined,
       isOverBudget: isLoadOverBudget(this.#observe(target, observed)),
@@ -159,7 +159,7 @@ export class Scaler {
     const observation = this.#observe(target, observeFunction(target, caches));
     const { state, actions, requeueAfterMs } = decide(entry.state, observation, performance.now());
     if (state) entry.state = state;
-    else this.#entries.delete(targetKey(target));
+    else this.#entries.delete(keyOf(target));
     clearTimeout(entry.timer);
     if (requeueAfterMs) entry.timer = setTimeout(() => this.reconcile(target), requeueAfterMs);
     for (const action of actions) this.#apply(target, action, observation.function);
@@ -167,7 +167,7 @@ export class Scaler {
 
   #observe(target: FunctionTarget, observed: FunctionState): ScaleObservation<PendingRequest> {
     const { caches, budget, specializer } = this.#options;
-    const { requests = [], starts = [] } = this.#entries.get(targetKey(target)) ?? {};
+    const { requests = [], starts = [] } = this.#entries.get(keyOf(target)) ?? {};
     const tenantStarts = this.startsIn(target.namespace);
     return {
       exists: caches.functions.get(target) !== undefined,
@@ -266,6 +266,6 @@ export class Scaler {
       requests: new Set(),
       starts: new Set(),
     });
-    return getOrCreate(this.#entries, targetKey(target), create);
+    return getOrCreate(this.#entries, keyOf(target), create);
   }
 }

@@ -16,7 +16,7 @@ import {
   transformPod,
   type FunctionPod,
 } from "../../api/function-pods.ts";
-import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
+import type { FunctionTarget } from "../../api/function-target.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodUsageRequest, PodUsageResponse } from "../../api/protocol.ts";
@@ -45,7 +45,7 @@ export class BackendRegistry {
   readonly #context: KeyedContext;
   readonly #podsOf: Index<FunctionPod>;
   readonly #podsByUid: Index<FunctionPod>;
-  /** The load balancers by `targetKey`. A function has one only if it has been called or has a pod. */
+  /** The load balancers by `keyOf`. A function has one only if it has been called or has a pod. */
   readonly #balancers = new Map<string, LoadBalancer>();
   /** The backends by pod UID, and then by load balancer, because a shared pod serves many functions. */
   readonly #backendsByPod = new Map<string, Map<LoadBalancer, Backend>>();
@@ -128,8 +128,7 @@ export class BackendRegistry {
   #getOrCreateBalancer(target: FunctionTarget): LoadBalancer | undefined {
     const fn = this.functions.get(target);
     return (
-      fn &&
-      getOrCreate(this.#balancers, targetKey(target), () => new LoadBalancer(target, fn, this.#executor))
+      fn && getOrCreate(this.#balancers, keyOf(target), () => new LoadBalancer(target, fn, this.#executor))
     );
   }
 
@@ -142,7 +141,7 @@ export class BackendRegistry {
   }
 
   #onFunctionChange(fn: Stored<Fn>, deleted: boolean): void {
-    const key = targetKey(refOf(fn));
+    const key = keyOf(refOf(fn));
     const balancer = this.#balancers.get(key);
     if (balancer && !deleted) return balancer.update(fn);
 

@@ -656,6 +656,16 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - fission.io
+    resources:
       - messagequeuetriggers
     verbs:
       - list
@@ -702,11 +712,45 @@ rules:
     verbs:
       - create
       - update
+      - patch
+      - delete
+  - apiGroups:
+      - fission.io
+    resources:
+      - functionversions
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - fission.io
+    resources:
+      - functionaliases
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
+  - apiGroups:
+      - fission.io
+    resources:
+      - httptriggers
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - list
   - apiGroups:
       - fission.io
     resources:
       - environments/status
       - functions/status
+      - functionversions/status
+      - functionaliases/status
     verbs:
       - patch
   - apiGroups:
@@ -864,7 +908,17 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - functionversions
+      - functionaliases
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - fission.io
+    resources:
       - httptriggers
+      - functionaliases
     verbs:
       - patch
   - apiGroups:
@@ -1047,6 +1101,9 @@ rules:
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
     verbs:
       - list
       - watch
@@ -1257,6 +1314,9 @@ rules:
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
     verbs:
       - get
       - list
@@ -1288,6 +1348,9 @@ rules:
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
     verbs:
       - get
       - list

@@ -125,6 +125,9 @@ rules:
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
     verbs:
       - list
 ---
@@ -165,9 +168,12 @@ rules:
       - patch
     resourceNames:
       - functions.fission.io
+      - functionversions.fission.io
+      - functionaliases.fission.io
       - environments.fission.io
       - packages.fission.io
       - httptriggers.fission.io
+      - httptriggerkeys.fission.io
       - timetriggers.fission.io
       - kuberneteswatchtriggers.fission.io
       - messagequeuetriggers.fission.io

@@ -318,6 +318,9 @@ spec:
           - kuberneteswatchtriggers
           - messagequeuetriggers
           - canaryconfigs
+          - functionversions
+          - functionaliases
+          - httptriggerkeys
           - packages/status
   matchConditions:
     - name: its-namespace
