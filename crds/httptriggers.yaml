@@ -106,7 +106,8 @@ spec:
                         - key
                         - oidc
                         - tenant
-                      description: "What a caller needs: one of the route's keys, a JWT, or to be a function of a tenant."
+                        - none
+                      description: "What a caller needs: one of the route's keys, a JWT, or to be a function of a tenant. `none` opens a route that was protected."
                     audience:
                       type: string
                       maxLength: 512

@@ -23,6 +23,7 @@ import { BodyBuffer } from "./limits/body-buffer.ts";
 import type { ReservationSettings } from "./controller/reserved-paths.ts";
 import { internalListener } from "./server/internal.ts";
 import { publicListener, type PublicSettings } from "./server/public.ts";
+import type { AuthChecks } from "./auth/check.ts";
 import { syncRoutes } from "./controller/controllers.ts";
 
 export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, ReservationSettings {
@@ -53,6 +54,7 @@ export async function startRouter(
   const pipeline = { registry, tenantLimiter, requestMetrics, tracer };
   tenants.onChange((name) => tenants.get(name) ?? requestMetrics.usage.forget(name));
   const queueTriggers = tenants.informerFor(QueueTriggers, transformQueueTrigger);
+  const authChecks: AuthChecks = {};
   const loginPath = settings.tokens?.loginPath;
   const routing = await syncRoutes(context, registry.functions, { ...settings, loginPath });
   await whenSynced(registry.pods, queueTriggers);
@@ -98,7 +100,11 @@ export async function startRouter(
   const publicServer = await open(
     Port.routerPublic,
     connections.public,
-    publicListener(routing.table, { ...pipeline, connections: connections.public }, listenerOptions),
+    publicListener(
+      routing.table,
+      { ...pipeline, connections: connections.public, authChecks },
+      listenerOptions,
+    ),
   );
   return {
     onStartedLeading: (leaderSignal) => routing.onStartedLeading(leaderSignal),

@@ -159,7 +159,7 @@ export async function startListeners({
   const [outer, inner] = [new ConnectionLimiter(maxConnections), new ConnectionLimiter(maxConnections)];
   const internal = { ...shared, connections: inner, bodies: new BodyBuffer(bodyBytes), table };
   return {
-    router: await open(publicListener(table, { ...shared, connections: outer }, all), outer),
+    router: await open(publicListener(table, { ...shared, connections: outer, authChecks: {} }, all), outer),
     internal: await open(
       internalListener({ ...internal, grantsOf: () => [], usageReportOf }, keys, all),
       inner,

@@ -6,8 +6,10 @@ import { dnsLabel, rules, subdomain, text } from "./fields.ts";
 export const routeAuth = z
   .object({
     type: z
-      .enum(["key", "oidc", "tenant"])
-      .describe("What a caller needs: one of the route's keys, a JWT, or to be a function of a tenant."),
+      .enum(["key", "oidc", "tenant", "none"])
+      .describe(
+        "What a caller needs: one of the route's keys, a JWT, or to be a function of a tenant. `none` opens a route that was protected.",
+      ),
     audience: z.string().max(512).describe("oidc: the audience that a token must have.").optional(),
     tenants: z
       .array(dnsLabel("A tenant's namespace."))

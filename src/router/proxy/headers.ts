@@ -30,13 +30,15 @@ const HOST = /^([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?$/i;
 /** Returns whether a client's header must be removed from the request. `name` is in lower case. */
 export type HeaderFilter = (name: string) => boolean;
 
+/** The public listener's filter. */
+export const isPlatformHeader: HeaderFilter = (name) => PLATFORM_HEADERS.test(name);
+
 /**
- * Returns the public listener's filter. A router token is valid for every tenant's routes, so no function may
- * see it.
+ * The public listener's filter when `Authorization` has a router token or a route's credential. A function could use
+ * either to call other functions, or write it to its log.
  */
-export function publicHeaderFilter(needsToken: boolean): HeaderFilter {
-  return (name) => PLATFORM_HEADERS.test(name) || (needsToken && name === "authorization");
-}
+export const isPlatformHeaderOrCredential: HeaderFilter = (name) =>
+  name === "authorization" || isPlatformHeader(name);
 
 export function clientAddressOf({ socket }: IncomingMessage): string {
   return socket.remoteAddress?.replace("::ffff:", "") ?? "";
@@ -69,6 +71,7 @@ export function forwardedHeaders(
     response: { req: request },
     requestId,
     span,
+    authHeaders = [],
   } = context;
   const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
@@ -89,7 +92,7 @@ export function forwardedHeaders(
   forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", request.url ?? "/");
   addHostHeaders(forwarded, headers, hasBuiltInRuntime);
   if (hasBuiltInRuntime && prefix) forwarded.push(PREFIX_HEADER, prefix);
-  forwarded.push(...paramHeaders(params));
+  forwarded.push(...paramHeaders(params), ...authHeaders);
   return forwarded;
 }
 

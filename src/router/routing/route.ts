@@ -3,6 +3,7 @@
 import { methodsOf, targetsOf } from "../../api/defaults.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
 import type { CanaryStats } from "../../api/protocol.ts";
+import { authOf, type RouteAuth } from "../../api/route-auth.ts";
 import { isCatchAll, normalizeHost, type RouteKeyFields } from "../../api/routes.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
@@ -24,6 +25,8 @@ export interface RouteKey {
 export interface RouteSpec extends RouteKey {
   trigger: Ref;
   cors?: Cors;
+  /** Absent if the route is open. */
+  auth?: RouteAuth;
   keepPrefix: boolean;
   /** Empty while a Function is missing or no function has a weight. The route then only reserves its host and path. */
   targets: { fn: Ref; weight: number }[];
@@ -73,8 +76,8 @@ export function parseRoute(trigger: Stored<HttpTrigger>, previous?: RouteKey): P
   const key = parseRouteKey(trigger.spec, previous);
   if (!key.ok) return key;
   const cors = corsConfig && new Cors(corsConfig, methodsOf(trigger));
-  const value = { ...key.value, trigger: refOf(trigger), cors, keepPrefix, targets: routeTargetsOf(trigger) };
-  return { ok: true, value };
+  const [auth, targets] = [authOf(trigger), routeTargetsOf(trigger)];
+  return { ok: true, value: { ...key.value, trigger: refOf(trigger), cors, auth, keepPrefix, targets } };
 }
 
 export function routeTargetsOf(trigger: Stored<HttpTrigger>): Route["targets"] {

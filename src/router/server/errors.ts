@@ -4,7 +4,7 @@ import { COMPONENT_HEADER, REQUEST_ID_HEADER, type RouterError } from "../../api
 import { sendJson, sendText } from "../../base/http-server.ts";
 import type { Metrics } from "../../base/metrics.ts";
 import { idsOf, traceIdIn } from "../../base/tracing.ts";
-import { FAILURES, type RouterFailure } from "./failures.ts";
+import { CHALLENGES, FAILURES, type RouterFailure } from "./failures.ts";
 import type { RequestContext } from "./request-context.ts";
 
 const failureCounts = new Map<RouterFailure["reason"], number>();
@@ -36,7 +36,8 @@ export function sendFailure(
   for (const [name, value = ""] of Object.entries(cors?.applyTo({}, response.req) ?? {}))
     response.setHeader(name, value);
   response.setHeader(COMPONENT_HEADER, component).setHeader(REQUEST_ID_HEADER, requestId);
-  if (reason.startsWith("token_")) response.setHeader("www-authenticate", "Bearer");
+  const challenge = CHALLENGES[reason];
+  if (challenge) response.setHeader("www-authenticate", challenge);
   if (status === 429) response.setHeader("retry-after", 1);
   if (status === 503) response.setHeader("retry-after", 60);
 

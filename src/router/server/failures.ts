@@ -23,6 +23,23 @@ export const FAILURES = {
     "router",
     `The token was not signed with this router's key, or is not valid yet. ${GET_TOKEN}`,
   ],
+  credential_required: [
+    401,
+    "router",
+    'This route is protected. Send its key or token in the header "Authorization: Bearer TOKEN".',
+  ],
+  credential_invalid: [
+    401,
+    "router",
+    "This route does not accept the key or token. Ask the route's owner for one.",
+  ],
+  credential_expired: [401, "router", "The token has expired. Get a new one from its issuer."],
+  caller_not_allowed: [403, "router", "The caller is known, but this route does not allow it."],
+  auth_unavailable: [
+    503,
+    "router",
+    'The router cannot check this route\'s credentials at the moment. Its owner can see why with "clad route list".',
+  ],
   origin_not_allowed: [403, "router", "The route's corsConfig does not list this origin."],
   no_route: [
     404,
@@ -99,6 +116,19 @@ export const FAILURES = {
     "The stream lasted too long. Its owner can raise --streamingmaxduration.",
   ],
 } as const satisfies Record<string, [status: number, component: RouterError["component"], hint: string]>;
+
+const INVALID_TOKEN = 'Bearer error="invalid_token"';
+
+/** The `WWW-Authenticate` header of an error, as RFC 6750 defines it. */
+export const CHALLENGES: Partial<Record<RouterFailure["reason"], string>> = {
+  token_required: "Bearer",
+  token_expired: "Bearer",
+  token_invalid: "Bearer",
+  credential_required: "Bearer",
+  credential_invalid: INVALID_TOKEN,
+  credential_expired: `${INVALID_TOKEN}, error_description="The token has expired"`,
+  caller_not_allowed: 'Bearer error="insufficient_scope"',
+};
 
 export interface RouterFailure {
   reason: keyof typeof FAILURES;

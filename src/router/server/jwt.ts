@@ -8,6 +8,7 @@ import { isRecord, parseJson } from "../../base/data.ts";
 import { bodyOf, sendJson } from "../../base/http-server.ts";
 import { readLimited, TooLargeError } from "../../base/streams.ts";
 import { SECOND } from "../../base/time.ts";
+import { bearerTokenIn } from "../auth/check.ts";
 import { sendFailure } from "./errors.ts";
 import type { RouterFailure } from "./failures.ts";
 import type { RequestContext } from "./request-context.ts";
@@ -62,7 +63,7 @@ export async function checkToken(
   { headers }: IncomingMessage,
   { login }: TokenSettings,
 ): Promise<RouterFailure | undefined> {
-  const token = /^Bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
+  const token = bearerTokenIn(headers.authorization);
   if (!token) return { reason: "token_required" };
   try {
     await jwtVerify(token, login().jwtSigningKey, { algorithms: [ALGORITHM] });

@@ -7,9 +7,11 @@ import { VERSION } from "../../base/version.ts";
 import { preflightMethodOf, rejectPreflight } from "./cors.ts";
 import { sendFailure } from "./errors.ts";
 import type { RequestContext } from "./request-context.ts";
-import { publicHeaderFilter } from "../proxy/headers.ts";
+import { checkCredential, CREDENTIAL_HEADER, type AuthChecks, type AuthResult } from "../auth/check.ts";
+import { isPlatformHeader, isPlatformHeaderOrCredential } from "../proxy/headers.ts";
 import { invoke, createRequestContext, type PipelineDeps, type ErrorOptions } from "./pipeline.ts";
 import { decodePath, splitPath } from "./paths.ts";
+import type { RouteMatch } from "../routing/lookup.ts";
 import type { LookupResult, RouteTable } from "../routing/route-table.ts";
 import { pickTarget } from "../routing/route.ts";
 import { countOnClose } from "../telemetry/canary-stats.ts";
@@ -31,9 +33,27 @@ const ROUTER_PATHS = [...PROBE_PATHS, "/_version"];
  * Returns the handler. The router's own paths are matched first, or a template such as `/{page}` would take
  * them.
  */
-export function publicListener(table: RouteTable, deps: PipelineDeps, settings: PublicSettings): Handler {
+export function publicListener(
+  table: RouteTable,
+  deps: PipelineDeps & { authChecks: AuthChecks },
+  settings: PublicSettings,
+): Handler {
   const { showCauses, useEncodedPath, tokens } = settings;
-  const isWithheld = publicHeaderFilter(tokens !== undefined);
+
+  const forward = (
+    context: RequestContext,
+    { route, params }: RouteMatch,
+    rawPath: string,
+    query: string,
+  ) => {
+    const hasCredential = tokens ?? (route.auth && !context.response.req.headers[CREDENTIAL_HEADER]);
+    const isWithheld = hasCredential ? isPlatformHeaderOrCredential : isPlatformHeader;
+    const { prefix, path } = splitPath(route, rawPath, useEncodedPath);
+    const fn = pickTarget(route, Math.random());
+    const counts = fn && route.canaryStats?.counts[fn.name];
+    if (counts) countOnClose(context, counts);
+    invoke(context, deps, { fn, prefix, path, query, params, isWithheld, route: route.path });
+  };
 
   const serve = (context: RequestContext, result: LookupResult, rawPath: string, query: string) => {
     const { response, cors } = context;
@@ -48,12 +68,16 @@ export function publicListener(table: RouteTable, deps: PipelineDeps, settings: 
     }
     if (cors && upgradeOf(response.req) && !cors.allowsUpgrade(response.req))
       return sendFailure(context, { reason: "origin_not_allowed" });
-    const { route, params } = result;
-    const { prefix, path } = splitPath(route, rawPath, useEncodedPath);
-    const fn = pickTarget(route, Math.random());
-    const counts = fn && route.canaryStats?.counts[fn.name];
-    if (counts) countOnClose(context, counts);
-    invoke(context, deps, { fn, prefix, path, query, params, isWithheld, route: route.path });
+    const { trigger, auth } = result.route;
+    if (!auth) return forward(context, result, rawPath, query);
+
+    const onChecked = (checked: AuthResult) => {
+      if (!checked.ok) return sendFailure(context, checked.failure);
+      context.authHeaders = checked.headers;
+      forward(context, result, rawPath, query);
+    };
+    const checked = checkCredential(deps.authChecks, response.req, { trigger, auth });
+    return checked instanceof Promise ? checked.then(onChecked) : onChecked(checked);
   };
 
   return (request, response) => {

@@ -18,6 +18,8 @@ export interface RequestContext {
   structuredErrors: boolean;
   /** The CORS policy of the matched route. */
   cors?: Cors;
+  /** The headers that tell the function who has called a protected route, as a flat list of names and values. */
+  authHeaders?: string[];
   /** The function that the request was routed to. */
   fn?: Ref;
   /** The reason of the error that the router has sent, if it has sent one. */
