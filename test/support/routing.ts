@@ -14,6 +14,7 @@ import type { Kind, KubeObject, Ref, Stored } from "../../src/kube/objects.ts";
 import { syncRoutes } from "../../src/router/controller/controllers.ts";
 import { transformFunction } from "../../src/router/transforms.ts";
 import type { Context } from "../../src/component/context.ts";
+import { TargetResolver } from "../../src/component/target-resolver.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { refTo, triggerWith, type Spec } from "./routes.ts";
 
@@ -130,7 +131,7 @@ export async function startRouting(
   const settings = { loginPath: undefined, exposure, routeHoldMs, maxRoutesPerTenant };
   const routing = await syncRoutes(
     { ...base, tenants },
-    tenants.informerFor(Functions, transformFunction),
+    new TargetResolver({ ...base, tenants }, transformFunction),
     settings,
   );
   routing.onStartedLeading(stop.signal);

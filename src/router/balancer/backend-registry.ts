@@ -1,6 +1,6 @@
 /**
- * Watches every tenant's Functions and pods, and keeps a load balancer for each function. Because the router
- * watches the pods itself, a warm request involves no other component.
+ * Watches every tenant's Functions and pods, and keeps a load balancer for each function and version. Because the
+ * router watches the pods itself, a warm request involves no other component.
  */
 
 import type { Pod } from "kubernetes-types/core/v1.js";
@@ -27,6 +27,8 @@ import type { Informer } from "../../kube/informer.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
+import { TargetResolver } from "../../component/target-resolver.ts";
+import { AliasTable, pickVersion } from "./alias-table.ts";
 import { Backend } from "./backend.ts";
 import { LoadBalancer } from "./load-balancer.ts";
 import { executorClient } from "../executor-client/client.ts";
@@ -40,7 +42,9 @@ import { transformFunction } from "../transforms.ts";
 const ASSUME_TTL_MS = 10 * SECOND;
 
 export class BackendRegistry {
-  readonly functions: Informer<Fn>;
+  /** The Functions and their versions, by qualified name. */
+  readonly functions: TargetResolver;
+  readonly aliases: AliasTable;
   readonly pods: Informer<Pod>;
   readonly #context: KeyedContext;
   readonly #podsOf: Index<FunctionPod>;
@@ -61,7 +65,12 @@ export class BackendRegistry {
   constructor(context: KeyedContext) {
     const { tenants } = context;
     this.#context = context;
-    this.functions = tenants.informerFor(Functions, transformFunction);
+    this.functions = new TargetResolver(context, transformFunction);
+    // The table subscribes first, so that queued requests can follow their alias before a deleted version rejects them.
+    this.aliases = new AliasTable(this.functions, ({ primary, secondary }) => {
+      for (const version of [primary, secondary])
+        if (version) this.#balancers.get(keyOf(version))?.rerouteQueued();
+    });
     this.pods = tenants.lazyInformerFor({
       kind: Pods,
       scope: { labelSelector: FUNCTION_SELECTOR },
@@ -104,8 +113,13 @@ export class BackendRegistry {
     });
   }
 
+  /** Returns the load balancer of a function or version. For an alias, it picks one of the versions by weight. */
   balancerFor(target: FunctionTarget): LoadBalancer | undefined {
-    return this.#context.tenants.serves(target.namespace) ? this.#getOrCreateBalancer(target) : undefined;
+    if (!this.#context.tenants.serves(target.namespace)) return undefined;
+    const existing = this.#balancers.get(keyOf(target));
+    if (existing) return existing;
+    const alias = this.aliases.get(target);
+    return alias ? this.balancerFor(pickVersion(alias, Math.random())) : this.#getOrCreateBalancer(target);
   }
 
   retireAndReportUsage({ retire, windowMs }: PodUsageRequest): PodUsageResponse {

@@ -1,10 +1,10 @@
 /** Assigns one function's requests to its pods. A request for which no pod has room waits while more pods start. */
 
 import { limitsOf, type FunctionLimits } from "../../api/defaults.ts";
-import type { FunctionTarget } from "../../api/function-target.ts";
+import { functionRefOf, parseQualifiedName, type FunctionTarget } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { MAX_TIMER_MS, SECOND } from "../../base/time.ts";
-import type { Stored } from "../../kube/objects.ts";
+import type { Ref, Stored } from "../../kube/objects.ts";
 import type { ExecutorClient } from "../executor-client/transport.ts";
 import { functionHeaders } from "../proxy/headers.ts";
 import type { RouterFailure } from "../server/failures.ts";
@@ -18,6 +18,9 @@ const MAX_QUEUED_REQUESTS = 2000;
 
 export class LoadBalancer implements BalancerState {
   readonly target: FunctionTarget;
+  /** The two parts of `target`. */
+  readonly fn: Ref;
+  readonly version?: string;
   readonly executor: ExecutorClient;
   readonly queue = new WaitQueue();
   readonly scaleRequests = new ScaleRequests((error) => {
@@ -33,6 +36,8 @@ export class LoadBalancer implements BalancerState {
 
   constructor(target: FunctionTarget, fn: Stored<Fn>, executor: ExecutorClient) {
     this.target = target;
+    this.fn = functionRefOf(target);
+    this.version = parseQualifiedName(target.name).version;
     this.executor = executor;
     this.limits = limitsOf(fn);
     this.headers = functionHeaders(fn);
@@ -99,6 +104,10 @@ export class LoadBalancer implements BalancerState {
   rejectQueued(failure: RouterFailure, minWaitMs = 0): void {
     this.queue.reject(failure, minWaitMs);
     this.#limit.updateScaleRequests();
+  }
+
+  rerouteQueued(): void {
+    for (const request of this.queue.requests()) request.reroute?.();
   }
 
   #createLimit(): LocalLimit | CentralLimit {

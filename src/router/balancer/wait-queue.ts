@@ -7,6 +7,8 @@ import type { Backend } from "./backend.ts";
 /** A request that needs a pod. Unless it is cancelled first, exactly one of `grant` and `reject` is called. */
 export interface PendingRequest {
   readonly traceContext?: TraceContext;
+  /** Moves the request to another load balancer, if it came through an alias that has left this version. */
+  reroute?(): void;
   grant(backend: Backend): void;
   reject(failure: RouterFailure): void;
 }

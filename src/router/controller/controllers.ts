@@ -1,8 +1,7 @@
 /** Starts the route table's sync, and connects it to the controllers that only the leading router runs. */
 
-import type { Fn } from "../../api/kinds.ts";
 import type { Context } from "../../component/context.ts";
-import type { Informer } from "../../kube/informer.ts";
+import type { TargetResolver } from "../../component/target-resolver.ts";
 import { IngressController, type ExposureSettings } from "../ingress/controller.ts";
 import { triggerStatusController } from "./httptrigger-status.ts";
 import { precedenceWriter } from "./precedence-writer.ts";
@@ -11,7 +10,7 @@ import { RouteSync, type RouteSyncSettings } from "./route-sync.ts";
 /** Resolves when the route table is complete. */
 export async function syncRoutes(
   context: Context,
-  functions: Informer<Fn>,
+  functions: TargetResolver,
   settings: RouteSyncSettings & { exposure: ExposureSettings },
 ) {
   const routes = new RouteSync(context, functions, settings);

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { routeFor, triggerWith, type Spec } from "../../../test/support/routes.ts";
+import { functionNotFound } from "../../api/conditions.ts";
 import type { Route } from "../routing/route.ts";
 import {
   affectedTriggers,
@@ -14,7 +15,7 @@ const STATE: TriggerState = {
   isTenantServed: true,
   allowsCatchAll: false,
   loginPath: "/auth/login",
-  functionExists: yes,
+  missingCondition: () => undefined,
   wasServed: no,
 };
 const PAY = { relativeurl: "/pay" };
@@ -36,14 +37,14 @@ test.each<[string, Spec, Partial<TriggerState>, string, string?]>([
   [
     "a new trigger without a Function gets no route",
     PAY,
-    { functionExists: no },
+    { missingCondition: functionNotFound },
     "reject",
     "FunctionNotFound",
   ],
   [
     "a served trigger keeps its path without a Function",
     PAY,
-    { functionExists: no, wasServed: yes },
+    { missingCondition: functionNotFound, wasServed: yes },
     "reserve",
     "FunctionNotFound",
   ],
@@ -53,7 +54,7 @@ test.each<[string, Spec, Partial<TriggerState>, string, string?]>([
   [
     "a missing Function is reported before a bad template",
     { relativeurl: "/a/{b" },
-    { functionExists: no, wasServed: yes },
+    { missingCondition: functionNotFound, wasServed: yes },
     "reject",
     "FunctionNotFound",
   ],

@@ -1,7 +1,8 @@
 /** Decides whether an HTTPTrigger gets a route, its precedence, its condition, and what a change affects. It does no I/O. */
 
-import { functionNotFound, notServed } from "../../api/conditions.ts";
+import { notServed } from "../../api/conditions.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
+import { invalidPin } from "../../api/pin-conditions.ts";
 import { isCatchAll } from "../../api/routes.ts";
 import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
@@ -18,7 +19,8 @@ export interface TriggerState {
   allowsCatchAll: boolean;
   /** A path that the router serves itself. The CRD already rejects the router's other paths. */
   loginPath?: string;
-  functionExists: (fn: Ref) => boolean;
+  /** Returns why a function, version or alias cannot be called. */
+  missingCondition: (target: Ref) => ConditionState | undefined;
   /** Returns whether the trigger has been served before with this host and path. */
   wasServed: () => boolean;
   /** The trigger's route in the table. */
@@ -34,7 +36,7 @@ export type RouteDecision =
 export function decideRoute(trigger: Stored<HttpTrigger>, state: TriggerState): RouteDecision {
   const violation = policyViolation(trigger, state);
   if (violation) return { action: "reject", condition: violation };
-  const condition = targetError(trigger, state.functionExists);
+  const condition = targetError(trigger, state.missingCondition);
   if (condition && !state.wasServed()) return { action: "reject", condition };
   const parsed = parseRoute(trigger, state.current);
   if (!parsed.ok) return { action: "reject", condition: condition ?? parsed.condition };
@@ -134,11 +136,12 @@ function policyViolation(trigger: Stored<HttpTrigger>, state: TriggerState): Con
 /** Returns why no function can serve the trigger, or `undefined` if one can. */
 export function targetError(
   trigger: Stored<HttpTrigger>,
-  functionExists: (fn: Ref) => boolean,
+  missingCondition: TriggerState["missingCondition"],
 ): ConditionState | undefined {
   const targets = routeTargetsOf(trigger);
-  const missing = targets.find(({ fn }) => !functionExists(fn))?.fn;
-  if (missing) return functionNotFound(missing);
+  const missing =
+    invalidPin(trigger.spec.functionref) ?? targets.map(({ fn }) => missingCondition(fn)).find(Boolean);
+  if (missing) return missing;
   if (targets.some(({ weight }) => weight > 0)) return undefined;
   return stalled("NoWeight", "Every function has the weight 0. Give at least one function a weight above 0.");
 }

@@ -3,13 +3,14 @@
  * to the cluster. One event can affect all of a tenant's triggers, so every change goes through the task queue.
  */
 
-import { HttpTriggers, type Fn, type HttpTrigger } from "../../api/kinds.ts";
+import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
 import { Listeners } from "../../base/listeners.ts";
 import { MINUTE } from "../../base/time.ts";
 import type { Context } from "../../component/context.ts";
+import { dependencyKeys, type TargetResolver } from "../../component/target-resolver.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { whenSynced, type TenantSet } from "../../tenancy/tenant-set.ts";
 import { RouteTable } from "../routing/route-table.ts";
 import { routeTargetsOf, type Route } from "../routing/route.ts";
@@ -32,7 +33,7 @@ export class RouteSync {
   readonly table = new RouteTable();
   readonly tasks: TaskQueue;
   readonly triggers: Informer<HttpTrigger>;
-  readonly functions: Informer<Fn>;
+  readonly functions: TargetResolver;
   readonly store: PrecedenceStore;
   readonly precedence: RoutePrecedence;
   readonly reserved: ReservedPaths;
@@ -44,7 +45,7 @@ export class RouteSync {
   readonly #quota: RouteQuota;
   readonly #loginPath: string | undefined;
 
-  constructor(context: Context, functions: Informer<Fn>, settings: RouteSyncSettings) {
+  constructor(context: Context, functions: TargetResolver, settings: RouteSyncSettings) {
     this.#tenants = context.tenants;
     this.#quota = new RouteQuota(settings.maxRoutesPerTenant);
     this.#loginPath = settings.loginPath;
@@ -64,8 +65,10 @@ export class RouteSync {
   /** Resolves when the table is complete. Subscribing to an informer replays its objects, so the order matters. */
   async start(): Promise<void> {
     const { triggers, functions, tasks } = this;
-    const triggersOf = triggers.index((trigger) => routeTargetsOf(trigger).map(({ fn }) => keyOf(fn)));
-    await whenSynced(functions, triggers, this.store.ledger.informer);
+    const triggersOf = triggers.index((trigger) =>
+      routeTargetsOf(trigger).flatMap(({ fn }) => dependencyKeys(fn)),
+    );
+    await whenSynced(...functions.informers, triggers, this.store.ledger.informer);
 
     let isFirstPass = true;
     triggers.onChange(({ object, deleted }) => {
@@ -81,10 +84,9 @@ export class RouteSync {
     });
     await tasks.whenEmpty();
 
-    functions.onChange(({ object, previous, deleted }) => {
-      const key = keyOf(refOf(object));
-      if (!isFirstPass && (deleted || !previous) && triggersOf.has(key))
-        tasks.forEach(namespaceOf(object), `function ${key}`, () => triggersOf(key), this.#syncIfExists);
+    functions.onDependencyChange((key, tenant) => {
+      if (!isFirstPass && triggersOf.has(key))
+        tasks.forEach(tenant, `function ${key}`, () => triggersOf(key), this.#syncIfExists);
     });
     isFirstPass = false;
     functions.onSyncChange((tenant) => this.#syncTenant(tenant));
@@ -191,7 +193,7 @@ export class RouteSync {
       isTenantServed: this.#tenants.serves(tenant),
       allowsCatchAll: Boolean(this.#tenants.get(tenant)?.allow.catchAllRoutes),
       loginPath: this.#loginPath,
-      functionExists: (fn) => this.functions.get(fn) !== undefined,
+      missingCondition: (target) => this.functions.missingCondition(target),
       wasServed: () => this.precedence.wasServed(trigger),
       current: this.table.get(refOf(trigger)),
     });
@@ -206,7 +208,8 @@ export class RouteSync {
     const wasTakenAfter = (time: number) => this.table.wasTakenAfter(namespaceOf(trigger), route, time);
     const methods = this.precedence.claim(trigger, decision.action === "serve", wasTakenAfter);
     if (methods.size === 0) return this.#releaseQuota(refOf(trigger));
-    return { ...route, precedence: methods, canaryStats: canaryStatsFor(route, before?.canaryStats) };
+    const weights = Object.fromEntries(route.targets.map(({ fn, weight }) => [fn.name, weight]));
+    return { ...route, precedence: methods, canaryStats: canaryStatsFor(weights, before?.canaryStats) };
   }
 
   #releaseQuota(ref: Ref): undefined {

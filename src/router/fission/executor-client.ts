@@ -11,7 +11,7 @@ import {
   type EnsureCapacityRequest,
   type Tap,
 } from "../../api/fission-executor-protocol.ts";
-import type { FunctionTarget } from "../../api/function-target.ts";
+import { parseQualifiedName, type FunctionTarget } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
@@ -32,6 +32,13 @@ export function fissionExecutorClient(post: ExecutorTransport, cache: PodCache):
 
   /** Leases a pool pod until `signal` aborts. Resolves to `undefined` for a Deployment, whose pods are not leased. */
   const lease = async (target: FunctionTarget, busy: number, signal: AbortSignal) => {
+    // Fission's executor knows no versions, and would load the Function's present code.
+    if (parseQualifiedName(target.name).version)
+      return failed({
+        reason: "executor_unavailable",
+        message:
+          "Fission's executor is still running, and cannot start a version. Try again after the takeover.",
+      });
     let fn: Fn | undefined;
     try {
       fn = await cache.readFunction(target, signal);

@@ -21,6 +21,8 @@ import { forwardedHeaders, returnedHeaders, returnedTrailers, type HeaderOptions
 
 export interface ProxyOptions extends HeaderOptions {
   balancer: LoadBalancer;
+  /** Returns another load balancer if the request came through an alias that no longer selects its version. */
+  followAlias?: () => LoadBalancer | undefined;
   /** The path and query that the function receives. */
   target: string;
   /** The request body, if it has been read already. */
@@ -68,6 +70,15 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     onResponseClosed(context.response, () => this.#onClose());
     if (!this.#isDone) balancer.acquire(this);
     if (!this.#isDone && !this.#backend) this.#waitSpan ??= context.span?.child("wait for a pod");
+  }
+
+  reroute(): boolean {
+    const next = this.#options.followAlias?.();
+    if (!next) return false;
+    this.#options.balancer.cancel(this);
+    this.#options.balancer = next;
+    next.acquire(this);
+    return true;
   }
 
   grant(backend: Backend): void {
@@ -161,7 +172,8 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     const undelivered = !this.#upstream && !this.#isDone;
     if (undelivered && this.#backend) balancer.eject(this.#backend);
     this.#release();
-    if (undelivered && this.#attempts < MAX_CONNECTION_ATTEMPTS) return balancer.acquire(this);
+    if (undelivered && this.#attempts < MAX_CONNECTION_ATTEMPTS)
+      return this.reroute() ? undefined : balancer.acquire(this);
     const unreachable = errorCodeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
     this.reject({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
   }

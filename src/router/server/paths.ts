@@ -7,6 +7,9 @@ import type { Route } from "../routing/route.ts";
 /** The route name that metrics and traces use for requests on the internal listener. */
 export const INTERNAL_ROUTE = "/fission-function/{namespace}/{name}";
 
+/** Marks a 404 of the internal listener that means that the path names no function, version or alias. */
+export const ROUTE_MISS_HEADER = "x-fission-route-miss";
+
 /** Returns the percent-decoded path, or `undefined` if it is malformed. */
 export function decodePath(path: string): string | undefined {
   if (!path.startsWith("/")) return undefined;
@@ -57,15 +60,15 @@ export function isSpecializePath(path: string): boolean {
 }
 
 /**
- * Returns the Functions that an internal path may name, each with the rest of the path. The more likely one
- * is first.
+ * Returns the qualified names that an internal path may hold, each with the rest of the path. The more likely one
+ * is first. Some clients percent-encode the colon.
  */
 export function internalTargets(path: string): { fn: Ref; rest: string }[] {
   const [, root, first = "", second = "", ...rest] = path.split("/");
   if (root !== "fission-function") return [];
   const inDefault = path.slice(`/${root}/${first}`.length) || "/";
   return [
-    { fn: { namespace: first, name: second }, rest: `/${rest.join("/")}` },
-    { fn: { namespace: "default", name: first }, rest: inDefault },
+    { fn: { namespace: first, name: second.replace(/%3a/i, ":") }, rest: `/${rest.join("/")}` },
+    { fn: { namespace: "default", name: first.replace(/%3a/i, ":") }, rest: inDefault },
   ];
 }

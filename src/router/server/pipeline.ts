@@ -5,6 +5,8 @@
 
 import { randomUUID } from "node:crypto";
 import type { ServerResponse } from "node:http";
+import { sharesOf } from "../../api/alias-targets.ts";
+import { functionRefOf } from "../../api/function-target.ts";
 import { REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import type { Logger } from "../../base/log.ts";
 import { traceContextFrom, type Tracer } from "../../base/tracing.ts";
@@ -18,11 +20,16 @@ import type { RouterFailure } from "./failures.ts";
 import type { RequestContext } from "./request-context.ts";
 import type { BackendRegistry } from "../balancer/backend-registry.ts";
 import type { TenantLimiter } from "../limits/tenant-limiter.ts";
-import { INTERNAL_ROUTE, isSpecializePath } from "./paths.ts";
+import { INTERNAL_ROUTE, isSpecializePath, ROUTE_MISS_HEADER } from "./paths.ts";
+import { countOnClose } from "../telemetry/canary-stats.ts";
+import type { AliasTable } from "../balancer/alias-table.ts";
+import type { LoadBalancer } from "../balancer/load-balancer.ts";
 import { traceRequest } from "../telemetry/tracing.ts";
 
 export interface PipelineDeps {
-  registry: Pick<BackendRegistry, "balancerFor" | "retireAndReportUsage">;
+  registry: Pick<BackendRegistry, "balancerFor" | "retireAndReportUsage"> & {
+    aliases: Pick<AliasTable, "get" | "named">;
+  };
   tenantLimiter: TenantLimiter;
   requestMetrics: Pick<FunctionMetrics, "begin">;
   tracer?: Tracer;
@@ -36,6 +43,7 @@ export interface ErrorOptions extends Pick<RequestContext, "warn"> {
 }
 
 interface Destination extends Pick<ProxyOptions, "prefix" | "params" | "isWithheld" | "body"> {
+  /** The qualified name of a function, a version or an alias. */
   fn: Ref | undefined;
   path: string;
   query: string;
@@ -64,6 +72,7 @@ export function createRequestContext(
     structuredErrors,
     cors: undefined,
     fn: undefined,
+    version: undefined,
     onStatus: undefined,
   };
   if (accessLog) logAccess(context, accessLog);
@@ -79,14 +88,18 @@ export function invoke(
     onEnd?.();
     sendFailure(context, failure);
   };
-  context.fn = fn;
   const balancer = fn && registry.balancerFor(fn);
-  if (!balancer) return reject({ reason: "no_function" });
-  context.onStatus = requestMetrics.begin(fn, route, context.response);
-  if (tracer) traceRequest(tracer, context, fn, route || INTERNAL_ROUTE);
-  // Only a runtime can be told to load code. A container function is the tenant's own server, and has no
-  // runtime.
-  if (balancer.limits.hasRuntime && isSpecializePath(path)) return reject({ reason: "reserved_path" });
+  if (!balancer) {
+    context.fn = fn && functionRefOf(fn);
+    if (!route) context.response.setHeader(ROUTE_MISS_HEADER, "1");
+    return reject({ reason: "no_function" });
+  }
+  context.fn = balancer.fn;
+  context.version = balancer.version;
+  context.onStatus = requestMetrics.begin(balancer.fn, route, context);
+  if (tracer) traceRequest(tracer, context, balancer.fn, route || INTERNAL_ROUTE);
+  const followAlias = balancer.version ? trackAlias(context, registry, fn, path) : undefined;
+  if (isReserved(balancer, path)) return reject({ reason: "reserved_path" });
   const admission = tenantLimiter.admit(fn.namespace);
   if (typeof admission !== "function") return reject(admission);
   connections.markActive(context.response);
@@ -95,5 +108,46 @@ export function invoke(
     onEnd?.();
   };
   const target = path + query;
-  new ProxyRequest({ context, balancer, prefix, target, params, isWithheld, body, onEnd: end }).start();
+  new ProxyRequest({
+    context,
+    balancer,
+    followAlias,
+    prefix,
+    target,
+    params,
+    isWithheld,
+    body,
+    onEnd: end,
+  }).start();
+}
+
+/** Only a runtime can be told to load code. A container function is the tenant's own server, and has no runtime. */
+function isReserved({ limits }: LoadBalancer, path: string): boolean {
+  return limits.hasRuntime && isSpecializePath(path);
+}
+
+/** If `target` is an alias, counts the request for its canary, and returns the request's `followAlias`. */
+function trackAlias(
+  context: RequestContext,
+  registry: PipelineDeps["registry"],
+  target: Ref,
+  path: string,
+): ProxyOptions["followAlias"] {
+  const alias = registry.aliases.get(target);
+  if (!alias) return undefined;
+  const counts = alias.canaryStats?.counts[context.version ?? ""];
+  if (counts) countOnClose(context, counts, context.version);
+  return () => {
+    const targets = registry.aliases.get(target)?.targets;
+    const next = targets && !sharesOf(targets)[context.version ?? ""] && registry.balancerFor(target);
+    if (!next || isReserved(next, path)) return undefined;
+    context.version = next.version;
+    return next;
+  };
+}
+
+declare module "./request-context.ts" {
+  interface RequestContext {
+    version?: string;
+  }
 }

@@ -22,6 +22,7 @@ export function logAccess(context: RequestContext, log: Logger): void {
       tenant: context.fn?.namespace,
       namespace: context.fn?.namespace,
       function: context.fn?.name,
+      version: context.version,
       durationMs: Math.round(performance.now() - startedAt),
       client,
       ...idsOf(context),

@@ -1,7 +1,7 @@
 /** Counts and times requests to functions, under Fission's metric names. */
 
-import type { ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
+import { functionRefOf, parseQualifiedName, qualifiedName } from "../../api/function-target.ts";
 import { UsageCounters, countRequest } from "../../api/usage-report.ts";
 import { getOrCreate } from "../../base/data.ts";
 import type { Metrics } from "../../base/metrics.ts";
@@ -10,17 +10,21 @@ import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { INTERNAL_ROUTE } from "../server/paths.ts";
+import type { RequestContext } from "../server/request-context.ts";
 
-const LABELS = ["function_namespace", "function_name", "path", "method", "code"] as const;
+const LABELS = ["function_namespace", "function_name", "function_version", "path", "method", "code"] as const;
 
 /**
- * A function chooses its status codes, and its tenant chooses the paths. Above this limit, the oldest series
- * is dropped.
+ * A function chooses its status codes, and its tenant chooses the paths and versions. Above this limit, the
+ * oldest series is dropped.
  */
 const MAX_SERIES_PER_FUNCTION = 100;
 
 interface Series {
-  labels: Record<(typeof LABELS)[number], string>;
+  /** `function_version` is absent for calls of the Function's present spec. */
+  labels: Record<Exclude<(typeof LABELS)[number], "function_version">, string> & {
+    function_version?: string;
+  };
   calls: number;
 }
 
@@ -53,20 +57,24 @@ export class FunctionMetrics {
     this.#functions = functions;
     this.#requests = new RequestMetrics(metrics);
     this.usage = new UsageCounters(functions);
-    functions.onChange(({ object, deleted }) => deleted && this.#removeSeries(keyOf(refOf(object))));
+    functions.onChange(({ object, deleted }) => deleted && this.#removeSeries(refOf(object)));
   }
 
   /**
    * Returns the function to call with the response's status. `path` is the route's, or empty on the internal
    * listener.
    */
-  begin(fn: Ref, path: string, response: ServerResponse): (status: number) => void {
+  begin(fn: Ref, path: string, context: RequestContext): (status: number) => void {
+    const { response } = context;
     const { method = "" } = response.req;
     this.#requests.count(path || INTERNAL_ROUTE, response);
     const startedAt = performance.now();
     return (status) => {
       if (!this.#functions.get(fn)) return;
-      const series = this.#getOrCreateSeries(fn, path, method, status);
+      // A version that was deleted during the request gets no series, because nothing would remove it.
+      const exists =
+        context.version && this.#functions.get({ ...fn, name: qualifiedName(fn.name, context.version) });
+      const series = this.#getOrCreateSeries(fn, exists ? context.version : undefined, path, method, status);
       const seconds = (performance.now() - startedAt) / SECOND;
       series.calls++;
       this.#seconds.observe(series.labels, seconds);
@@ -74,9 +82,15 @@ export class FunctionMetrics {
     };
   }
 
-  #getOrCreateSeries(fn: Ref, path: string, method: string, status: number): Series {
+  #getOrCreateSeries(
+    fn: Ref,
+    version: string | undefined,
+    path: string,
+    method: string,
+    status: number,
+  ): Series {
     const functionSeries = getOrCreate(this.#byFunction, keyOf(fn), () => new Map<string, Series>());
-    return getOrCreate(functionSeries, `${status} ${method} ${path}`, () => {
+    return getOrCreate(functionSeries, `${status} ${method} ${version ?? ""} ${path}`, () => {
       const [oldest] = functionSeries;
       if (oldest && functionSeries.size >= MAX_SERIES_PER_FUNCTION) {
         functionSeries.delete(oldest[0]);
@@ -85,6 +99,7 @@ export class FunctionMetrics {
       const labels = {
         function_namespace: fn.namespace,
         function_name: fn.name,
+        ...(version && { function_version: version }),
         path,
         method,
         code: `${status}`,
@@ -93,11 +108,16 @@ export class FunctionMetrics {
     });
   }
 
-  #removeSeries(key: string): void {
-    for (const { labels } of this.#byFunction.get(key)?.values() ?? []) {
+  /** Removes the series of a deleted version, or all series of a deleted Function. */
+  #removeSeries(target: Ref): void {
+    const [key, { version }] = [keyOf(functionRefOf(target)), parseQualifiedName(target.name)];
+    const series = this.#byFunction.get(key);
+    for (const [id, { labels }] of series ?? []) {
+      if (version && labels.function_version !== version) continue;
+      series?.delete(id);
       this.#seconds.remove(labels);
-      this.#requests.forget(labels.path, labels.method);
+      if (!version) this.#requests.forget(labels.path, labels.method);
     }
-    this.#byFunction.delete(key);
+    if (!version) this.#byFunction.delete(key);
   }
 }

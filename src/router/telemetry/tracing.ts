@@ -27,7 +27,10 @@ export function traceRequest(tracer: Tracer, context: RequestContext, fn: Ref, r
   onResponseClosed(response, () => {
     const status = statusOf(response);
     span.end({
-      attributes: { "http.response.status_code": status },
+      attributes: {
+        "http.response.status_code": status,
+        ...(context.version && { "faas.version": context.version }),
+      },
       error: context.failedWith ?? (status >= 500 ? `${status}` : undefined),
     });
   });

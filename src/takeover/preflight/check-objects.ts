@@ -155,7 +155,7 @@ export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePol
     const parsed = parseRoute(trigger);
     const since = new Map(methodsOf(trigger).map((method) => [method, inheritedPrecedence(trigger)]));
     // A missing function is not reported, because Fission does not serve such a route either.
-    const condition = targetError(trigger, () => true) ?? (parsed.ok ? undefined : parsed.condition);
+    const condition = targetError(trigger, () => undefined) ?? (parsed.ok ? undefined : parsed.condition);
     if (parsed.ok && !condition) table.set(refOf(trigger), { ...parsed.value, precedence: since });
     return findingIf(
       condition && since.size > 0,
