@@ -140,6 +140,7 @@ export async function startListeners({
   const tenantLimiter = limiterWith(budget, maxConnections);
   const registry = {
     balancerFor: ({ namespace, name }: Ref) => (name === "f" ? balancers.get(namespace) : undefined),
+    aliases: { get: () => undefined, named: () => undefined },
     retireAndReportUsage: () => ({ inFlight: [], used: [], stuck: [] }),
   };
   const logged: unknown[] = [];

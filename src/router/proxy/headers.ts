@@ -1,11 +1,13 @@
 /** Builds the headers that the router sends to a function, and those that it returns to the client. */
 
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import { PREFIX_HEADER } from "../../api/runtimes.ts";
 import { canonicalCase, HOP_BY_HOP } from "../../base/http-headers.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
+import { ROUTE_MISS_HEADER } from "../server/paths.ts";
 import type { RequestContext } from "../server/request-context.ts";
 import type { Params } from "../routing/path-template.ts";
 
@@ -46,9 +48,11 @@ export function clientAddressOf({ socket }: IncomingMessage): string {
 
 export function functionHeaders(fn: Stored<Fn>): string[] {
   const { uid, name, resourceVersion } = fn.metadata;
+  const { fn: functionName, version } = parseQualifiedName(name);
   return Object.entries({
     Uid: uid,
-    Name: name,
+    Name: functionName,
+    ...(version && { Version: version }),
     Namespace: namespaceOf(fn),
     Resourceversion: resourceVersion,
   }).flatMap(([field, value]) => [`X-Fission-Function-${field}`, value]);
@@ -131,7 +135,12 @@ function acceptsTrailers({ te }: IncomingHttpHeaders): boolean {
  * Clients retry a request that the router has rejected, so a function must not send the router's own headers.
  */
 function isReturned(name: string): boolean {
-  return !HOP_BY_HOP.has(name) && name !== COMPONENT_HEADER && name !== REQUEST_ID_HEADER;
+  return (
+    !HOP_BY_HOP.has(name) &&
+    name !== COMPONENT_HEADER &&
+    name !== REQUEST_ID_HEADER &&
+    name !== ROUTE_MISS_HEADER
+  );
 }
 
 export function returnedHeaders(

@@ -22,12 +22,12 @@ export function sendFailure(
   context: RequestContext,
   { reason, message: cause, budget, quota }: RouterFailure,
 ): void {
-  const { response, requestId, maySeeCauses, structuredErrors, cors, fn } = context;
+  const { response, requestId, maySeeCauses, structuredErrors, cors, fn, version } = context;
   context.failedWith = reason;
   failureCounts.set(reason, (failureCounts.get(reason) ?? 0) + 1);
   const [status, component, hint] = FAILURES[reason];
   if (fn && (status === 500 || status === 504)) {
-    const fields = { tenant: fn.namespace, function: fn.name, reason, ...idsOf(context) };
+    const fields = { tenant: fn.namespace, function: fn.name, version, reason, ...idsOf(context) };
     context.warn?.(`${fn.namespace} ${reason}`, "a call failed", fields);
   }
   // After the response has begun, only closing the connection can tell the client that it is incomplete.

@@ -49,7 +49,7 @@ export const FAILURES = {
   no_function: [
     404,
     "router",
-    'No tenant has this function. "clad fn list -A" shows every function, and the reason for each that is not served.',
+    'No tenant has this function, version or alias. "clad fn list -A" shows every function, and the reason for each that is not served.',
   ],
   reserved_path: [404, "router", "This path tells a runtime to load code, so the router never forwards it."],
   method_not_allowed: [

@@ -22,6 +22,8 @@ export interface RequestContext {
   authHeaders?: string[];
   /** The function that the request was routed to. */
   fn?: Ref;
+  /** The FunctionVersion that serves the request. It is absent if the Function's present spec does. */
+  version?: string;
   /** The reason of the error that the router has sent, if it has sent one. */
   failedWith?: RouterFailure["reason"];
   /** Called with the status when the response begins. */
