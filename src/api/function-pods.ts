@@ -13,21 +13,29 @@ import {
   type Ref,
   type Stored,
 } from "../kube/objects.ts";
-import { qualifiedName } from "./function-target.ts";
+import { parseQualifiedName, qualifiedName } from "./function-target.ts";
 import { Annotation, FETCHER_CONTAINER, Label, LOADED_PREFIX, Port } from "./names.ts";
 
 export type FunctionPod = Stored<Pod>;
 
-export const FUNCTION_SELECTOR = `${Label.executorType} in (poolmgr,newdeploy,container)`;
+/**
+ * Ends the label `executorType` on a version's Deployment and its pods. The Function's own Deployment, Service and
+ * autoscaler select pods by `executorType` and `functionName`, and must not select those of a version.
+ */
+export const VERSION_TYPE_SUFFIX = "-version";
+
+const DEPLOYMENT_TYPES = ["newdeploy", "container"].flatMap((type) => [type, type + VERSION_TYPE_SUFFIX]);
+
+export const FUNCTION_SELECTOR = `${Label.executorType} in (poolmgr,${DEPLOYMENT_TYPES.join()})`;
 
 /** Selects the objects of functions that have their own Deployment. */
-export const DEPLOYMENT_BACKED_SELECTOR = `${Label.executorType} in (newdeploy,container)`;
+export const DEPLOYMENT_BACKED_SELECTOR = `${Label.executorType} in (${DEPLOYMENT_TYPES.join()})`;
 
 /** Selects the builders of both Cladding and Fission. */
 export const BUILDER_SELECTOR = selector({ [Label.owner]: "buildermgr" });
 
 /** The values of the label `executorType` on Cladding's pods in a tenant's namespace. */
-export const WORKLOAD_TYPES = ["poolmgr", "newdeploy", "container", "builder"];
+export const WORKLOAD_TYPES = ["poolmgr", ...DEPLOYMENT_TYPES, "builder"];
 
 export type PodState =
   /** The pod is in its pool, with no function. */
@@ -76,7 +84,7 @@ function isUnchangedSinceFissionLoaded({ metadata, status }: FunctionPod): boole
 }
 
 export function executorOf({ metadata }: KubeObject): string | undefined {
-  return metadata?.labels?.[Label.executorType];
+  return metadata?.labels?.[Label.executorType]?.replace(VERSION_TYPE_SUFFIX, "");
 }
 
 /**
@@ -117,8 +125,23 @@ export function portOf(pod: Pick<Pod, "metadata" | "spec">): number {
 export function revisionIn(pod: FunctionPod, { metadata }: Stored): string | undefined {
   const { annotations = {} } = pod.metadata;
   if (!isShared(pod)) return annotations[Annotation.functionRevision];
-  const [uid, revision] = annotations[LOADED_PREFIX + metadata.name]?.split("/") ?? [];
+  const [uid, revision] = annotations[loadedKey(metadata.name)]?.split("/") ?? [];
   return uid === metadata.uid ? revision : undefined;
+}
+
+/**
+ * Returns the key of the annotation that records a function in a shared pod. A version `NAME-v2` is written as
+ * `NAME.v2`, because a Function may have the name of another Function's version.
+ */
+export function loadedKey(name: string): string {
+  const { fn, version } = parseQualifiedName(name);
+  return LOADED_PREFIX + (version?.replace(/-(v\d+)$/, ".$1") ?? fn);
+}
+
+/** Returns that annotation. Its value is `UID/REVISION`, and `UID/REVISION/FUNCTION` for a version. */
+export function loadedAnnotation({ metadata }: Stored, revision: string): Record<string, string> {
+  const { fn, version } = parseQualifiedName(metadata.name);
+  return { [loadedKey(metadata.name)]: [metadata.uid, revision, ...(version ? [fn] : [])].join("/") };
 }
 
 /**
@@ -146,12 +169,15 @@ export function functionOf(object: Stored): Ref | undefined {
   return ref && { ...ref, name: qualifiedName(ref.name, object.metadata.labels?.[Label.functionVersion]) };
 }
 
-/** Returns every Function that a pod holds. A shared pod can hold many. */
+/** Returns every Function and version that a pod holds. A shared pod can hold many. */
 export function functionsIn(pod: FunctionPod): Ref[] {
   if (!isShared(pod)) return [functionOf(pod) ?? []].flat();
-  return Object.keys(pod.metadata.annotations ?? {})
-    .filter((key) => key.startsWith(LOADED_PREFIX))
-    .map((key) => ({ namespace: namespaceOf(pod), name: key.slice(LOADED_PREFIX.length) }));
+  return Object.entries(pod.metadata.annotations ?? {})
+    .filter(([key]) => key.startsWith(LOADED_PREFIX))
+    .map(([key, value]) => {
+      const [name, fn] = [key.slice(LOADED_PREFIX.length), value.split("/")[2]];
+      return { namespace: namespaceOf(pod), name: fn ? qualifiedName(fn, name.replace(".", "-")) : name };
+    });
 }
 
 export function environmentOf(object: Stored): Ref | undefined {

@@ -1,7 +1,8 @@
-/** Counts the cold starts and the pod time of each function, for Prometheus and for the usage report. */
+/** Counts the cold starts and the pod time of each function, for Prometheus and for the usage report. A version counts toward its Function. */
 
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { Histogram } from "prom-client";
+import { functionRefOf } from "../api/function-target.ts";
 import { UsageCounters, DELETED, type UsageCounts, type UsageReport } from "../api/usage-report.ts";
 import { functionsIn, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import type { Metrics } from "../base/metrics.ts";
@@ -50,7 +51,7 @@ export class UsageMetrics {
     pods.onChange(({ object, previous, deleted }) => {
       const started = this.#trackPod(object, deleted);
       // A pod that is already serving when it is first listed started before this executor was counting.
-      if (previous) for (const fn of started) this.#counters.of(fn).coldStarts++;
+      if (previous) for (const fn of started) this.#counters.of(functionRefOf(fn)).coldStarts++;
     });
 
     const counter = (name: string, help: string, count: Exclude<keyof UsageCounts, "latency">) =>
@@ -93,7 +94,7 @@ export class UsageMetrics {
   }
 
   recordFailedStart(fn: Ref): void {
-    if (this.#sources.tenants.get(fn.namespace)) this.#counters.of(fn).failedStarts++;
+    if (this.#sources.tenants.get(fn.namespace)) this.#counters.of(functionRefOf(fn)).failedStarts++;
   }
 
   report(tenant?: string): UsageReport {
@@ -132,7 +133,7 @@ export class UsageMetrics {
   }
 
   #recordLifetime({ functions, since, countedUntil }: PodUsageRecord): void {
-    for (const fn of functions.filter((each) => this.#sources.functions.get(each)))
+    for (const fn of functions.map(functionRefOf).filter((each) => this.#sources.functions.get(each)))
       this.#lifetimes.observe(labelsOf(fn), (countedUntil - since) / SECOND);
   }
 
@@ -141,6 +142,6 @@ export class UsageMetrics {
     const share = (now - record.countedUntil) / SECOND / record.functions.length;
     record.countedUntil = now;
     for (const fn of record.functions)
-      if (this.#sources.tenants.get(fn.namespace)) this.#counters.of(fn).podSeconds += share;
+      if (this.#sources.tenants.get(fn.namespace)) this.#counters.of(functionRefOf(fn)).podSeconds += share;
   }
 }

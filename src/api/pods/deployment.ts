@@ -32,7 +32,13 @@ export function workloadDeployment({ ref, labels, spec, restricted, owner }: Wor
   });
 }
 
-const STATE_KEYS: string[] = [...Object.values(Annotation), Label.functionName, Label.served, Label.shared];
+const STATE_KEYS: string[] = [
+  ...Object.values(Annotation),
+  Label.functionName,
+  Label.functionVersion,
+  Label.served,
+  Label.shared,
+];
 
 /** Returns a user's labels or annotations without the keys that Cladding reads a pod's state from. */
 export function withoutReservedKeys(entries: Record<string, string> = {}): Record<string, string> {

@@ -8,6 +8,7 @@ import { watch, type Watch } from "../../kube/controller.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { PodBudget } from "../scaling/pod-budget.ts";
 import { workloadOwnerOf, type ExecutorCaches, type OwnerKind } from "./informers.ts";
+import { versionsNamedBy } from "./versions-in-use.ts";
 
 /**
  * Reports the Functions that a change affects, to the scaler and to the Function controller. Each Function is
@@ -43,10 +44,14 @@ export class FunctionEvents {
 }
 
 function functionWatches(caches: ExecutorCaches): Watch[] {
-  const { tenants, functions, environments, packages, secrets, configMaps } = caches;
+  const { tenants, functions, targets, versionsInUse, aliases, environments, packages, secrets, configMaps } =
+    caches;
   const usersOf = (env: Ref) => caches.functionsUsing(Environments, env);
   return [
-    watch(functions, ({ object }) => [refOf(object)]),
+    ...[functions, versionsInUse].map((cache) => watch(cache, ({ object }) => [refOf(object)])),
+    // The scaler may remember the failures of a version that is no longer in use.
+    watch(targets, ({ object, deleted }) => (deleted ? [refOf(object)] : [])),
+    watch(aliases, ({ object, previous = object }) => [object, previous].flatMap(versionsNamedBy)),
     ...[environments, packages, secrets, configMaps].map((informer) =>
       watch<[{ object: Stored }]>(informer, ({ object }) =>
         caches.functionsUsing(informer.kind, refOf(object)),
@@ -88,13 +93,13 @@ export function workloadOwners(caches: ExecutorCaches, kind: OwnerKind): Ref[] {
 
 /** Returns the watches that queue an owner when one of its objects changes, and when its tenant changes. */
 function ownerWatches(caches: ExecutorCaches, kind: OwnerKind): Watch[] {
-  const owners = kind === "Function" ? caches.functions : caches.environments;
+  const owners = kind === "Function" ? [caches.functions, caches.versionsInUse] : [caches.environments];
   return [
     ...[caches.deployments, caches.pods, caches.services, caches.autoscalers].map((informer) =>
       watch<[{ object: Stored }]>(informer, ({ object }) => ownersOf([object], kind, caches)),
     ),
     watch(caches.tenantChanges, (tenant) => [
-      ...owners.inNamespace(tenant).map(refOf),
+      ...owners.flatMap((cache) => cache.inNamespace(tenant).map(refOf)),
       ...ownersOf(caches.tenants.namespacesOf(tenant).flatMap(caches.deployments.inNamespace), kind, caches),
     ]),
   ];

@@ -47,7 +47,10 @@ import {
   transformEnvironment,
   transformFunction,
   transformFunctionPod,
+  transformVersion,
+  transformAlias,
 } from "./transforms.ts";
+import { VersionsInUse } from "./versions-in-use.ts";
 
 const ALL_NAMESPACES = "*";
 
@@ -63,6 +66,7 @@ export class ExecutorCaches {
   readonly aliases: Informer<FunctionAlias>;
   /** The Functions and their versions, by qualified name. */
   readonly targets: TargetCache;
+  readonly versionsInUse: VersionsInUse;
   readonly environments: Informer<Environment>;
   readonly packages: Informer<Package>;
   /** The Deployments of pools and of functions. */
@@ -90,7 +94,8 @@ export class ExecutorCaches {
   readonly #deploymentsByFunction: Index<Stored<Deployment>>;
   /** The pods that hold Secrets, indexed by namespace and also under `ALL_NAMESPACES`. */
   readonly #podsWithSecrets: Index<FunctionPod>;
-  readonly #functionsByDependency: Index<Stored<Fn>>;
+  /** One index of the Functions, and one of the versions that are in use. */
+  readonly #functionsByDependency: Index<Stored<Fn>>[];
   readonly #environmentsByReference: Index<Stored<Environment>>;
 
   constructor({ tenants, fission }: KeyedContext) {
@@ -99,10 +104,10 @@ export class ExecutorCaches {
     this.tenants = tenants;
     this.fission = fission;
     this.functions = tenants.informerFor(Functions, transformFunction);
-    this.versions = tenants.informerFor(FunctionVersions);
-    this.aliases = tenants.informerFor(FunctionAliases);
+    this.versions = tenants.informerFor(FunctionVersions, transformVersion);
+    this.aliases = tenants.informerFor(FunctionAliases, transformAlias);
     this.targets = new TargetCache(this.functions, this.versions);
-    this.loads = new LoadTracker(this.functions);
+    this.loads = new LoadTracker(this.targets);
     this.environments = tenants.informerFor(Environments, transformEnvironment);
     this.packages = tenants.informerFor(Packages, transformDeployedPackage);
     this.deployments = tenants.lazyInformerFor({
@@ -139,12 +144,21 @@ export class ExecutorCaches {
     this.#podsWithSecrets = this.pods.index((pod) =>
       heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ALL_NAMESPACES] : [],
     );
-    this.#functionsByDependency = this.functions.index(dependencyKeys);
+    this.versionsInUse = new VersionsInUse(this);
+    this.#functionsByDependency = [this.functions, this.versionsInUse].map((cache) =>
+      cache.index(dependencyKeys),
+    );
     this.#environmentsByReference = this.environments.index(referenceKeys);
 
     tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
-    for (const informer of [this.functions, this.environments, this.deployments, this.pods]) {
-      informer.onChange(({ object }) => {
+    for (const cache of [
+      this.functions,
+      this.versionsInUse,
+      this.environments,
+      this.deployments,
+      this.pods,
+    ]) {
+      cache.onChange(({ object }) => {
         for (const namespace of tenants.namespacesOf(tenants.tenantOf(namespaceOf(object))))
           this.#adjustWatches(namespace);
       });
@@ -160,8 +174,9 @@ export class ExecutorCaches {
     return this.#podsWithSecrets(ALL_NAMESPACES);
   }
 
+  /** Returns the Functions, and the versions in use, that depend on an object. */
   functionsUsing(kind: Kind, ref: Ref): Ref[] {
-    return this.#functionsByDependency(`${kind.kind} ${keyOf(ref)}`).map(refOf);
+    return this.#functionsByDependency.flatMap((index) => index(`${kind.kind} ${keyOf(ref)}`).map(refOf));
   }
 
   /** Returns the Environments whose pods need this Secret or ConfigMap in the namespace where they run. */
@@ -238,15 +253,16 @@ export class ExecutorCaches {
     const inUse = [this.functions, this.environments, this.deployments, this.pods].some((informer) =>
       this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
     );
-    const users = namespace === tenant ? this.#functionsByDependency : this.#environmentsByReference;
+    const users = namespace === tenant ? this.#functionsByDependency : [this.#environmentsByReference];
+    const isNamed = ({ kind }: Kind) => users.some((index) => index.has(`${kind} ${tenant}`));
     this.deployments.setOpen(namespace, allowed && inUse);
     this.pods.setOpen(namespace, allowed && inUse);
     for (const informer of [this.services, this.autoscalers])
       informer.setOpen(namespace, allowed && this.#deploymentsByFunction.has(namespace));
     // A pod can hold a Secret that no Function names any more.
     const isHeldByPod = this.tenants.namespacesOf(tenant).some((each) => this.#podsWithSecrets.has(each));
-    this.secrets.setOpen(namespace, allowed && (isHeldByPod || users.has(`${Secrets.kind} ${tenant}`)));
-    this.configMaps.setOpen(namespace, allowed && users.has(`${ConfigMaps.kind} ${tenant}`));
+    this.secrets.setOpen(namespace, allowed && (isHeldByPod || isNamed(Secrets)));
+    this.configMaps.setOpen(namespace, allowed && isNamed(ConfigMaps));
   }
 }
 

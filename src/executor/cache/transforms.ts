@@ -4,7 +4,7 @@ import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { executorTypeOf } from "../../api/defaults.ts";
 import { transformPod, type FunctionPod } from "../../api/function-pods.ts";
 import { ignoredInEnvironment, ignoredInFunction } from "../../api/ignored-fields.ts";
-import type { Environment, Fn, Package } from "../../api/kinds.ts";
+import type { Environment, Fn, FunctionAlias, FunctionVersion, Package } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { isLastLoaded, transformPackage } from "../../api/packages.ts";
 import { bareMetadata, withCladdingAnnotations } from "../../api/transforms.ts";
@@ -30,11 +30,9 @@ export function ignoredOf(transformed: object): string | undefined {
 
 export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
   const { labels, annotations, finalizers } = fn.metadata;
-  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = fn.spec;
   const executor = executorTypeOf(fn);
   const isStrict = annotations?.[Annotation.concurrencyEnforcement] === "strict";
   const request = annotations?.[Annotation.loadRequested];
-  const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
   const kept = {
     metadata: {
       ...bareMetadata(fn),
@@ -47,14 +45,36 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
             ...(request !== undefined && { [Annotation.loadRequested]: request.slice(0, 64) }),
           },
     },
-    spec:
-      executor === "poolmgr"
-        ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
-        : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined },
+    spec: specForExecutor(fn.spec),
     status: fn.status,
     ignored: ignoredInFunction(fn),
   };
   return keepLastUpdateManager<Fn>(kept, writers);
+}
+
+/** Returns a Function's spec without the fields that its executor type ignores. */
+function specForExecutor(full: Fn["spec"]): Fn["spec"] {
+  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = full;
+  const executor = executorTypeOf({ spec: full });
+  const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
+  return executor === "poolmgr"
+    ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
+    : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined };
+}
+
+export function transformVersion(version: Stored<FunctionVersion>): Stored<FunctionVersion> {
+  const spec = { ...version.spec, snapshot: specForExecutor(version.spec.snapshot) };
+  return { metadata: ownedMetadata(version), spec, status: version.status };
+}
+
+export function transformAlias(alias: Stored<FunctionAlias>): Stored<FunctionAlias> {
+  return { metadata: ownedMetadata(alias), spec: alias.spec, status: alias.status };
+}
+
+/** Returns the metadata with its owners, its labels, and Cladding's and Fission's annotations. */
+function ownedMetadata(object: Stored): Stored["metadata"] {
+  const { labels, annotations, ownerReferences } = withCladdingAnnotations(object).metadata;
+  return { ...bareMetadata(object), labels, annotations, ownerReferences };
 }
 
 /** Keeps the Environment's labels and annotations, because its pods are given them. */

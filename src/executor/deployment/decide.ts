@@ -89,6 +89,9 @@ export function decide(observation: DeploymentObservation, now: number): Deploym
   const secretGraceMs = Math.min(...routable.map((pod) => unnamedSecretGraceMs(pod, fn, now)));
   if (isFinalizing(fn) || secretGraceMs <= 0) return deleteAll;
 
+  const unusedInMs = observed.isUnaliasedVersion ? unusedIn(fn, observation, now) : Infinity;
+  if (unusedInMs <= 0) return deleteAll;
+
   // The objects of a Function that does not resolve stay as they are, because a restore may still bring what
   // is missing.
   const deployed = stateToDeploy(observed);
@@ -97,8 +100,8 @@ export function decide(observation: DeploymentObservation, now: number): Deploym
   const failed = observed.fallback && failedPodToReplace(fn, observed, pods);
   const isDue = failed && failed.replaceAt <= now;
   const retryInMs = failed && !isDue ? failed.replaceAt - now : undefined;
-  const delays = [decision.requeueAfterMs, secretGraceMs, retryInMs].filter((ms): ms is number =>
-    Number.isFinite(ms),
+  const delays = [decision.requeueAfterMs, secretGraceMs, retryInMs, Math.max(unusedInMs, SECOND / 2)].filter(
+    (ms): ms is number => Number.isFinite(ms),
   );
   return {
     ...decision,
@@ -106,6 +109,23 @@ export function decide(observation: DeploymentObservation, now: number): Deploym
     requeueAfterMs: delays.length > 0 ? Math.min(...delays) : undefined,
     requeueIfRejectedMs: Math.min(RECHECK_MS, secretGraceMs, retryInMs ?? RECHECK_MS),
   };
+}
+
+/**
+ * Returns the time until a version that no alias names no longer needs its Deployment. Pods that are not ready get
+ * their start timeout, because the request that asked for them may come again.
+ */
+function unusedIn(fn: Fn, observation: DeploymentObservation, now: number): number {
+  const { function: observed, deployments, hasRequests, idleInMs } = observation;
+  const { idleTimeoutMs, startTimeoutMs } = limitsOf(fn);
+  if (hasRequests) return Math.max(idleTimeoutMs, SECOND);
+  if (deployments.length === 0) return 0;
+  if (observed.serving.length > 0) return idleInMs(observed.serving, idleTimeoutMs);
+  if (replicasOf(deployments) === 0) return 0;
+  const createdAt = Math.max(
+    ...deployments.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
+  );
+  return createdAt + startTimeoutMs - now;
 }
 
 function rollOut(
@@ -168,7 +188,7 @@ function rollOut(
 
 function chooseReplicas(
   fn: Fn,
-  { serving, outdated, fallback }: FunctionState,
+  { serving, outdated, fallback, isUnaliasedVersion }: FunctionState,
   replicas: number,
   observation: DeploymentObservation,
 ): { range: ReplicaRange; requeueAfterMs?: number } {
@@ -178,7 +198,13 @@ function chooseReplicas(
   const idleInMs = isSettled ? observation.idleInMs(serving, limitsOf(fn).idleTimeoutMs) : undefined;
   const budget = observation.budget();
   const isIdle = idleInMs !== undefined && idleInMs <= 0;
-  const range = desiredReplicas(fn, { ...budget, replicas, isIdle, isWanted: observation.hasRequests });
+  const range = desiredReplicas(fn, {
+    ...budget,
+    replicas,
+    isIdle,
+    isWanted: observation.hasRequests,
+    ignoresMinScale: isUnaliasedVersion,
+  });
   if (budget.isProvisional && range.max >= budget.share - budget.pooled)
     return { range, requeueAfterMs: SECOND };
   if (idleInMs === undefined || range.replicas <= range.min) return { range };

@@ -4,8 +4,9 @@ import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
 import type { HorizontalPodAutoscaler, MetricSpec } from "kubernetes-types/autoscaling/v2.js";
 import type { Service } from "kubernetes-types/core/v1.js";
 import { executorTypeOf } from "../../api/defaults.ts";
-import { portOf } from "../../api/function-pods.ts";
-import { Functions, type Fn } from "../../api/kinds.ts";
+import { portOf, VERSION_TYPE_SUFFIX } from "../../api/function-pods.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
+import { type Fn } from "../../api/kinds.ts";
 import { Annotation, Label, Port } from "../../api/names.ts";
 import { runtimeAnnotation } from "../../api/pods/built-in-runtime.ts";
 import { withoutReservedKeys, workloadDeployment } from "../../api/pods/deployment.ts";
@@ -15,6 +16,7 @@ import { needsRestriction } from "../../api/pods/status.ts";
 import { hashObject } from "../../base/data.ts";
 import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { deploymentOwnerOf, functionLabels, versionNameOf } from "../function/identity.ts";
 import type { ResolvedFunction } from "../function/types.ts";
 import { SHARED_MOUNTS } from "../pod/runtime-pod-spec.ts";
 import { fissionImageOf } from "../pod/specialize-request.ts";
@@ -23,14 +25,15 @@ import { functionPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
 const DEFAULT_CPU_PERCENT = 80;
 
 /**
- * Returns the name of all three objects. It contains no UID, so that a restored Function finds them again.
+ * Returns the name of all three objects. It contains no UID, so that a restored Function finds them again. A
+ * version's name has its own prefix, because a Function may have the name of another Function's version.
  */
 export function deploymentRef(fn: Fn, namespace: string): Ref {
-  const name = `${executorTypeOf(fn)}-${refOf(fn).name}`;
-  return {
-    namespace,
-    name: name.length <= 63 ? name : `${name.slice(0, 54)}-${hashObject(name).slice(0, 8)}`,
-  };
+  const version = versionNameOf(fn);
+  const name = version ? `version-${version}` : `${executorTypeOf(fn)}-${refOf(fn).name}`;
+  if (name.length <= 63) return { namespace, name };
+  const suffix = `-${hashObject(name).slice(0, 8)}${version?.slice(version.lastIndexOf("-")) ?? ""}`;
+  return { namespace, name: name.slice(0, 63 - suffix.length) + suffix };
 }
 
 /** Returns the Deployment without `replicas`, which are not part of its spec digest. */
@@ -42,11 +45,15 @@ export function desiredDeployment(
 ): Manifest<Deployment> {
   const { fn, env, revision } = resolved;
   const restricted = needsRestriction(current);
-  const matchLabels = { [Label.executorType]: executorTypeOf(fn), [Label.functionName]: fn.metadata.name };
+  const { fn: name, version } = parseQualifiedName(fn.metadata.name);
+  const matchLabels = {
+    [Label.executorType]: executorTypeOf(fn) + (version ? VERSION_TYPE_SUFFIX : ""),
+    [Label.functionName]: name,
+    ...(version && { [Label.functionVersion]: version }),
+  };
   const ownLabels = {
     ...matchLabels,
-    [Label.functionNamespace]: namespaceOf(fn),
-    [Label.functionUid]: fn.metadata.uid,
+    ...functionLabels(fn),
     ...(env && {
       [Label.environmentName]: env.metadata.name,
       [Label.environmentNamespace]: namespaceOf(env),
@@ -91,7 +98,7 @@ export function desiredDeployment(
     labels: inWorkloadNamespace ? ownLabels : labels,
     spec,
     restricted,
-    owner: [Functions, fn],
+    owner: deploymentOwnerOf(fn),
   });
 }
 

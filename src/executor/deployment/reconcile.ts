@@ -69,7 +69,7 @@ export class DeploymentReconciler {
     hasRequests: boolean,
   ): Promise<DeploymentResult> {
     const { caches, budget, idleTracker, settings } = this.#deps;
-    const [tenant, fn] = [caches.tenants.get(ref.namespace), caches.functions.get(ref)];
+    const [tenant, fn] = [caches.tenants.get(ref.namespace), caches.targets.get(ref)];
     if (!tenant || !caches.hasSynced(ref.namespace)) {
       if (!fn) this.#orphans.forget(ref);
       return {};

@@ -22,6 +22,7 @@ export interface ReplicaDemand extends DeploymentShare {
   /** A request is waiting for a pod, or a pod is needed to show that the code loads. */
   isWanted: boolean;
   isIdle: boolean;
+  ignoresMinScale?: boolean;
 }
 
 export interface ReplicaRange {
@@ -36,12 +37,12 @@ export interface ReplicaRange {
  */
 export function desiredReplicas(
   fn: Fn,
-  { replicas, isWanted, isIdle, share, pooled }: ReplicaDemand,
+  { replicas, isWanted, isIdle, share, pooled, ignoresMinScale }: ReplicaDemand,
 ): ReplicaRange {
   const { MinScale = 0, MaxScale = 0, hpaMetrics = [] } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const allowed = Math.max(share - pooled, Math.min(replicas, share), 0);
   const max = Math.min(Math.max(MaxScale, MinScale, 1), allowed);
-  const min = Math.min(Math.max(MinScale, 0), max);
+  const min = ignoresMinScale ? 0 : Math.min(Math.max(MinScale, 0), max);
   // A metric other than CPU can stay high without requests. The autoscaler would then undo any scale-down
   // except to zero.
   const mayShrink = min === 0 || (hpaMetrics as unknown as MetricSpec[]).every(isCpu);

@@ -5,6 +5,8 @@ import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { findCondition, progressing, ready, type ConditionState } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { STARTING } from "../deployment/status.ts";
+import { classifyQuotaError } from "../scaling/resource-quota.ts";
+import { versionNameOf } from "./identity.ts";
 import { SYNCING } from "./resolve.ts";
 import type { FunctionState, ResolvedFunction } from "./types.ts";
 
@@ -33,8 +35,12 @@ export function readyCondition(
   const outdated = [...observed.outdated, ...previousExecutorPods];
   const available = ready(
     "Available",
-    isLoaded ? "The function can be called." : `Its references resolve. ${notLoaded(fn, inputs).message}`,
+    isLoaded || versionNameOf(fn)
+      ? "The function can be called."
+      : `Its references resolve. ${notLoaded(fn, inputs).message}`,
   );
+  const rejection = classifyQuotaError(inputs.rejection);
+  if (rejection) return rejection;
   if (!resolved) return stillServing(blockingCondition ?? SYNCING, fallback !== undefined);
   if (serving.length > 0 && outdated.length === 0) return available;
   if (isLoadRequested) return blockingCondition ?? (inputs.isOverBudget ? available : LOADING);

@@ -6,6 +6,7 @@
 import { notServed, suspended } from "../../api/conditions.ts";
 import { executorTypeOf, hasContent } from "../../api/defaults.ts";
 import { executorOf, isRoutable, isUsed, type FunctionPod } from "../../api/function-pods.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
 import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
@@ -23,11 +24,19 @@ import type { FunctionState, LoadState, ResolvedFunction } from "./types.ts";
  * runs outside any controller, where an exception would stop the executor for all tenants.
  */
 export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState {
-  const fn = caches.functions.get(ref);
+  const fn = caches.targets.get(ref);
   const routable = caches.podsOfFunction(ref).filter((pod) => isRoutable(pod) && !isUsed(pod));
   const hasCurrentType = (pod: FunctionPod) => !fn || executorOf(pod) === executorTypeOf(fn);
   const previousExecutorPods = routable.filter((pod) => !hasCurrentType(pod));
-  const pods = { serving: routable.filter(hasCurrentType), previousExecutorPods, outdated: [], warm: [] };
+  const { version } = parseQualifiedName(ref.name);
+  const isUnaliasedVersion = version !== undefined && !caches.versionsInUse.isAliased(ref);
+  const pods = {
+    serving: routable.filter(hasCurrentType),
+    previousExecutorPods,
+    outdated: [],
+    warm: [],
+    isUnaliasedVersion,
+  };
   try {
     const resolution = resolveInTenant(ref, caches);
     // The pods of a Function that does not resolve keep serving, because a restore may still bring the
@@ -35,7 +44,8 @@ export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState
     const own: FunctionState = resolution.ok
       ? observeRevision(resolution.value, pods, caches)
       : { ...pods, blockingCondition: resolution.condition };
-    const lastLoaded = fn && fallbackFor(fn, own, caches);
+    // A version never falls back to other code.
+    const lastLoaded = fn && !version && fallbackFor(fn, own, caches);
     if (!lastLoaded || caches.loads.stateOf(lastLoaded).failure) return own;
     return { ...own, fallback: observeRevision(lastLoaded, pods, caches) };
   } catch (error) {
@@ -99,12 +109,19 @@ function resolveInTenant(ref: Ref, caches: ExecutorCaches): Resolution<ResolvedF
     const message = `Waiting for the tenant's keys. See "clad tenant status -n ${namespace}".`;
     return unresolved(progressing("TenantNotReady", message));
   }
-  const fn = caches.functions.get(ref);
+  const fn = caches.targets.get(ref);
   const resolution = fn && (caches.hasSynced(namespace) ? resolveFunction(fn, caches) : unresolved(SYNCING));
   if (resolution?.ok) return resolution;
 
   // While a watch is failing, an object that is missing from the cache may exist in the cluster.
   const error = caches.errorIn(namespace);
   if (error) return unresolved(progressing(SYNCING.reason, `${SYNCING.message} ${messageOf(error)}`));
-  return resolution ?? unresolved(stalled("FunctionNotFound", `Function ${keyOf(ref)} does not exist.`));
+  return resolution ?? unresolved(notFound(ref));
+}
+
+function notFound({ namespace, name }: Ref): ConditionState {
+  const { fn, version } = parseQualifiedName(name);
+  if (!version) return stalled("FunctionNotFound", `Function ${keyOf({ namespace, name })} does not exist.`);
+  const fix = `clad fn versions -n ${namespace} --name ${fn}`;
+  return stalled("VersionNotFound", `Function ${namespace}/${fn} has no version ${version}. See "${fix}".`);
 }

@@ -1,6 +1,6 @@
 /**
  * The Function controller. It keeps a function's Deployment and its copy of the last loaded code, and writes
- * its status.
+ * its status. Its keys are qualified names, so it also keeps the Deployment and the status of each version in use.
  */
 
 import { isUnadopted } from "../../api/function-pods.ts";
@@ -25,12 +25,14 @@ import { classifyQuotaError } from "../scaling/resource-quota.ts";
 import type { Scaler } from "../scaling/scaler.ts";
 import { strategyOf } from "../strategy/select.ts";
 import { loadedCondition, readyCondition, type StatusInputs } from "./conditions.ts";
+import { versionNameOf } from "./identity.ts";
 import { adoptRestoredCopy, saveLastLoaded } from "./last-loaded.ts";
 import { loadRequestOf } from "./load-tracker.ts";
 import { observeFunction } from "./observe.ts";
 import { packageRefOf, SYNCING } from "./resolve.ts";
 import { statusDebouncer } from "./status-debounce.ts";
 import type { FunctionState } from "./types.ts";
+import { writeVersionStatus } from "./version-status.ts";
 
 export interface FunctionControllerDeps extends ControllerDeps, DeploymentReconcilerDeps {
   lifecycle: PodLifecycle;
@@ -44,15 +46,17 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
   const deployments = new DeploymentReconciler(deps);
   const statusDelayOf = statusDebouncer(caches.functions);
 
+  const rate = new WriteRate();
+
   const controller: Controller<Fn> = new Controller(deps, {
     name: "function",
     for: caches.functions,
     watches: [watch(deps.events, (ref) => [ref])],
-    initialRefs: () => workloadOwners(caches, "Function"),
+    initialRefs: () => [...workloadOwners(caches, "Function"), ...caches.versionsInUse.all().map(refOf)],
     // A Function is reconciled before its tenant has synced too, because its status must say why a watch is
     // failing.
     hasSynced: () => true,
-    statusWriteRate: new WriteRate(),
+    statusWriteRate: rate,
     async reconcile({ ref, object, signal }) {
       caches.loads.recordObserved(observeFunction(ref, caches));
       const hasRequests = scaler()?.hasRequests(ref) ?? false;
@@ -65,7 +69,7 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
       // This is set now, so that a later step that fails or is rate-limited does not delay scaling.
       if (requeueAfterMs !== undefined) controller.enqueueAfter(ref, requeueAfterMs);
 
-      const [fn, observed] = [caches.functions.get(ref), observeFunction(ref, caches)];
+      const [fn, observed] = [caches.targets.get(ref), observeFunction(ref, caches)];
       // Removing the finalizer changes the Function, which queues it again.
       if (fn && caches.hasSynced(ref.namespace) && (await removeFissionFinalizer(kube, fn, signal)))
         return undefined;
@@ -75,9 +79,13 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
       const blocking = rejection?.reason === DEPLOYMENT_REJECTED ? classifyQuotaError(rejection) : undefined;
       if (observed.resolved) scaler()?.setDeploymentRejection(ref, observed.resolved, blocking);
 
+      if (!fn || !caches.tenants.hasRoleBindings(ref.namespace) || observed.blockingCondition === SYNCING)
+        return undefined;
+      const inputs = { ...scaler()?.statusOf(ref, observed), rejection };
+      if (versionNameOf(fn))
+        await writeVersionStatus({ kube, signal, rate }, caches, ref, readyCondition(fn, observed, inputs));
       // A Function that has changed in the meantime is queued again, and gets its status then.
-      if (!fn || fn !== object) return undefined;
-      return statusOf(fn, observed, { ...scaler()?.statusOf(ref, observed), rejection }, signal);
+      return fn === object ? statusOf(fn, observed, inputs, signal) : undefined;
     },
   });
 
@@ -87,17 +95,13 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     inputs: StatusInputs,
     signal: AbortSignal,
   ): Promise<ReconcileResult<Fn>> {
-    const { resolved, blockingCondition, serving, isLoaded } = observed;
-    if (!caches.tenants.hasRoleBindings(namespaceOf(fn)) || blockingCondition === SYNCING) return undefined;
+    const { resolved, serving, isLoaded } = observed;
     // The copy is made before the status is written, so that a user who has seen `Loaded` can overwrite the
     // Package.
     const copyError =
       isLoaded && resolved?.env ? await saveLastLoaded(kube, caches, resolved, signal) : undefined;
     await adoptRestoredCopy(kube, caches, fn, signal);
-    const Ready = withIgnoredIfTrue(
-      classifyQuotaError(inputs.rejection) ?? readyCondition(fn, observed, inputs),
-      ignoredOf(fn),
-    );
+    const Ready = withIgnoredIfTrue(readyCondition(fn, observed, inputs), ignoredOf(fn));
     const delayMs = statusDelayOf(fn, [Ready.reason, resolved?.revision, serving.length > 0]);
     // The status of a leaving tenant's Function is not delayed, because the executor's RoleBindings are about
     // to be deleted.

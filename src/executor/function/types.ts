@@ -70,6 +70,8 @@ export interface Capacity {
 export interface FunctionState extends Capacity, LoadState {
   /** It is absent if the Function cannot be resolved, and `blockingCondition` then says why. */
   resolved?: ResolvedFunction;
+  /** This is a version that no alias names. It keeps no idle pod, whatever its `MinScale` and `retainPods`. */
+  isUnaliasedVersion?: boolean;
   serving: FunctionPod[];
   /** The pods of the executor type that the function had before. They serve until the new type has a pod. */
   previousExecutorPods: FunctionPod[];

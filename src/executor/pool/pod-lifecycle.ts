@@ -6,12 +6,13 @@ import {
   functionsIn,
   hasBuiltInRuntime,
   isShared,
+  loadedKey,
   podAndContainerId,
   stateOf,
   type FunctionPod,
 } from "../../api/function-pods.ts";
 import type { Fn } from "../../api/kinds.ts";
-import { Annotation, Label, LOADED_PREFIX } from "../../api/names.ts";
+import { Annotation, Label } from "../../api/names.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
@@ -136,7 +137,7 @@ export class PodLifecycle {
   /** Stops the requests of one function to a pod. A shared pod continues to serve its other functions. */
   async retireFunction(pod: FunctionPod, functionName: string, signal: AbortSignal): Promise<void> {
     if (!isShared(pod)) return this.retire(pod, signal);
-    await this.#patchIfUnchanged(pod, { annotations: { [LOADED_PREFIX + functionName]: null } }, signal);
+    await this.#patchIfUnchanged(pod, { annotations: { [loadedKey(functionName)]: null } }, signal);
   }
 
   /** Makes the routers stop choosing the pod. The reaper deletes the pod once its requests have ended. */
@@ -200,7 +201,7 @@ export class PodLifecycle {
   #limitsIn(pod: FunctionPod): FunctionLimits[] {
     const namespace = this.#caches.tenants.tenantOf(namespaceOf(pod));
     return functionsIn(pod)
-      .flatMap(({ name }) => this.#caches.functions.get({ namespace, name }) ?? [])
+      .flatMap(({ name }) => this.#caches.targets.get({ namespace, name }) ?? [])
       .map(limitsOf);
   }
 

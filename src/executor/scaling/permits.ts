@@ -104,7 +104,7 @@ export class Permits {
     const { caches, leaderSignal } = this.#options;
     const queue = this.#queues.get(keyOf(target));
     if (!queue || leaderSignal.aborted) return;
-    const fn = caches.functions.get(target);
+    const fn = caches.targets.get(target);
     const limits = fn && limitsOf(fn);
 
     // For a Function that is not in the cache, the scaler waits for it or gives the error.

@@ -93,7 +93,7 @@ export class PodBudget {
    * pods.
    */
   onShareChange(listener: (fn: Ref) => void): void {
-    const { tenants, functions, pods, deployments } = this.#caches;
+    const { tenants, targets, pods, deployments } = this.#caches;
     /** `minFree` is the lowest number of free pods that the tenant has had since the last report. */
     const batches = new Map<string, { minFree: number; timer?: NodeJS.Timeout }>();
 
@@ -101,7 +101,7 @@ export class PodBudget {
       batches.delete(tenant);
       for (const deployment of this.#caches.deploymentsIn(tenant)) {
         const ref = tenants.toTenantRef(functionOf(deployment));
-        const strategy = ref && functions.get(ref)?.spec.InvokeStrategy?.ExecutionStrategy;
+        const strategy = ref && targets.get(ref)?.spec.InvokeStrategy?.ExecutionStrategy;
         const maxReplicas = Math.max(strategy?.MaxScale ?? 0, strategy?.MinScale ?? 0, 1);
         if (ref && maxReplicas - replicasOf([deployment]) > batch.minFree) listener(ref);
       }

@@ -10,10 +10,9 @@ import {
   revisionIn,
   type FunctionPod,
 } from "../../api/function-pods.ts";
-import { Functions } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { currentCondition, progressing, stalled } from "../../kube/conditions.ts";
-import { controlledBy, namespaceOf, refOf } from "../../kube/objects.ts";
+import { namespaceOf, refOf } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import {
   fissionPodRevision,
@@ -21,6 +20,7 @@ import {
   isStatusFrozen,
   needsReplacement,
 } from "../fission/adoption.ts";
+import { controlledByFunction, functionLabels, versionNameOf } from "../function/identity.ts";
 import type { Capacity, ResolvedRuntimeFunction } from "../function/types.ts";
 import { poolRef } from "../pool/desired.ts";
 import { poolCondition, warmPods } from "../pool/status.ts";
@@ -33,11 +33,10 @@ export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
 
   specialization: ({ fn, revision }) => ({
     loadsBeforeClaim: true,
-    ownerReferences: controlledBy(Functions, fn),
+    // The version is not the owner, so that the reaper lets the requests of a deleted version end.
+    ownerReferences: controlledByFunction(fn),
     labels: {
-      [Label.functionName]: fn.metadata.name,
-      [Label.functionNamespace]: namespaceOf(fn),
-      [Label.functionUid]: fn.metadata.uid,
+      ...functionLabels(fn),
       [Label.functionGeneration]: String(fn.metadata.generation),
     },
     revisionAnnotation: { [Annotation.functionRevision]: revision },
@@ -55,8 +54,9 @@ export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
     return Math.max(requestedPods - serving.length - previousExecutorPods.length, Number(isReplacing));
   },
 
-  scaleDown({ fn, pods, idleTracker }) {
-    const { idleTimeoutMs, retainPods, maxPods } = limitsOf(fn);
+  scaleDown({ fn, pods, idleTracker, observe }) {
+    const { idleTimeoutMs, retainPods: asked, maxPods } = limitsOf(fn);
+    const retainPods = asked > 0 && versionNameOf(fn) && observe().isUnaliasedVersion ? 0 : asked;
     const isIdle = (pod: FunctionPod) => idleTracker.idleInMs([pod], idleTimeoutMs) <= 0;
     // The `retainPods` most recently used pods stay. `concurrency` may be exceeded by one pod, which an
     // update needs.

@@ -3,9 +3,16 @@
  * the Environment's functions are loaded into one pod from its pool.
  */
 
-import { isRoutable, isShared, revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import {
+  isRoutable,
+  isShared,
+  loadedAnnotation,
+  revisionIn,
+  stateOf,
+  type FunctionPod,
+} from "../../api/function-pods.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
-import { Annotation, Label, LOADED_PREFIX } from "../../api/names.ts";
+import { Annotation, Label } from "../../api/names.ts";
 import { controlledBy } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import { environmentRevision } from "../pool/desired.ts";
@@ -17,13 +24,13 @@ export const sharedStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
   limitsRequestsPerPod: false,
   usesTrialPods: false,
 
-  specialization: ({ fn: { metadata }, env, revision }) => ({
+  specialization: ({ fn, env, revision }) => ({
     loadsBeforeClaim: false,
     // The name includes the revision, because the previous revision is still being served from its own files.
-    fileName: `${metadata.uid}-${revision}`,
+    fileName: `${fn.metadata.uid}-${revision}`,
     ownerReferences: controlledBy(Environments, env),
     labels: { [Label.shared]: "true" },
-    revisionAnnotation: { [LOADED_PREFIX + metadata.name]: `${metadata.uid}/${revision}` },
+    revisionAnnotation: loadedAnnotation(fn, revision),
   }),
 
   observe(resolved, serving, caches) {

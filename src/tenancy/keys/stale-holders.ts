@@ -1,7 +1,7 @@
 /** Finds the pods and Secrets that do not yet hold the keys that they should. It changes nothing. */
 
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { isReady } from "../../api/function-pods.ts";
+import { executorOf, isReady } from "../../api/function-pods.ts";
 import { isKeyless, KeyAnnotation, type StaleKeyHolder, type KeyReport } from "../../api/key-rotation.ts";
 import { AUTH_SECRET, FETCHER_CONTAINER, KEYED_COMPONENTS, Label, Port } from "../../api/names.ts";
 import { isFissionComponent, isFissionPod, mayBeRunning } from "../../api/fission-compat.ts";
@@ -95,7 +95,7 @@ export function isBuilder({ metadata }: Pod): boolean {
 
 export function hasFetcher({ spec, metadata }: Pod): boolean {
   // A `container` function has no fetcher, but may give that name to a container of its own.
-  const isContainerFunction = metadata?.labels?.[Label.executorType] === "container";
+  const isContainerFunction = executorOf({ metadata }) === "container";
   return !isContainerFunction && Boolean(spec?.containers.some(({ name }) => name === FETCHER_CONTAINER));
 }
 

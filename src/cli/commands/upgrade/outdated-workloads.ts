@@ -5,7 +5,7 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, Pod } from "kubernetes-types/core/v1.js";
-import { environmentOf, isDeploymentBacked, stateOf } from "../../../api/function-pods.ts";
+import { environmentOf, executorOf, isDeploymentBacked, stateOf } from "../../../api/function-pods.ts";
 import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../../../api/names.ts";
 import { isFissionDeployment, isFissionPod } from "../../../api/fission-compat.ts";
 import { PYTHON_IMAGE_VARIABLE } from "../../../api/pods/built-in-runtime.ts";
@@ -66,7 +66,7 @@ export function isOutdated(
 ): boolean {
   if (isFissionDeployment(deployment)) return true;
   // A `container` function has no fetcher, whatever its own containers are called.
-  if (deployment.metadata?.labels?.[Label.executorType] !== "newdeploy") return false;
+  if (executorOf(deployment) !== "newdeploy") return false;
   const containers = deployment.spec?.template.spec?.containers ?? [];
   // The other built-in runtimes have the fetcher's image.
   const usedPython = settingOf(containers[0], PYTHON_IMAGE_VARIABLE);
