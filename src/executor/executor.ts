@@ -12,6 +12,7 @@ import type { ElectedContext, RunningComponent } from "../component/context.ts";
 import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { refOf } from "../kube/objects.ts";
+import { aliasController } from "./aliases/controller.ts";
 import { FunctionEvents } from "./cache/event-handlers.ts";
 import { ExecutorCaches } from "./cache/informers.ts";
 import { AddressLeases } from "./fission/address-leases.ts";
@@ -53,6 +54,7 @@ export async function startExecutor(
   let leader: LeaderServices | undefined;
   const functions = functionController({ ...deps, events, scaler: () => leader?.scaler });
   const environments = environmentController(deps);
+  const aliases = aliasController(deps);
   events.onChange((ref) => leader?.scaler.reconcile(ref));
   caches.pods.onChange(({ object, deleted }) => deleted && idleTracker.forget(object));
 
@@ -81,6 +83,7 @@ export async function startExecutor(
       void deadlines.run(leaderSignal);
       environments.start(leaderSignal);
       functions.start(leaderSignal);
+      aliases.start(leaderSignal);
       for (const fn of caches.functions.all()) events.emit(refOf(fn));
     },
     budgetUsageOf: (tenant) => ({ functionPods: budget.usedBy(tenant) }),

@@ -110,7 +110,7 @@ function scaleDownTenant(tenant: string, pods: FunctionPod[], deps: ReaperDeps, 
 }
 
 function unneededPods(ref: Ref, pods: FunctionPod[], { caches, idleTracker }: ReaperDeps): FunctionPod[] {
-  const fn = caches.tenants.phaseOf(ref.namespace) === "active" ? caches.functions.get(ref) : undefined;
+  const fn = caches.tenants.phaseOf(ref.namespace) === "active" ? caches.targets.get(ref) : undefined;
   if (!fn) return pods;
   const overdue = pods.filter((pod) => unnamedSecretGraceMs(pod, fn) <= 0);
   if (overdue.length > 0) return overdue;

@@ -20,7 +20,7 @@ function setUp() {
   onTestFinished(() => leader.abort());
   const scaler = new Scaler({
     caches: {
-      functions: { get: () => resolved.fn },
+      targets: { get: () => resolved.fn },
       loads: { expireFallbackFailure: () => false },
       deploymentsOf: () => [],
     },

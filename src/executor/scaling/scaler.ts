@@ -170,7 +170,7 @@ export class Scaler {
     const { requests = [], starts = [] } = this.#entries.get(keyOf(target)) ?? {};
     const tenantStarts = this.startsIn(target.namespace);
     return {
-      exists: caches.functions.get(target) !== undefined,
+      exists: caches.targets.get(target) !== undefined,
       function: observed,
       requests: [...requests],
       starts: [...starts],
