@@ -84,7 +84,7 @@ export async function startExecutor(
       environments.start(leaderSignal);
       functions.start(leaderSignal);
       aliases.start(leaderSignal);
-      for (const fn of caches.functions.all()) events.emit(refOf(fn));
+      for (const fn of [...caches.functions.all(), ...caches.versionsInUse.all()]) events.emit(refOf(fn));
     },
     budgetUsageOf: (tenant) => ({ functionPods: budget.usedBy(tenant) }),
     usageReportOf: (tenant) => usageMetrics.report(tenant),

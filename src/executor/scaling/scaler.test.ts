@@ -21,6 +21,7 @@ function setUp() {
   const scaler = new Scaler({
     caches: {
       targets: { get: () => resolved.fn },
+      versionsInUse: { hold: () => undefined },
       loads: { expireFallbackFailure: () => false },
       deploymentsOf: () => [],
     },

@@ -86,6 +86,7 @@ export class Scaler {
     trace?: TraceContext,
   ): Promise<FunctionPod[]> {
     return new Promise((resolve, reject) => {
+      this.#options.caches.versionsInUse.hold(target, signal);
       const { requests } = this.#entryOf(target);
       const settle: PendingRequest["settle"] = (result) => {
         requests.delete(request);
