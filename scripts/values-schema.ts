@@ -148,7 +148,15 @@ const values = section({
       requireOwnership: z.boolean(),
     }),
   }),
-  executor: section(component),
+  executor: section({
+    ...component,
+    provisionedConcurrency: section({
+      enabled: flag,
+      maxPerFunction: positive,
+      maxPerTenant: positive,
+      maxInflightPerFunction: positive,
+    }).nullish(),
+  }),
   buildermgr: section({
     ...component,
     timeoutSeconds: z.int().min(1),

@@ -262,6 +262,16 @@ router:
 executor:
   # The number of replicas. One is the leader, and the others forward requests to it.
   replicas: 1
+  # Pods that are loaded before any request. See docs/guides/authors/warm-pods.md.
+  provisionedConcurrency:
+    # Whether Functions and aliases get the pods that their `provisionedConcurrency` asks for.
+    enabled: true
+    # The most provisioned pods of one Function or alias.
+    maxPerFunction: 20
+    # The most provisioned pods of one tenant. They also take at most four fifths of the tenant's `functionPods` budget.
+    maxPerTenant: 100
+    # The most pods that one function starts at the same time while no request waits for them.
+    maxInflightPerFunction: 4
   # The container's resource requests and limits.
   resources:
     requests: { cpu: 50m, memory: 96Mi }

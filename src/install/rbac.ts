@@ -6,7 +6,6 @@
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import {
   PROPAGATION_BINDING,
-  EVENT_KINDS,
   GRANTEES,
   MANAGE,
   READ,
@@ -29,6 +28,7 @@ import {
   type Component,
 } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
+import { PROTECTED_ROUTES_SERVICE } from "../api/route-auth.ts";
 import { RETAINED_TRIGGER_DEPLOYMENTS } from "../api/fission-compat.ts";
 import { LOGIN_SECRET } from "../auth/router-credentials.ts";
 import { METRICS_SECRET } from "../auth/metrics-token.ts";
@@ -75,6 +75,8 @@ const CONTROL_PLANE_RULES: Record<Component, PolicyRule[]> = {
     // To move traffic away from Fission's pods before they stop.
     rule("", ["services"], ["get", "patch"], ["router", "router-internal", STORAGE_SERVICE]),
     rule("apps", ["deployments", "daemonsets"], ["get"], ["router", STORAGE_SERVICE]),
+    // To tell an admission policy whether any route is protected.
+    rule("", ["services"], MANAGE, [PROTECTED_ROUTES_SERVICE]),
   ],
   router: [
     ...leaderElectionRules("router"),
@@ -129,13 +131,7 @@ export function baseAccess(controlPlane: string): Manifest[] {
 }
 
 const READER_COMPONENTS = COMPONENTS.filter((component) => component !== "tenantcontroller");
-const READER_RULES = [
-  rule(
-    GROUP,
-    ["environments", "fissiontenants", "functions", "httptriggers", "packages", ...EVENT_KINDS],
-    READ,
-  ),
-];
+const READER_RULES = [rule(GROUP, ["fissiontenants", ...TENANT_PLURALS], READ)];
 
 /**
  * Returns the only cluster-wide right of the components other than the tenant controller. Static mode omits

@@ -101,6 +101,11 @@ CLADDING_EXPOSE_REQUIRE_OWNERSHIP: {{ .requireOwnership }}
 {{- end }}
 
 {{- define "cladding.settings.executor" -}}
+{{- $provisioned := .Values.executor.provisionedConcurrency | default dict }}
+EXECUTOR_PROVISIONED_CONCURRENCY_ENABLED: {{ ne (toString $provisioned.enabled) "false" }}
+EXECUTOR_PROVISIONED_MAX_PER_FUNCTION: {{ $provisioned.maxPerFunction | default 20 | int | quote }}
+CLADDING_PROVISIONED_MAX_PER_TENANT: {{ $provisioned.maxPerTenant | default 100 | int | quote }}
+EXECUTOR_PROVISIONED_MAX_INFLIGHT_PER_FUNCTION: {{ $provisioned.maxInflightPerFunction | default 4 | int | quote }}
 FETCHER_IMAGE: {{ include "cladding.image" . | quote }}
 CLADDING_PYTHON_IMAGE: {{ .Values.pythonImage | default (regexReplaceAll `^([^@]*?)(:[^:/@]+)?(@.*)?$` (include "cladding.image" .) "${1}-python${2}") | quote }}
 FETCHER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}

@@ -84,6 +84,17 @@ rules:
     resourceNames:
       - router
       - storagesvc
+  - apiGroups:
+      - ""
+    resources:
+      - services
+    verbs:
+      - get
+      - create
+      - patch
+      - delete
+    resourceNames:
+      - cladding-protected-routes
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -1165,15 +1176,18 @@ rules:
   - apiGroups:
       - fission.io
     resources:
-      - environments
       - fissiontenants
+      - environments
       - functions
-      - httptriggers
       - packages
+      - httptriggers
       - timetriggers
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
     verbs:
       - get
       - list
@@ -1217,15 +1231,18 @@ rules:
   - apiGroups:
       - fission.io
     resources:
-      - environments
       - fissiontenants
+      - environments
       - functions
-      - httptriggers
       - packages
+      - httptriggers
       - timetriggers
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+      - functionversions
+      - functionaliases
+      - httptriggerkeys
     verbs:
       - get
       - list
