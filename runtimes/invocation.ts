@@ -5,10 +5,12 @@
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { EventEmitter } from "node:events";
-import type { IncomingMessage, ServerResponse } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
+import { LOADING_HEADER } from "../src/api/function-calls.ts";
 import { REQUEST_ID_HEADER } from "../src/api/protocol.ts";
 import { requestSummary } from "../src/api/request-log.ts";
 import { RUNTIME_VARIABLE } from "../src/api/runtimes.ts";
+import { isRecord } from "../src/base/data.ts";
 import { onResponseClosed, splitTarget, statusOf } from "../src/base/http-server.ts";
 import { RequestLog } from "./request-output.ts";
 
@@ -18,6 +20,8 @@ export const IS_BUILT_IN = Boolean(process.env[RUNTIME_VARIABLE]);
 export interface Invocation {
   /** Absent if the request has no id, because it did not come from a router. */
   log?: RequestLog;
+  /** The request's headers, from which `invoke` takes the function's name, the request id and the trace. */
+  headers: IncomingHttpHeaders;
   isFetchHandler?: boolean;
 }
 
@@ -49,7 +53,16 @@ function run<T>(request: IncomingMessage, serve: () => T, onEnd: (end: (status: 
     onEnd((status) =>
       log.end(requestSummary(method, splitTarget(url).path, status, performance.now() - start)),
     );
-  return invocations.run({ log }, serve);
+  return invocations.run({ log, headers: request.headers }, serve);
+}
+
+/** Calls `load` so that the function's code, and the background work that it starts, can use `invoke`. */
+export async function runLoad<T>(loadRequest: Record<string, unknown>, load: () => Promise<T>): Promise<T> {
+  if (!IS_BUILT_IN) return load();
+  const { name } = isRecord(loadRequest.FunctionMetadata) ? loadRequest.FunctionMetadata : {};
+  const headers = { "x-fission-function-name": typeof name === "string" ? name : undefined };
+  const invocation: Invocation = { headers: { ...headers, [LOADING_HEADER]: "true" } };
+  return invocations.run(invocation, load).finally(() => (invocation.headers = headers));
 }
 
 /** Makes an emitter's listeners run in the current invocation. A connection's events belong to no invocation. */

@@ -130,6 +130,7 @@ export async function bundle() {
       ...COMMON,
       entryPoints: {
         "binary-runtime": "runtimes/binary/server.ts",
+        "invoke-command": "runtimes/binary/invoke-command.ts",
         "node-runtime": "runtimes/node/server.ts",
         builder: "runtimes/builder/server.ts",
       },

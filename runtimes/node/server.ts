@@ -7,9 +7,10 @@ import { messageOf } from "../../src/base/errors.ts";
 import { bodyOf, splitTarget } from "../../src/base/http-server.ts";
 import { UpgradableRequest } from "../../src/base/http-upgrade.ts";
 import { MIB, readLimited } from "../../src/base/streams.ts";
-import { allWorkSettled, currentInvocation, IS_BUILT_IN, runInvocation } from "../invocation.ts";
+import { allWorkSettled, currentInvocation, IS_BUILT_IN, runInvocation, runLoad } from "../invocation.ts";
 import { isLoadRequest, LoadedFunctions } from "../loaded-functions.ts";
 import { captureOutput } from "../request-output.ts";
+import { installCladdingGlobal } from "./cladding-global.ts";
 import { sendError, sendInstead } from "./failure.ts";
 import { serveFunction, type ServedFunction } from "./function.ts";
 import { loadFunction } from "./load.ts";
@@ -38,7 +39,8 @@ async function specialize(request: IncomingMessage, response: ServerResponse): P
   if (inside.startsWith("..")) return sendInstead(response, 400, "filepath must lie in /userfunc.");
   try {
     const entryPoint = typeof functionName === "string" ? functionName.trim() : "";
-    register(await serveFunction(await loadFunction(join(USERFUNC_DIR, inside), entryPoint)));
+    const handler = await runLoad(loadRequest, () => loadFunction(join(USERFUNC_DIR, inside), entryPoint));
+    register(await serveFunction(handler));
     response.writeHead(202).end();
   } catch (error) {
     console.error(error);
@@ -59,6 +61,7 @@ function onRequest(request: IncomingMessage, response: ServerResponse): void {
 mapStackTraces();
 if (IS_BUILT_IN) {
   captureOutput(() => currentInvocation()?.log);
+  installCladdingGlobal();
   (await import("./web-globals.ts")).installWebGlobals();
 }
 

@@ -26,6 +26,7 @@ import { buildRoutes } from "../fetcher/builder-routes.ts";
 import { createDrainWaiter } from "../fetcher/drain.ts";
 import { fetcherRoutes } from "../fetcher/server.ts";
 import { createStartupLoader, terminationMessage } from "../fetcher/startup-loader.ts";
+import { TokenFiles } from "../fetcher/token-files.ts";
 import { warmUp } from "../fetcher/warm-up.ts";
 
 optimizeForMemory();
@@ -64,15 +65,16 @@ async function run(): Promise<void> {
   };
   const inBuilder = BUILDER_VARIABLE in process.env;
   const drained = inBuilder ? () => Promise.resolve() : createDrainWaiter(addresses.bind(Port.runtime).port);
-  const startupRequest = process.env[STARTUP_VARIABLE];
-  const loader = startupRequest
-    ? createStartupLoader(fetcher, JSON.parse(startupRequest) as StartupRequest)
-    : undefined;
+  const startupRequest = JSON.parse(process.env[STARTUP_VARIABLE] || "null") as StartupRequest | null;
+  const tokens = new TokenFiles(fetcher, log);
+  if (startupRequest) tokens.add(startupRequest);
+  else if (!inBuilder) tokens.resume();
+  const loader = startupRequest ? createStartupLoader(fetcher, startupRequest) : undefined;
   const loaded = loader && (() => loader().catch(exitWithError));
   void loaded?.();
   const handler = inBuilder
     ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })
-    : fetcherRoutes(fetcher, { drained, loaded }, log);
+    : fetcherRoutes(fetcher, { drained, loaded }, tokens, log);
   const listener = await listen(addresses.bind(Port.fetcher), handler, log);
   if (!inBuilder && !loader) void warmUp(fetcher);
   await stopped;

@@ -3,6 +3,7 @@
 import { writeFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { KEYS_PATH, type KeyReport } from "../api/key-rotation.ts";
 import { Port } from "../api/names.ts";
 import {
@@ -35,6 +36,7 @@ import { traceContextFrom, idsOf } from "../base/tracing.ts";
 import { FetcherError } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
 import { loadIntoRuntime } from "./runtime-client.ts";
+import type { TokenFiles } from "./token-files.ts";
 
 /** The conditions that the kubelet waits for, through the fetcher, on behalf of the runtime container. */
 interface LifecycleWaiters {
@@ -43,7 +45,12 @@ interface LifecycleWaiters {
   loaded?: () => Promise<void>;
 }
 
-export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: LifecycleWaiters, log: Logger): Handler {
+export function fetcherRoutes(
+  fetcher: Fetcher,
+  { drained, loaded }: LifecycleWaiters,
+  tokens: TokenFiles,
+  log: Logger,
+): Handler {
   const specialize = async (request: IncomingMessage, response: ServerResponse, mustBeFirst: boolean) => {
     const specialization = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
     if (!markUsed(fetcher) && mustBeFirst)
@@ -55,7 +62,13 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: LifecycleWa
       ...idsOf(traceContextFrom(requestId, traceparent)),
     };
     try {
-      await withServerTiming("fetch", response, () => fetchAll(fetcher, specialization, signal));
+      await withServerTiming("fetch", response, () =>
+        // The token is written while the fetcher waits for the code.
+        Promise.all([
+          fetchAll(fetcher, specialization, signal),
+          setImmediate().then(() => tokens.add(specialization)),
+        ]),
+      );
       await withServerTiming("load", response, () => loadIntoRuntime(fetcher, specialization, signal));
     } catch (error) {
       if (error instanceof FetcherError)
@@ -68,7 +81,11 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: LifecycleWa
 
   return routes({
     "GET /healthz": sendOk,
-    [`GET ${KEYS_PATH}`]: keyReportHandler(fetcher),
+    [`GET ${KEYS_PATH}`]: (request, response) => {
+      // A rotation retires the old key after this report, so no token may still depend on that key.
+      tokens.renew();
+      return keyReportHandler(fetcher)(request, response);
+    },
     [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => sendOk(request, response)),
     ...(loaded && {
       [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => sendOk(request, response)),
@@ -91,7 +108,7 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: LifecycleWa
 async function withServerTiming(
   step: (typeof FETCHER_STEPS)[number],
   response: ServerResponse,
-  work: () => Promise<void>,
+  work: () => Promise<unknown>,
 ) {
   const startedAt = performance.now();
   try {

@@ -1,5 +1,7 @@
 """Sets up logging, and marks each line that a request prints with its id, as src/api/request-log.ts defines."""
 
+import contextlib
+import copy
 import functools
 import io
 import json
@@ -8,6 +10,7 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Callable, Optional, TextIO, TypeVar
@@ -17,6 +20,7 @@ import uvicorn
 from .settings import IS_BUILT_IN
 
 T = TypeVar("T")
+Headers = Sequence[tuple[bytes, bytes]]
 
 STDOUT = 1
 LOG_FORMAT = "%(levelname)s %(message)s"
@@ -33,7 +37,9 @@ write_lock = threading.RLock()
 class RequestLog:
     """Writes the output of one request in whole lines. With an empty id, it writes the lines unchanged."""
 
-    def __init__(self, request_id: str = "") -> None:
+    def __init__(self, request_id: str = "", headers: Headers = ()) -> None:
+        # `invoke` finds the request's headers here, because the log follows a request to its threads and tasks.
+        self.headers = headers
         self.has_ended = False
         self._id = request_id
         # The text after the last line end, for each file descriptor and thread. `print` writes a line in several parts.
@@ -94,6 +100,24 @@ def current_log() -> RequestLog:
     # A thread may go on to work for other requests, so it keeps the id only while its own request lasts.
     log = getattr(threading.current_thread(), "_cladding_log", outside_requests)
     return outside_requests if log.has_ended else log
+
+
+def served_headers() -> Headers:
+    """Returns the headers of the request that has started the running code, even if that request has ended."""
+    return (current_request.get() or getattr(threading.current_thread(), "_cladding_log", outside_requests)).headers
+
+
+@contextlib.contextmanager
+def loading(function_name: str) -> Iterator[None]:
+    """Lets a function's code, and the background work that it starts, use `invoke` while it loads."""
+    # The copy shares its unfinished lines with the original.
+    log, name = copy.copy(outside_requests), (b"x-fission-function-name", function_name.encode())
+    log.headers = [name, (b"x-fission-auth-loading", b"true")]
+    current_request.set(log)
+    try:
+        yield
+    finally:
+        log.headers = [name]
 
 
 def with_current_log(job: Callable[[], T]) -> Callable[[], T]:

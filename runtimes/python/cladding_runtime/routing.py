@@ -50,7 +50,9 @@ class Router:
             return await self._functions.specialize({"filepath": "/userfunc/user"})
         if route == ("POST", "/v2/specialize"):
             body = b"".join([chunk async for chunk in body_chunks(receive)])
-            return await self._functions.specialize(json.loads(body))
+            load_request = json.loads(body)
+            with logs.loading((load_request.get("FunctionMetadata") or {}).get("name", "")):
+                return await self._functions.specialize(load_request)
         return None
 
 
@@ -74,7 +76,7 @@ class RequestSummary:
         self._status: Optional[int] = None
         self._started_at = time.monotonic()
         self._responded_at: Optional[float] = None
-        self._log = logs.RequestLog(request_id)
+        self._log = logs.RequestLog(request_id, scope["headers"])
         logs.current_request.set(self._log)
         # The task ends after the app's background tasks, and after uvicorn has logged an exception.
         asyncio.current_task().add_done_callback(self._end)

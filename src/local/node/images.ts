@@ -72,7 +72,14 @@ export async function programFor(
     case "node":
       return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
     case "binary":
-      return { command: [process.execPath, packaged("dist/binary-runtime.js")], isRuntime: true };
+      return {
+        command: [process.execPath, packaged("dist/binary-runtime.js")],
+        isRuntime: true,
+        env: builtIn && {
+          PATH: [packaged("runtimes/binary/bin"), process.env.PATH].join(delimiter),
+          CLADDING_NODE: process.execPath,
+        },
+      };
     case "python":
       return {
         command: [await pythonOf(node), "-u", packaged("runtimes/python/server.py")],

@@ -5,6 +5,7 @@
 
 import type { IncomingMessage } from "node:http";
 import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
+import { CALL_PATH } from "../../api/function-calls.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import { CANARY_STATS_PATH, POD_USAGE_PATH } from "../../api/protocol.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
@@ -15,6 +16,7 @@ import { TooLargeError } from "../../base/streams.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import type { UsageReportSource } from "./usage-report.ts";
 import { withoutOrigin, type ConnectorGrants } from "./keda-auth.ts";
+import { aliasEndpoints } from "./alias-endpoints.ts";
 import { preflightMethodOf, rejectPreflight } from "./cors.ts";
 import { sendFailure } from "./errors.ts";
 import { BufferFullError, type BodyBuffer } from "../limits/body-buffer.ts";
@@ -23,8 +25,8 @@ import { internalTargets } from "./paths.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 
 /**
- * Returns the handler. A caller needs the `router-internal` key, its tenant's key or a KEDA connector's
- * token.
+ * Returns the handler. A caller needs the `router-internal` key, its tenant's key, a function's token or a
+ * KEDA connector's token.
  */
 export function internalListener(
   deps: PipelineDeps & {
@@ -32,13 +34,17 @@ export function internalListener(
     bodies: BodyBuffer;
     grantsOf: ConnectorGrants;
     usageReportOf: UsageReportSource;
+    /** Handles the requests that functions send with `invoke`. */
+    serveCall?: Handler;
   },
   keys: MasterKeyring | undefined,
   errorOptions: ErrorOptions,
 ): Handler {
-  const { registry, table, bodies, grantsOf, usageReportOf } = deps;
+  const { registry, table, bodies, grantsOf, usageReportOf, serveCall } = deps;
   /** The router's own endpoints, for other components and the CLI. */
-  const endpoints = new Map<string, (request: IncomingMessage) => Promise<unknown>>()
+  const endpoints = new Map<string, (request: IncomingMessage) => Promise<unknown>>(
+    aliasEndpoints(registry.aliases, keys),
+  )
     // The CLI calls this to check that the API server can connect to the router.
     .set("/healthz", () => Promise.resolve({}))
     .set(POD_USAGE_PATH, async (request) => {
@@ -61,6 +67,7 @@ export function internalListener(
     });
 
   return async (request, response) => {
+    if (serveCall && request.url?.startsWith(CALL_PATH)) return serveCall(request, response);
     if (preflightMethodOf(request)) return rejectPreflight(response);
     request.url = withoutOrigin(request.url);
     const { path, query } = splitTarget(request.url);
