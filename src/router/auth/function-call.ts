@@ -1,4 +1,4 @@
-/** Describes a request that a function has sent with its token, and decides where that request may go. */
+/** Describes a request that a function has sent with its token, and stops calls that would never end. */
 
 import type { IncomingHttpHeaders } from "node:http";
 import { requestsPerPodOf } from "../../api/defaults.ts";
@@ -9,12 +9,11 @@ import {
   LOADING_HEADER,
 } from "../../api/function-calls.ts";
 import { functionRefOf } from "../../api/function-target.ts";
-import { grantsArchives, type Identity } from "../../api/identities.ts";
+import type { Identity } from "../../api/identities.ts";
 import { sha256 } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import type { LoadBalancer } from "../balancer/load-balancer.ts";
 import type { RouterFailure } from "../server/failures.ts";
-import type { ProtectedRoute } from "./check.ts";
 
 /** The most calls in a row, each made by the function that the previous one has called. */
 export const MAX_CALL_DEPTH = 16;
@@ -26,7 +25,8 @@ export class FunctionCall {
   readonly caller: Ref;
   /** Tells the called function who has called it, as a flat list of names and values. */
   readonly headers: string[];
-  readonly #identity: Identity;
+  /** The tenants that have had the name of the caller's namespace. */
+  readonly identity: Identity;
   /**
    * The ids of the functions that have led to this call, with the caller last. A caller that leaves out the earlier
    * ones is still stopped by its tenant's budget.
@@ -36,23 +36,13 @@ export class FunctionCall {
   constructor(caller: Ref, identity: Identity, headers: IncomingHttpHeaders) {
     const earlier = String(headers[CALL_CHAIN_HEADER] ?? "").match(/[0-9a-f]{8}!?/g) ?? [];
     this.caller = caller;
-    this.#identity = identity;
+    this.identity = identity;
     this.#chain = [...earlier, idOf(caller) + (headers[LOADING_HEADER] ? LOADING_MARK : "")];
     this.headers = [
       ...[CALLER_TENANT_HEADER, caller.namespace],
       ...[CALLER_FUNCTION_HEADER, caller.name],
       ...[CALL_CHAIN_HEADER, this.#chain.join(",")],
     ];
-  }
-
-  /** Returns why a `tenant` route refuses the call, or `undefined` if it accepts it. */
-  refusalByRoute({ trigger, auth }: ProtectedRoute): RouterFailure | undefined {
-    const [{ namespace }, identity] = [this.caller, this.#identity];
-    if (namespace === trigger.namespace) return undefined;
-    // The list has the form of `archivesOf`, so a later tenant with a listed name inherits nothing.
-    if (grantsArchives(auth.tenants, namespace, identity)(identity.current)) return undefined;
-    const message = `The route's owner must add "${identity.keyScope(namespace)}" to its spec.auth.tenants.`;
-    return { reason: "caller_not_allowed", message };
   }
 
   /** Returns why the call must not wait for one of these pods: it is too deep, or it would wait for itself. */
