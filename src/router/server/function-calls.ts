@@ -18,7 +18,11 @@ import { createRequestContext, invoke, type ErrorOptions, type PipelineDeps } fr
 export interface FunctionCallDeps {
   tenants: Pick<TenantSet, "get"> & { identities: Pick<TenantSet["identities"], "of"> };
   /** Serves a request as the public listener does. */
-  serveRoute: (request: IncomingMessage, response: ServerResponse, call: FunctionCall) => ReturnType<Handler>;
+  serveRoute: (
+    request: IncomingMessage,
+    response: ServerResponse,
+    call?: FunctionCall,
+  ) => ReturnType<Handler>;
 }
 
 type CallTarget = { target: string } & (
