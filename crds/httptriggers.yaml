@@ -117,9 +117,9 @@ spec:
                       type: array
                       items:
                         type: string
-                        maxLength: 63
-                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                        description: A tenant's namespace.
+                        maxLength: 76
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\/[0-9a-f]{12})?$
+                        description: A namespace, for the first tenant of that name, or NAMESPACE/IDENTITY for a later one.
                       description: "tenant: the other tenants whose functions may call the route."
                   required:
                     - type

@@ -21,6 +21,7 @@ import { BackendRegistry } from "./balancer/backend-registry.ts";
 import { TenantLimiter } from "./limits/tenant-limiter.ts";
 import { BodyBuffer } from "./limits/body-buffer.ts";
 import type { ReservationSettings } from "./controller/reserved-paths.ts";
+import { functionCallHandler } from "./server/function-calls.ts";
 import { internalListener } from "./server/internal.ts";
 import { publicListener, type PublicSettings } from "./server/public.ts";
 import type { AuthChecks } from "./auth/check.ts";
@@ -79,6 +80,8 @@ export async function startRouter(
   };
   const open = (port: number, { accept }: ConnectionLimiter, handler: Handler) =>
     listen(addresses.bind(port), handler, log, { upgrades: true, onConnection: accept });
+  const internal = { ...pipeline, connections: connections.internal };
+  const serveRoute = publicListener(routing.table, { ...internal, authChecks }, listenerOptions);
   // The executor reads the router's requests in flight from the internal listener, so it opens first and
   // closes last.
   const internalServer = await open(
@@ -86,8 +89,8 @@ export async function startRouter(
     connections.internal,
     internalListener(
       {
-        ...pipeline,
-        connections: connections.internal,
+        ...internal,
+        serveCall: functionCallHandler({ ...internal, tenants, serveRoute }, keys, listenerOptions),
         bodies: new BodyBuffer(),
         table: routing.table,
         grantsOf: connectorGrants(queueTriggers),

@@ -47,4 +47,8 @@ spec:
       {{- if eq (.type | default "") "NodePort" }}
       nodePort: {{ $.Values.routerPort }}
       {{- end }}
+    {{- /* Functions call each other on 8889, because a setting in their pods would restart them. */}}
+    {{- if and (eq .name "router-internal") (ne (int .port) 8889) }}
+    - { name: functions, port: 8889, targetPort: 8889 }
+    {{- end }}
 {{- end }}

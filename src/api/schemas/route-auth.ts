@@ -1,7 +1,7 @@
 /** The schemas of a route's protection, and of HTTPTriggerKey. */
 
 import { z } from "zod";
-import { dnsLabel, rules, subdomain, text } from "./fields.ts";
+import { rules, subdomain, text } from "./fields.ts";
 
 export const routeAuth = z
   .object({
@@ -12,7 +12,13 @@ export const routeAuth = z
       ),
     audience: z.string().max(512).describe("oidc: the audience that a token must have.").optional(),
     tenants: z
-      .array(dnsLabel("A tenant's namespace."))
+      .array(
+        z
+          .string()
+          .max(76)
+          .regex(/^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\/[0-9a-f]{12})?$/)
+          .describe("A namespace, for the first tenant of that name, or NAMESPACE/IDENTITY for a later one."),
+      )
       .max(256)
       .describe("tenant: the other tenants whose functions may call the route.")
       .optional(),

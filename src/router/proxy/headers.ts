@@ -76,6 +76,7 @@ export function forwardedHeaders(
     requestId,
     span,
     authHeaders = [],
+    call,
   } = context;
   const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
@@ -97,6 +98,7 @@ export function forwardedHeaders(
   addHostHeaders(forwarded, headers, hasBuiltInRuntime);
   if (hasBuiltInRuntime && prefix) forwarded.push(PREFIX_HEADER, prefix);
   forwarded.push(...paramHeaders(params), ...authHeaders);
+  if (call) forwarded.push(...call.headers);
   return forwarded;
 }
 

@@ -34,6 +34,11 @@ export const FAILURES = {
     "This route does not accept the key or token. Ask the route's owner for one.",
   ],
   credential_expired: [401, "router", "The token has expired. Get a new one from its issuer."],
+  function_required: [
+    401,
+    "router",
+    "Only a function can make this request. It must use its runtime's invoke helper, which needs internalAuth.enabled=true.",
+  ],
   caller_not_allowed: [403, "router", "The caller is known, but this route does not allow it."],
   auth_unavailable: [
     503,
@@ -83,6 +88,16 @@ export const FAILURES = {
     "executor",
     "A ResourceQuota of the tenant leaves no room for a pod. Free some resources, or ask an administrator to raise the quota.",
   ],
+  call_too_deep: [
+    508,
+    "router",
+    "Too many functions have called each other in a row. Look for a function that calls itself without end.",
+  ],
+  call_deadlock: [
+    508,
+    "router",
+    "The called function is waiting for this call, and has no pod with room for it. Raise its concurrency, and do not call it while it loads.",
+  ],
   specialization_failed: [500, "executor", `The function cannot start. ${SEE_FUNCTION}`],
   executor_unavailable: [
     500,
@@ -125,6 +140,7 @@ export const CHALLENGES: Partial<Record<RouterFailure["reason"], string>> = {
   token_expired: "Bearer",
   token_invalid: "Bearer",
   credential_required: "Bearer",
+  function_required: "Bearer",
   credential_invalid: INVALID_TOKEN,
   credential_expired: `${INVALID_TOKEN}, error_description="The token has expired"`,
   caller_not_allowed: 'Bearer error="insufficient_scope"',

@@ -1,10 +1,12 @@
 /** Handles requests on the public port, which serves the tenants' HTTPTriggers. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { sendJson, sendText, splitTarget, type Handler } from "../../base/http-server.ts";
+import { sendJson, sendText, splitTarget } from "../../base/http-server.ts";
 import { upgradeOf } from "../../base/http-upgrade.ts";
 import { VERSION } from "../../base/version.ts";
 import { preflightMethodOf, rejectPreflight } from "./cors.ts";
+import type { FunctionCallDeps } from "./function-calls.ts";
+import { checkCaller } from "../auth/tenant.ts";
 import { sendFailure } from "./errors.ts";
 import type { RequestContext } from "./request-context.ts";
 import { checkCredential, CREDENTIAL_HEADER, type AuthChecks, type AuthResult } from "../auth/check.ts";
@@ -31,13 +33,13 @@ const ROUTER_PATHS = [...PROBE_PATHS, "/_version"];
 
 /**
  * Returns the handler. The router's own paths are matched first, or a template such as `/{page}` would take
- * them.
+ * them. The internal listener passes `call` for a request that a function has sent with `invoke`.
  */
 export function publicListener(
   table: RouteTable,
   deps: PipelineDeps & { authChecks: AuthChecks },
   settings: PublicSettings,
-): Handler {
+): FunctionCallDeps["serveRoute"] {
   const { showCauses, useEncodedPath, tokens } = settings;
 
   const forward = (
@@ -46,7 +48,8 @@ export function publicListener(
     rawPath: string,
     query: string,
   ) => {
-    const hasCredential = tokens ?? (route.auth && !context.response.req.headers[CREDENTIAL_HEADER]);
+    const takesBearer = route.auth && route.auth.type !== "tenant";
+    const hasCredential = tokens ?? (takesBearer && !context.response.req.headers[CREDENTIAL_HEADER]);
     const isWithheld = hasCredential ? isPlatformHeaderOrCredential : isPlatformHeader;
     const { prefix, path } = splitPath(route, rawPath, useEncodedPath);
     const fn = pickTarget(route, Math.random());
@@ -76,11 +79,14 @@ export function publicListener(
       context.authHeaders = checked.headers;
       forward(context, result, rawPath, query);
     };
-    const checked = checkCredential(deps.authChecks, response.req, { trigger, auth });
+    const checked =
+      auth.type === "tenant"
+        ? checkCaller(context, { trigger, auth })
+        : checkCredential(deps.authChecks, response.req, { trigger, auth });
     return checked instanceof Promise ? checked.then(onChecked) : onChecked(checked);
   };
 
-  return (request, response) => {
+  return (request, response, call) => {
     const { path: rawPath, query } = splitTarget(request.url);
     if (ROUTER_PATHS.includes(rawPath) && preflightMethodOf(request)) return rejectPreflight(response);
     if (PROBE_PATHS.includes(rawPath) && isRead(request))
@@ -88,6 +94,7 @@ export function publicListener(
 
     const maySeeCauses = showCauses === "always" || (showCauses === "on-request" && asksForCauses(request));
     const context = createRequestContext(response, maySeeCauses, settings);
+    context.call = call;
     const decoded = decodePath(rawPath);
     if (decoded === undefined) return sendFailure(context, { reason: "bad_request" });
     if (decoded === tokens?.loginPath) return logIn(context, tokens);
@@ -101,7 +108,9 @@ export function publicListener(
         ? undefined
         : sendFailure(context, { reason: "origin_not_allowed" });
 
-    if (!tokens) return serve(context, result, rawPath, query);
+    // A function has no router token, and a `tenant` route accepts nothing but functions.
+    const isTenantRoute = result?.outcome === "matched" && result.route.auth?.type === "tenant";
+    if (!tokens || isTenantRoute) return serve(context, result, rawPath, query);
     return checkToken(request, tokens).then((failure) =>
       failure ? sendFailure(context, failure) : serve(context, result, rawPath, query),
     );

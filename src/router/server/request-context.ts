@@ -4,6 +4,7 @@ import type { ServerResponse } from "node:http";
 import type { Fields } from "../../base/log.ts";
 import type { Span } from "../../base/tracing.ts";
 import type { Ref } from "../../kube/objects.ts";
+import type { FunctionCall } from "../auth/function-call.ts";
 import type { Cors } from "./cors.ts";
 import type { RouterFailure } from "./failures.ts";
 
@@ -20,6 +21,8 @@ export interface RequestContext {
   cors?: Cors;
   /** The headers that tell the function who has called a protected route, as a flat list of names and values. */
   authHeaders?: string[];
+  /** Set if a function has sent the request with `invoke`. */
+  call?: FunctionCall;
   /** The function that the request was routed to. */
   fn?: Ref;
   /** The FunctionVersion that serves the request. It is absent if the Function's present spec does. */
