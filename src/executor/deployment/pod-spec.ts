@@ -2,6 +2,7 @@
 
 import type { Container, PodSpec, ResourceRequirements } from "kubernetes-types/core/v1.js";
 import { limitsOf } from "../../api/defaults.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { FETCHER_CONTAINER, Port, STARTUP_VARIABLE } from "../../api/names.ts";
 import { RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
@@ -37,7 +38,7 @@ export function functionPodSpec(
  */
 export function mainContainerOf({ metadata, spec }: Fn): Container | undefined {
   const containers = spec.podspec?.containers ?? [];
-  return containers.find(({ name }) => name === metadata?.name) ?? containers[0];
+  return containers.find(({ name }) => name === parseQualifiedName(metadata?.name ?? "").fn) ?? containers[0];
 }
 
 export function servingPortOf(container: Container | undefined): number | undefined {
@@ -55,7 +56,7 @@ function newdeployPod(
   const { FetchReq, LoadReq } = specializeRequest(resolved);
   // Only these fields are included, because every other change of the metadata would otherwise cause a
   // rollout.
-  const { name, namespace, uid } = fn.metadata;
+  const { name, namespace, uid } = LoadReq.FunctionMetadata;
   const request: StartupRequest = {
     FetchReq: { ...FetchReq, fissionImage },
     LoadReq: { ...LoadReq, FunctionMetadata: { name, namespace, uid } },
@@ -92,7 +93,7 @@ function containerPod(fn: Fn, settings: PodSettings, { restricted }: PodPlacemen
   const listening = { tcpSocket: { port: servingPortOf(userContainer) ?? Port.runtime }, periodSeconds: 1 };
 
   const defaults: Container = {
-    name: userContainer?.name || (fn.metadata?.name ?? ""),
+    name: userContainer?.name || parseQualifiedName(fn.metadata?.name ?? "").fn,
     imagePullPolicy: settings.runtimePullPolicy,
     envFrom: [
       ...(configmaps ?? []).map(({ name }) => ({ configMapRef: { name } })),

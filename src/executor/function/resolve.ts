@@ -5,6 +5,7 @@
 
 import { INVALID_NAME } from "../../api/conditions.ts";
 import { limitsOf, packageNameOf, poolSizeOf } from "../../api/defaults.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import { isFissionStatus } from "../../api/packages.ts";
@@ -78,8 +79,10 @@ function deploymentInputs(fn: Stored<Fn>, env: Stored<Environment> | undefined):
   const { executor, requestTimeoutMs, startTimeoutMs, streaming } = limitsOf(fn);
   const { resources, podspec } = fn.spec;
   const { labels, annotations } = env?.metadata ?? {};
+  // A version shows the labels of its Function, and a change of those must not restart the version's pods.
+  const ownLabels = parseQualifiedName(fn.metadata.name).version ? undefined : fn.metadata.labels;
   return [
-    [executor, requestTimeoutMs, startTimeoutMs, streaming?.maxMs, resources ?? {}, fn.metadata.labels],
+    [executor, requestTimeoutMs, startTimeoutMs, streaming?.maxMs, resources ?? {}, ownLabels],
     env ? [env.spec.imagepullsecret, env.spec.terminationGracePeriod, labels, annotations] : podspec,
   ];
 }
@@ -103,7 +106,7 @@ export function validateSpec(fn: Stored<Fn>): ConditionState | undefined {
   const [foreign] = crossNamespaceReferences(fn, referencesOf(fn));
   const reserved = reservedSecretOf(fn);
 
-  if (!isDnsLabel(fn.metadata.name)) return INVALID_NAME;
+  if (!isDnsLabel(parseQualifiedName(fn.metadata.name).fn)) return INVALID_NAME;
   if (foreign) {
     const message = `${foreign.namespace ?? ""}/${foreign.name ?? ""} is in another namespace. Use one in ${namespaceOf(fn)}.`;
     return stalled("CrossNamespaceReference", message);
@@ -144,7 +147,7 @@ export function resolvePackage(fn: Stored<Fn>, caches: DependencyCaches): Resolu
   const { namespace, name } = packageRefOf(fn);
   const pkg = caches.packages.get({ namespace, name });
   if (!pkg) {
-    const fix = `clad fn update -n ${namespace} --name ${fn.metadata.name} --code FILE`;
+    const fix = `clad fn update -n ${namespace} --name ${parseQualifiedName(fn.metadata.name).fn} --code FILE`;
     const message = `Package "${name}" does not exist in ${namespace}. Create it, or run "${fix}".`;
     return unresolved(stalled("PackageNotFound", message));
   }

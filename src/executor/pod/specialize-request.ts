@@ -1,6 +1,7 @@
 /** Builds the request that tells a fetcher which function to load. */
 
 import { packageNameOf } from "../../api/defaults.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { Path } from "../../api/names.ts";
 import { FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../../api/protocol.ts";
@@ -48,7 +49,11 @@ export function specializeRequest(
     LoadReq: {
       filepath: `${Path.code}/${filename}`,
       functionName: fn.spec.package.functionName ?? "",
-      FunctionMetadata: fn.metadata,
+      FunctionMetadata: {
+        ...fn.metadata,
+        name: parseQualifiedName(fn.metadata.name).fn,
+        ownerReferences: undefined,
+      },
       envVersion: env.spec.version,
     },
   };
