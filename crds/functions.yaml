@@ -145,7 +145,7 @@ spec:
                     - name
                 env:
                   nullable: true
-                  description: The function's environment variables.
+                  description: The function's environment variables. They take precedence over `envFrom`.
                   maxItems: 256
                   type: array
                   items:
@@ -153,12 +153,15 @@ spec:
                     properties:
                       name:
                         type: string
-                        minLength: 1
                         maxLength: 253
+                        pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
                         description: The variable's name.
+                        x-kubernetes-validations:
+                          - rule: "!self.startsWith('FISSION_') && !self.startsWith('CLADDING_') && !(self in [\"RESOURCE_VERSION_COUNT\",\"RUNTIME_HOST\",\"RUNTIME_PORT\",\"USERFUNC_DIR\",\"LD_PRELOAD\",\"LD_AUDIT\",\"BASH_ENV\",\"NODE_OPTIONS\",\"PYTHONPATH\",\"PYTHONHOME\",\"HTTP_PROXY\",\"HTTPS_PROXY\",\"NO_PROXY\",\"http_proxy\",\"https_proxy\",\"no_proxy\"])"
+                            message: "these names are reserved: FISSION_*, CLADDING_*, RESOURCE_VERSION_COUNT, RUNTIME_HOST, RUNTIME_PORT, USERFUNC_DIR, LD_PRELOAD, LD_AUDIT, BASH_ENV, NODE_OPTIONS, PYTHONPATH, PYTHONHOME, HTTP_PROXY, HTTPS_PROXY, NO_PROXY, http_proxy, https_proxy, no_proxy"
                       value:
                         type: string
-                        description: The variable's value.
+                        description: "The variable's value. It is used as it is: `$(NAME)` is not expanded."
                       valueFrom:
                         type: object
                         properties:
@@ -170,13 +173,16 @@ spec:
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                 description: The Secret's name.
+                                x-kubernetes-validations:
+                                  - rule: '!(self in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"])'
+                                    message: the Secrets that hold Cladding's own keys cannot be given to a function
                               optional:
                                 type: boolean
                                 description: Whether the function may start without it.
                               key:
                                 type: string
-                                minLength: 1
                                 maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
                                 description: The key.
                             required:
                               - name
@@ -195,22 +201,28 @@ spec:
                                 description: Whether the function may start without it.
                               key:
                                 type: string
-                                minLength: 1
                                 maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
                                 description: The key.
                             required:
                               - name
                               - key
                             description: A key of a ConfigMap in this namespace.
                         description: "In place of `value`: where the value comes from."
+                        x-kubernetes-validations:
+                          - rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                            message: give exactly one of secretKeyRef and configMapKeyRef
                     required:
                       - name
+                    x-kubernetes-validations:
+                      - rule: "!has(self.valueFrom) || !has(self.value) || self.value == ''"
+                        message: give value or valueFrom, not both
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - name
                 envFrom:
                   nullable: true
-                  description: Secrets and ConfigMaps whose keys all become environment variables.
+                  description: Secrets and ConfigMaps whose keys all become environment variables. A later one takes precedence.
                   maxItems: 64
                   type: array
                   items:
@@ -219,7 +231,11 @@ spec:
                       prefix:
                         type: string
                         maxLength: 253
+                        pattern: ^$|^[-._a-zA-Z][-._a-zA-Z0-9]*$
                         description: Text that is put before each key.
+                        x-kubernetes-validations:
+                          - rule: "!self.startsWith('FISSION_') && !self.startsWith('CLADDING_')"
+                            message: "these names are reserved: FISSION_*, CLADDING_*"
                       secretRef:
                         type: object
                         properties:
@@ -228,6 +244,9 @@ spec:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             description: The Secret's name.
+                            x-kubernetes-validations:
+                              - rule: '!(self in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"])'
+                                message: the Secrets that hold Cladding's own keys cannot be given to a function
                           optional:
                             type: boolean
                             description: Whether the function may start without it.
@@ -248,6 +267,9 @@ spec:
                         required:
                           - name
                         description: A ConfigMap in this namespace.
+                    x-kubernetes-validations:
+                      - rule: has(self.secretRef) != has(self.configMapRef)
+                        message: give exactly one of secretRef and configMapRef
                 resources:
                   type: object
                   properties:
