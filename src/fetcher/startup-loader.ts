@@ -2,10 +2,11 @@
 
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { PACKAGE_CHANGED } from "../api/archive-digest.ts";
 import { Port } from "../api/names.ts";
 import type { StartupRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
-import { isListening } from "../base/http-client.ts";
+import { isListening, withRetry } from "../base/http-client.ts";
 import { DeadlineError, poll, SECOND, withDeadline } from "../base/time.ts";
 import { FetcherError } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
@@ -33,7 +34,14 @@ export function createStartupLoader(
     if (loadedSockets?.some((socket) => (listening.length > 0 ? listening.includes(socket) : true))) return;
 
     await withDeadline(timeoutMs, undefined, async (signal) => {
-      await fetchAll(fetcher, request, signal);
+      // After an update of the Package, this pod is replaced, unless a rollback brings its code back first.
+      const isRetryable = (error: unknown) =>
+        error instanceof FetcherError && error.reason === PACKAGE_CHANGED;
+      await withRetry(() => fetchAll(fetcher, request, signal), {
+        retryForMs: Infinity,
+        isRetryable,
+        signal,
+      });
       await loadIntoRuntime(fetcher, request, signal);
     }).catch((error: unknown) => {
       if (!(error instanceof DeadlineError)) throw error;

@@ -32,7 +32,9 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
   const { labels, annotations, finalizers } = fn.metadata;
   const executor = executorTypeOf(fn);
   const isStrict = annotations?.[Annotation.concurrencyEnforcement] === "strict";
-  const request = annotations?.[Annotation.loadRequested];
+  const fromClients = [Annotation.loadRequested, Annotation.updatingSince].map(
+    (key) => [key, annotations?.[key]?.slice(0, 64)] as const,
+  );
   const kept = {
     metadata: {
       ...bareMetadata(fn),
@@ -42,7 +44,9 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
         ? annotations
         : {
             ...(isStrict && { [Annotation.concurrencyEnforcement]: "strict" }),
-            ...(request !== undefined && { [Annotation.loadRequested]: request.slice(0, 64) }),
+            ...Object.fromEntries(
+              fromClients.flatMap(([key, value]) => (value === undefined ? [] : [[key, value]])),
+            ),
           },
     },
     spec: specForExecutor(fn.spec),

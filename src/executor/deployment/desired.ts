@@ -3,6 +3,7 @@
 import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
 import type { HorizontalPodAutoscaler, MetricSpec } from "kubernetes-types/autoscaling/v2.js";
 import type { Service } from "kubernetes-types/core/v1.js";
+import { ARCHIVE_DIGEST } from "../../api/archive-digest.ts";
 import { executorTypeOf } from "../../api/defaults.ts";
 import { portOf, VERSION_TYPE_SUFFIX } from "../../api/function-pods.ts";
 import { parseQualifiedName } from "../../api/function-target.ts";
@@ -62,12 +63,17 @@ export function desiredDeployment(
   };
   const labels = { ...withoutReservedKeys({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ownLabels };
   const inWorkloadNamespace = namespace !== namespaceOf(fn);
-  // A template gets this field only when it changes anyway, so that an upgrade of Cladding restarts no pod.
-  const mayHaveImage =
+  // A template gets these fields only when it changes anyway, so that an upgrade of Cladding restarts no pod.
+  const mayHave = (annotation: string) =>
     revisionOf(current) !== revision ||
-    current?.spec?.template.metadata?.annotations?.[Annotation.fissionImage] !== undefined;
-  const fissionImage = env && mayHaveImage ? fissionImageOf(env) : undefined;
-  const pod = functionPodSpec(resolved, settings, { restricted, inWorkloadNamespace, fissionImage });
+    current?.spec?.template.metadata?.annotations?.[annotation] !== undefined;
+  const fissionImage = env && mayHave(Annotation.fissionImage) ? fissionImageOf(env) : undefined;
+  const archiveDigest = mayHave(ARCHIVE_DIGEST) ? resolved.archiveDigest : undefined;
+  const pod = functionPodSpec({ ...resolved, archiveDigest }, settings, {
+    restricted,
+    inWorkloadNamespace,
+    fissionImage,
+  });
   const annotations = {
     ...(env &&
       disposableVolumes(
@@ -77,6 +83,7 @@ export function desiredDeployment(
     ...withoutReservedKeys(env?.metadata.annotations),
     ...runtimeAnnotation(env),
     ...(fissionImage && { [Annotation.fissionImage]: fissionImage.runtime }),
+    ...(archiveDigest && { [ARCHIVE_DIGEST]: archiveDigest }),
     ...resolved.heldSecrets,
     ...(resolved.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,

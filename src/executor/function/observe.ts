@@ -3,13 +3,14 @@
  * use it.
  */
 
+import { archiveDigestOf } from "../../api/archive-digest.ts";
 import { notServed, suspended } from "../../api/conditions.ts";
 import { executorTypeOf, hasContent } from "../../api/defaults.ts";
 import { executorOf, isRoutable, isUsed, type FunctionPod } from "../../api/function-pods.ts";
 import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
-import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
+import { findCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { classifyQuotaError } from "../scaling/resource-quota.ts";
@@ -18,6 +19,7 @@ import { resolveFallback } from "./last-loaded.ts";
 import { isLoadFailure } from "./load-tracker.ts";
 import { packageRefOf, resolveFunction, SYNCING, unresolved, type Resolution } from "./resolve.ts";
 import type { FunctionState, LoadState, ResolvedFunction } from "./types.ts";
+import { UPDATE_IN_PROGRESS, updatingSince } from "./update-in-progress.ts";
 
 /**
  * Returns the state of a Function. It never throws, because it reads objects that tenants write, and it also
@@ -39,6 +41,13 @@ export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState
   };
   try {
     const resolution = resolveInTenant(ref, caches);
+    if (
+      fn &&
+      updatingSince(fn) !== undefined &&
+      !tenantCondition(ref.namespace, caches) &&
+      caches.hasSynced(ref.namespace)
+    )
+      return observeDuringUpdate(fn, resolution, pods, caches);
     // The pods of a Function that does not resolve keep serving, because a restore may still bring the
     // missing object. `PodDeadlines` stops those that hold a withdrawn Secret.
     const own: FunctionState = resolution.ok
@@ -54,11 +63,37 @@ export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState
   }
 }
 
-function observeRevision(
-  resolved: ResolvedFunction,
+/**
+ * Returns the state of a Function whose client has made only some of its writes. Its pods keep serving, and any
+ * further pod gets the code that last loaded.
+ */
+function observeDuringUpdate(
+  fn: Stored<Fn>,
+  resolution: Resolution<ResolvedFunction>,
   pods: FunctionState,
   caches: ExecutorCaches,
 ): FunctionState {
+  const own = { ...pods, blockingCondition: UPDATE_IN_PROGRESS };
+  const lastLoaded = resolveFallback(fn, caches);
+  if (!lastLoaded || caches.loads.stateOf(lastLoaded).failure) return own;
+  // A Deployment that serves keeps its template, or each update would take two rollouts. The copy must not be older
+  // than code that has served, either. Both give way if the Package can no longer start a pod.
+  const keepsDeployment = strategyOf(lastLoaded).isAutoscaled && pods.serving.length > 0;
+  const isOlder =
+    findCondition(fn, "Loaded")?.status === "True" && fn.status?.revision !== lastLoaded.revision;
+  if ((keepsDeployment || isOlder) && (resolution.ok || !isUnusableUpdate(fn, resolution.condition, caches)))
+    return own;
+  const fallback = observeRevision(lastLoaded, pods, caches);
+  return { ...own, fallback: keepsDeployment ? fallback : { ...fallback, outdated: [] } };
+}
+
+function observeRevision(
+  { ...resolved }: ResolvedFunction,
+  pods: FunctionState,
+  caches: ExecutorCaches,
+): FunctionState {
+  if (resolved.env)
+    resolved.archiveDigest = archiveDigestOf(caches.packages.get(packageRefOf(resolved.fn))?.spec.deployment);
   const capacity = strategyOf(resolved).observe(resolved, pods.serving, caches);
   const blockingCondition = classifyQuotaError(capacity.blockingCondition);
   const load: LoadState =
@@ -101,14 +136,21 @@ function fallbackFor(fn: Stored<Fn>, own: FunctionState, caches: ExecutorCaches)
   return (isCodeAtFault || usesOtherPool) && fallback?.revision !== resolved.revision ? fallback : undefined;
 }
 
+/** Returns why no function of the tenant can get a pod, if that is so. */
+function tenantCondition(namespace: string, { tenants }: ExecutorCaches): ConditionState | undefined {
+  if (!tenants.serves(namespace)) return notServed(namespace);
+  if (tenants.phaseOf(namespace) === "suspended") return suspended(namespace);
+  if (tenants.hasRoleBindings(namespace)) return undefined;
+  return progressing(
+    "TenantNotReady",
+    `Waiting for the tenant's keys. See "clad tenant status -n ${namespace}".`,
+  );
+}
+
 function resolveInTenant(ref: Ref, caches: ExecutorCaches): Resolution<ResolvedFunction> {
   const { namespace } = ref;
-  if (!caches.tenants.serves(namespace)) return unresolved(notServed(namespace));
-  if (caches.tenants.phaseOf(namespace) === "suspended") return unresolved(suspended(namespace));
-  if (!caches.tenants.hasRoleBindings(namespace)) {
-    const message = `Waiting for the tenant's keys. See "clad tenant status -n ${namespace}".`;
-    return unresolved(progressing("TenantNotReady", message));
-  }
+  const ofTenant = tenantCondition(namespace, caches);
+  if (ofTenant) return unresolved(ofTenant);
   const fn = caches.targets.get(ref);
   const resolution = fn && (caches.hasSynced(namespace) ? resolveFunction(fn, caches) : unresolved(SYNCING));
   if (resolution?.ok) return resolution;

@@ -3,7 +3,7 @@
  * its status. Its keys are qualified names, so it also keeps the Deployment and the status of each version in use.
  */
 
-import { isUnadopted } from "../../api/function-pods.ts";
+import { isDeploymentBacked, isReady, isShared, isUnadopted } from "../../api/function-pods.ts";
 import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
@@ -20,9 +20,7 @@ import {
 } from "../deployment/reconcile.ts";
 import { removeFissionFinalizer } from "../fission/adoption.ts";
 import { hasSecretsAnnotation } from "../pod/loaded-secrets.ts";
-import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
 import { classifyQuotaError } from "../scaling/resource-quota.ts";
-import type { Scaler } from "../scaling/scaler.ts";
 import { strategyOf } from "../strategy/select.ts";
 import { loadedCondition, readyCondition, type StatusInputs } from "./conditions.ts";
 import { versionNameOf } from "./identity.ts";
@@ -30,20 +28,27 @@ import { adoptRestoredCopy, saveLastLoaded } from "./last-loaded.ts";
 import { loadRequestOf } from "./load-tracker.ts";
 import { observeFunction } from "./observe.ts";
 import { packageRefOf, SYNCING } from "./resolve.ts";
+import {
+  podsOfOtherCode,
+  Rollouts,
+  ROUTER_WAIT_MS,
+  WAITING_FOR_ROUTERS,
+  type RolloutDeps,
+} from "./rollout.ts";
 import { statusDebouncer } from "./status-debounce.ts";
 import type { FunctionState } from "./types.ts";
+import { updateExpiry, updatingSince } from "./update-in-progress.ts";
 import { writeVersionStatus } from "./version-status.ts";
 
-export interface FunctionControllerDeps extends ControllerDeps, DeploymentReconcilerDeps {
-  lifecycle: PodLifecycle;
+export interface FunctionControllerDeps extends ControllerDeps, DeploymentReconcilerDeps, RolloutDeps {
   events: FunctionEvents;
-  /** Returns the scaler, which exists only while this executor is the leader. */
-  scaler: () => Scaler | undefined;
 }
 
 export function functionController(deps: FunctionControllerDeps): Controller<Fn> {
   const { kube, caches, scaler } = deps;
   const deployments = new DeploymentReconciler(deps);
+  const rollouts = new Rollouts(deps);
+  const updateExpiresInMs = updateExpiry(caches.functions);
   const statusDelayOf = statusDebouncer(caches.functions);
 
   const rate = new WriteRate();
@@ -75,6 +80,7 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
         return undefined;
       caches.loads.recordObserved(observed);
       await annotatePods(fn, observed, deps, signal);
+      await retireUnreadyPods(observed, deps, signal);
       // A rejected Service or autoscaler does not stop requests.
       const blocking = rejection?.reason === DEPLOYMENT_REJECTED ? classifyQuotaError(rejection) : undefined;
       if (observed.resolved) scaler()?.setDeploymentRejection(ref, observed.resolved, blocking);
@@ -96,6 +102,11 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     signal: AbortSignal,
   ): Promise<ReconcileResult<Fn>> {
     const { resolved, serving, isLoaded } = observed;
+    // A status write would conflict with the client's next write, and would describe a half-changed Function.
+    if (updatingSince(fn) !== undefined) {
+      const requeueAfterMs = updateExpiresInMs(fn);
+      return requeueAfterMs > 0 ? { requeueAfterMs } : removeAnnotation(fn, Annotation.updatingSince, signal);
+    }
     // The copy is made before the status is written, so that a user who has seen `Loaded` can overwrite the
     // Package.
     const copyError =
@@ -108,15 +119,25 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     if (delayMs > 0 && caches.tenants.phaseOf(namespaceOf(fn)) === "active")
       return { requeueAfterMs: delayMs };
 
+    const RolledOut = await rollouts.conditionOf(fn, observed, Ready, signal);
+    if (RolledOut === WAITING_FOR_ROUTERS) controller.enqueueAfter(refOf(fn), ROUTER_WAIT_MS);
     const conditions = {
       Ready,
+      RolledOut,
       ...(resolved && { Loaded: loadedCondition(fn, observed, { ...inputs, copyError }) }),
     };
     const status = { conditions, fields: { revision: resolved?.revision } };
     if (!isLoadRequestAnswered(fn, observed, deps)) return status;
     // The CLI reads the status as soon as the annotation is gone, so the status must be stored first.
-    const { resourceVersion } = (await controller.writeStatus(fn, status, signal)).metadata;
-    const metadata = { resourceVersion, annotations: { [Annotation.loadRequested]: null } };
+    return removeAnnotation(
+      await controller.writeStatus(fn, status, signal),
+      Annotation.loadRequested,
+      signal,
+    );
+  }
+
+  async function removeAnnotation(fn: Stored<Fn>, key: string, signal: AbortSignal): Promise<undefined> {
+    const metadata = { resourceVersion: fn.metadata.resourceVersion, annotations: { [key]: null } };
     await kube.patch(Functions, refOf(fn), { metadata }, { signal }).catch(ignoreStatus(404));
     return undefined;
   }
@@ -134,6 +155,16 @@ function isLoadRequestAnswered(
   // Until a build ends, the Package holds the earlier code, but the request is for the code that is being
   // built.
   return !["pending", "running"].includes(caches.packages.get(packageRefOf(fn))?.status?.buildstatus ?? "");
+}
+
+/** Retires the pool pods of earlier code that are not ready. Nothing replaces them, and they may recover. */
+async function retireUnreadyPods(
+  { resolved, isLoaded }: FunctionState,
+  { caches, lifecycle }: FunctionControllerDeps,
+  signal: AbortSignal,
+): Promise<void> {
+  for (const pod of resolved && isLoaded ? podsOfOtherCode(resolved, caches) : [])
+    if (!isReady(pod) && !isDeploymentBacked(pod) && !isShared(pod)) await lifecycle.retire(pod, signal);
 }
 
 /**

@@ -18,6 +18,8 @@ export interface ResolvedRuntimeFunction {
   revision: string;
   /** The Package's deployment archive, if that is a URL. */
   download?: StoredArchive;
+  /** Identifies the code that the Package held when the Function was resolved. */
+  archiveDigest?: string;
   /** The pod annotation that records which Secrets the pod was given. */
   heldSecrets?: Record<string, string>;
   /** Set if this is the code that last loaded. `fn` has then been changed to name the copy of that code. */

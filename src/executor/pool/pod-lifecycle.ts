@@ -20,6 +20,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { fissionPodRevision } from "../fission/adoption.ts";
+import { observeFunction } from "../function/observe.ts";
 import type { ResolvedFunction, ResolvedRuntimeFunction } from "../function/types.ts";
 import { holdsUnnamedSecret, unnamedSecretSince } from "../pod/loaded-secrets.ts";
 import { runtimeContainerName } from "../pod/runtime-pod-spec.ts";
@@ -43,10 +44,26 @@ const DRAIN_MARGIN_MS = 10 * SECOND;
 export class PodLifecycle {
   readonly #kube: KubeClient;
   readonly #caches: ExecutorCaches;
+  /** The UID of the pod of each write that is in progress. */
+  readonly #writes = new Set<{ uid: string }>();
 
   constructor(kube: KubeClient, caches: ExecutorCaches) {
     this.#kube = kube;
     this.#caches = caches;
+  }
+
+  /**
+   * Returns whether newer code has loaded since a load of `resolved` began, so that its pod must not serve. A shared
+   * pod is needed by other functions, and gets the newer code again instead.
+   */
+  isSuperseded(resolved: ResolvedRuntimeFunction): boolean {
+    const current = observeFunction(refOf(resolved.fn), this.#caches);
+    const isReplaced = Boolean(current.isLoaded) && current.resolved?.revision !== resolved.revision;
+    return isReplaced && specializationOf(resolved).loadsBeforeClaim;
+  }
+
+  isBeingWritten({ metadata }: FunctionPod): boolean {
+    return [...this.#writes].some(({ uid }) => uid === metadata.uid);
   }
 
   /** Takes the pod out of its pool, which then starts a replacement. Returns false if the pod had changed. */
@@ -212,9 +229,16 @@ export class PodLifecycle {
   /** Returns false if the pod no longer exists or a precondition has failed. */
   async #patch(pod: FunctionPod, metadata: object, signal?: AbortSignal): Promise<boolean> {
     const patch = { metadata: { uid: pod.metadata.uid, ...metadata } };
-    const patched = await this.#kube.patch(Pods, refOf(pod), patch, { signal }).catch(ignoreStatus(404, 409));
-    if (patched) this.#caches.pods.updateFromWrite(patched);
-    return patched !== undefined;
+    this.#writes.add(patch.metadata);
+    try {
+      const patched = await this.#kube
+        .patch(Pods, refOf(pod), patch, { signal })
+        .catch(ignoreStatus(404, 409));
+      if (patched) this.#caches.pods.updateFromWrite(patched);
+      return patched !== undefined;
+    } finally {
+      this.#writes.delete(patch.metadata);
+    }
   }
 }
 

@@ -1,19 +1,23 @@
 /** Specializes one warm pod under the function's timeout, and logs, traces and classifies the result. */
 
+import { PACKAGE_CHANGED } from "../../api/archive-digest.ts";
 import { limitsOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
+import { functionRefOf } from "../../api/function-target.ts";
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
 import { DeadlineError, MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { idsOf, type TraceContext, type Tracer } from "../../base/tracing.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
-import { refOf } from "../../kube/objects.ts";
+import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import type { UsageMetrics } from "../metrics.ts";
 import { StaleKeysError } from "../pod/fetcher-client.ts";
+import type { PodLifecycle } from "./pod-lifecycle.ts";
 import { specialize, type SpecializeDeps } from "./specialize.ts";
 
 export interface SpecializerOptions extends SpecializeDeps {
+  lifecycle: SpecializeDeps["lifecycle"] & Pick<PodLifecycle, "isSuperseded">;
   usageMetrics: Pick<UsageMetrics, "recordFailedStart">;
   log: Logger;
   tracer?: Tracer;
@@ -54,6 +58,8 @@ export class Specializer {
   readonly #options: SpecializerOptions;
   /** When a pod was last unreachable, by the name of its node. */
   readonly #unreachableAt = new Map<string | undefined, number>();
+  /** The last `onLoaded` of each function that has one in progress, by `keyOf`. */
+  readonly #lastHooks = new Map<string, Promise<void>>();
 
   constructor(options: SpecializerOptions) {
     this.#options = options;
@@ -70,20 +76,26 @@ export class Specializer {
     resolved: ResolvedRuntimeFunction,
     hooks: StartHooks,
   ): Promise<StartFailure | undefined> {
-    const { tracer, usageMetrics, leaderSignal } = this.#options;
+    const { lifecycle, tracer, usageMetrics, leaderSignal } = this.#options;
     const { trace, keepPod, onLoaded } = hooks;
     const [fn, podName, startedAt] = [refOf(resolved.fn), pod.metadata.name, performance.now()];
     const { startTimeoutMs } = limitsOf(resolved.fn);
-    const attributes = { "cladding.tenant": fn.namespace, "faas.name": fn.name, "k8s.pod.name": podName };
+    const attributes = {
+      "cladding.tenant": fn.namespace,
+      "faas.name": functionRefOf(fn).name,
+      "k8s.pod.name": podName,
+    };
     const span = tracer?.start("start a pod", trace?.traceparent, { attributes });
     const log = this.#options.log.with({ tenant: fn.namespace, ...fn, pod: podName, ...idsOf(trace) });
 
     const failure = await withDeadline(startTimeoutMs, leaderSignal, async (signal) => {
-      const result = await specialize(this.#options, { pod, resolved, signal, trace, span }, keepPod);
-      if (result.outcome === "failed") return { condition: result.condition, tolerated: 0 };
+      const mayServe = () => !lifecycle.isSuperseded(resolved) && keepPod();
+      const result = await specialize(this.#options, { pod, resolved, signal, trace, span }, mayServe);
+      if (result.outcome === "failed") return toFailure(result.condition);
       if (result.outcome === "serving")
         log.info("started a pod", { ms: Math.round(performance.now() - startedAt) });
-      if (result.outcome !== "lost") await onLoaded(signal);
+      if (result.outcome !== "lost" && !lifecycle.isSuperseded(resolved))
+        await this.#inTurn(fn, () => onLoaded(signal));
       return undefined;
     }).catch((error: unknown) =>
       leaderSignal.aborted ? undefined : this.#onError(error, pod, startTimeoutMs),
@@ -99,6 +111,15 @@ export class Specializer {
     return failure;
   }
 
+  /** Runs a function's hooks one at a time. Two new pods would otherwise retire the same outdated pod. */
+  async #inTurn(fn: Ref, hook: () => Promise<void>): Promise<void> {
+    const running = this.#lastHooks.get(keyOf(fn))?.then(hook, hook) ?? hook();
+    this.#lastHooks.set(keyOf(fn), running);
+    await running.finally(
+      () => this.#lastHooks.get(keyOf(fn)) === running && this.#lastHooks.delete(keyOf(fn)),
+    );
+  }
+
   #onError(error: unknown, pod: FunctionPod, timeoutMs: number): StartFailure {
     if (error instanceof DeadlineError) {
       const message = `The code did not load within ${timeoutMs / SECOND} s. Raise --specializationtimeout.`;
@@ -112,4 +133,9 @@ export class Specializer {
         isUnreachable || error instanceof StaleKeysError ? POOL_FAULTS_TOLERATED : POD_FAULTS_TOLERATED,
     };
   }
+}
+
+/** If the Package has changed during the load, the next start is for its new code, and no request needs to fail. */
+function toFailure(condition: ConditionState): StartFailure {
+  return { condition, tolerated: condition.reason === PACKAGE_CHANGED ? POOL_FAULTS_TOLERATED : 0 };
 }

@@ -71,7 +71,10 @@ export class IdleTracker {
    * Asks all routers which pods they use. A router that responds also sends no more requests to the pods in
    * `retire`.
    */
-  async pollRouters(retire: string[], signal: AbortSignal): Promise<RouterUsage> {
+  async pollRouters(
+    retire: string[],
+    signal: AbortSignal,
+  ): Promise<RouterUsage & { allReadyResponded: boolean }> {
     const sentAt = performance.now();
     // The window reaches back to the last complete poll, so that a router which missed polls reports that
     // time too.
@@ -90,8 +93,9 @@ export class IdleTracker {
     // A router that is not ready gets no new connections. If its node has failed, waiting for it would keep
     // all pods forever.
     const allReadyResponded = routers.every((router, i) => responses[i] !== undefined || !isReady(router));
-    if (allReadyResponded && responses.some(Boolean)) this.#lastCompletePollAt = sentAt;
-    return { inFlight, stuck, complete };
+    if (allReadyResponded && responses.some(Boolean))
+      this.#lastCompletePollAt = Math.max(sentAt, this.#lastCompletePollAt);
+    return { inFlight, stuck, complete, allReadyResponded };
   }
 
   async #queryRouter(

@@ -48,10 +48,14 @@ export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
     return { outdated, ...warmCapacity(resolved, environmentPods, caches) };
   },
 
-  scaleUp({ serving, outdated, previousExecutorPods }, requestedPods) {
-    // Old pods are replaced one at a time, and the new pod starts before the old one is retired.
+  scaleUp({ resolved, serving, outdated, previousExecutorPods }, requestedPods) {
+    // Each new pod starts before an old one is retired. The first shows that the code loads, and the others then start
+    // together, as far as `concurrency` allows.
     const isReplacing = outdated.length > 0 || (previousExecutorPods.length > 0 && serving.length === 0);
-    return Math.max(requestedPods - serving.length - previousExecutorPods.length, Number(isReplacing));
+    const room =
+      resolved && serving.length > outdated.length ? limitsOf(resolved.fn).maxPods - serving.length : 0;
+    const replacements = Math.max(Number(isReplacing), Math.min(outdated.length, room));
+    return Math.max(requestedPods - serving.length - previousExecutorPods.length, replacements);
   },
 
   scaleDown({ fn, pods, idleTracker, observe }) {
