@@ -31,6 +31,23 @@ const NOT_OWN_CODE =
 const READS_RAW_BODY =
   /\breq(uest)?( as \w+\))?[?!]?\.rawBody\b(?!\s*=[^=])|\brawBody\b[\w\s,]*\}\s*=\s*[\w.]*\breq(uest)?\b/;
 
+/** What only the built-in runtimes have. A search for `word` is faster than one for `pattern`, and comes first. */
+const BUILT_IN_FEATURES = [
+  { word: "rawBody", pattern: READS_RAW_BODY, problem: "request.rawBody is undefined", runtime: "node" },
+  {
+    word: "Cladding",
+    pattern: /\bCladding\.invoke\b|\}\s*=\s*Cladding\b/,
+    problem: "Cladding.invoke is undefined",
+    runtime: "node",
+  },
+  {
+    word: "cladding",
+    pattern: /^[ \t]*(from cladding import|import cladding\s*$)/m,
+    problem: "The module cladding is missing",
+    runtime: "python",
+  },
+];
+
 /** Returns one error for a list of problems in the user's code. */
 export function codeError(problems: string[]): UserError {
   const more = problems.length > MAX_ERRORS ? [`There are ${problems.length - MAX_ERRORS} more errors.`] : [];
@@ -54,7 +71,7 @@ export async function checkArchive(entries: ZipEntries, env: Environment | undef
   );
   const named = (pattern: RegExp) => own.flatMap(([name, { real }]) => (pattern.test(name) ? real : []));
   const scripts = named(/(?<!\.d)\.[cm]?[jt]sx?$/);
-  warnAboutRawBody(scripts, env);
+  warnAboutBuiltInFeatures(scripts, env);
   const runtime = builtInRuntimeOf(env);
   if (runtime === "node" || FISSION_NODE_IMAGE.test(env?.spec.runtime.image ?? ""))
     await checkJavaScript(scripts);
@@ -91,6 +108,7 @@ async function checkJavaScript(files: string[]): Promise<void> {
 
 async function checkPython(files: string[], env: Environment | undefined, isFatal: boolean): Promise<void> {
   if (files.length === 0) return;
+  warnAboutBuiltInFeatures(files, env);
   // eslint-disable-next-line no-restricted-syntax -- This package is not bundled, so it keeps its named exports.
   const { Workspace, PositionEncoding } = await import("@astral-sh/ruff-wasm-nodejs");
   const settings = { "target-version": builtInRuntimeOf(env) ? "py313" : "py314", lint: { select: [] } };
@@ -113,16 +131,18 @@ async function checkPython(files: string[], env: Environment | undefined, isFata
   warnOnce(`Warning: this code is not valid in Python 3.\n${codeError(problems).message}`);
 }
 
-/** Warns about `request.rawBody`, because code that reads it loads in Fission's image and fails only later. */
-export function warnAboutRawBody(files: string[], env: Environment | undefined): void {
+/** Warns about code that needs a built-in runtime, because another image reports no cause, or fails only later. */
+export function warnAboutBuiltInFeatures(files: string[], env: Environment | undefined): void {
   if (!env || builtInRuntimeOf(env)) return;
   const { name } = refOf(env);
   for (const file of files) {
     const text = decodeText(readFileSync(file));
-    const at = text.includes("rawBody") ? text.search(READS_RAW_BODY) : -1;
-    if (at < 0) continue;
-    return warnOnce(
-      `Warning: ${relative(".", file)}:${text.slice(0, at).split("\n").length}: request.rawBody is undefined in Fission's images, and Environment "${name}" has no built-in runtime. Run "clad env update --name ${name} --runtime node".`,
-    );
+    for (const { word, pattern, problem, runtime } of BUILT_IN_FEATURES) {
+      const at = text.includes(word) ? text.search(pattern) : -1;
+      if (at < 0) continue;
+      return warnOnce(
+        `Warning: ${relative(".", file)}:${text.slice(0, at).split("\n").length}: ${problem} in Fission's images, and Environment "${name}" has no built-in runtime. Run "clad env update --name ${name} --runtime ${runtime}".`,
+      );
+    }
   }
 }

@@ -9,7 +9,7 @@ import { UserError } from "../../base/errors.ts";
 import { isZip } from "../../base/is-zip.ts";
 import { MIB } from "../../base/streams.ts";
 import { warnOnce } from "../output/terminal.ts";
-import { checkPythonFile, codeError, FISSION_NODE_IMAGE, warnAboutRawBody } from "./checks.ts";
+import { checkPythonFile, codeError, FISSION_NODE_IMAGE, warnAboutBuiltInFeatures } from "./checks.ts";
 import { packageFinder } from "./npm-package.ts";
 
 /** The files that Node.js can run as they are, and those that must be compiled first. */
@@ -49,7 +49,7 @@ export async function prepareFile(
   if (runtime ? runtime !== "node" : text.startsWith("#!")) return {};
   const bundled = await bundleIfNeeded(file, text, env, mayBundle);
   if (bundled) return { text: bundled, isBundle: true };
-  warnAboutRawBody([file], env);
+  warnAboutBuiltInFeatures([file], env);
   return unbundled;
 }
 
@@ -90,7 +90,7 @@ export async function bundleFile(file: string, env: Environment | undefined): Pr
   const { code, errors, warnings, sources } = await bundle(file);
   if (errors.length > 0) throw codeError(errors);
   for (const warning of warnings) warnOnce(`Warning: ${warning}`);
-  warnAboutRawBody(sources, env);
+  warnAboutBuiltInFeatures(sources, env);
   return code;
 }
 
