@@ -51,17 +51,16 @@ export class FunctionCall {
     limits,
     backends,
   }: Pick<LoadBalancer, "target" | "limits" | "backends">): RouterFailure | undefined {
-    if (this.#chain.length > MAX_CALL_DEPTH) return { reason: "capacity_exceeded" };
+    if (this.#chain.length > MAX_CALL_DEPTH) return { reason: "call_too_deep" };
     const id = idOf(functionRefOf(target));
-    if (backends.length === 0 && this.#chain.includes(id + LOADING_MARK))
-      return { reason: "capacity_exceeded" };
+    if (backends.length === 0 && this.#chain.includes(id + LOADING_MARK)) return { reason: "call_deadlock" };
     const isFull =
       this.#chain.includes(id) &&
       backends.length >= limits.maxPods &&
       backends.every(
         (pod) => !pod.unlimitedConcurrency && pod.load >= requestsPerPodOf(limits, pod.hasBuiltInRuntime),
       );
-    return isFull ? { reason: "capacity_exceeded" } : undefined;
+    return isFull ? { reason: "call_deadlock" } : undefined;
   }
 }
 

@@ -55,7 +55,7 @@ export function functionCallHandler(
       return deps.serveRoute(request, response, call);
     }
     const context = newContext();
-    Object.assign(context, { call });
+    context.call = call;
     const fn = { namespace: call.caller.namespace, name: called.name };
     invoke(context, deps, { fn, ...splitTarget(called.target), params: [], isWithheld: isPlatformHeader });
   };
@@ -66,7 +66,7 @@ function authenticate(
   tenants: FunctionCallDeps["tenants"],
   keys: MasterKeyring | undefined,
 ): FunctionCall | RouterFailure {
-  const refused = (message: string) => ({ reason: "credential_invalid", message }) as const;
+  const refused = (message: string) => ({ reason: "function_required", message }) as const;
   if (!keys) return refused("Functions have no tokens, because the chart has internalAuth.enabled=false.");
   const token = String(headers[FUNCTION_TOKEN_HEADER]);
   const claims = verifiedClaims(token, (tenant) => (tenants.get(tenant) ? keys("fetcher", tenant) : []));
