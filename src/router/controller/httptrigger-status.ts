@@ -1,8 +1,10 @@
 /** Writes the `Ready` and `RouteAdmitted` conditions of HTTPTriggers from the route table. Only the leader runs it. */
 
 import type { HttpTrigger } from "../../api/kinds.ts";
+import type { RouteAuth } from "../../api/route-auth.ts";
 import { debounce } from "../../base/time.ts";
 import type { Context } from "../../component/context.ts";
+import type { ConditionState } from "../../kube/conditions.ts";
 import { Controller, type ReconcileRequest } from "../../kube/controller.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import { WriteRate } from "../../kube/write-rate.ts";
@@ -11,11 +13,17 @@ import { ROUTE_CONFLICT, routeCondition } from "./decide.ts";
 import type { RouteSync } from "./route-sync.ts";
 import { NO_TENANT } from "./task-queue.ts";
 
-/** Returns the controller. `onReconcile` is called with each trigger whose admission may have changed. */
+export interface StatusSources {
+  /** Called with each trigger whose admission may have changed. */
+  onReconcile: (trigger: Ref) => void;
+  /** Returns why no caller can pass this protection, if none can. */
+  authProblemOf?: (auth: RouteAuth) => ConditionState | undefined;
+}
+
 export function triggerStatusController(
   context: Context,
   routes: RouteSync,
-  onReconcile: (trigger: Ref) => void,
+  { onReconcile, authProblemOf }: StatusSources,
 ) {
   const { table, tasks, triggers, functions } = routes;
   const conflicted = new Map<string, Ref>();
@@ -33,8 +41,9 @@ export function triggerStatusController(
     const condition = isServed(route) ? routeCondition(route, conflict) : routes.notServedCondition(trigger);
     if (condition.reason === ROUTE_CONFLICT) conflicted.set(keyOf(ref), ref);
     const isAdmitted = isServed(route) && !conflict;
+    const authProblem = isAdmitted && route.auth ? authProblemOf?.(route.auth) : undefined;
     return {
-      conditions: { Ready: condition, RouteAdmitted: condition },
+      conditions: { Ready: authProblem ?? condition, RouteAdmitted: condition },
       fields: {
         admittedPath: isAdmitted ? claimOf(trigger) : "",
         admittedMethods: isAdmitted ? [...route.precedence.keys()] : [],

@@ -145,9 +145,3 @@ function trackAlias(
     return next;
   };
 }
-
-declare module "./request-context.ts" {
-  interface RequestContext {
-    version?: string;
-  }
-}
