@@ -411,6 +411,7 @@ spec:
                     retain:
                       type: integer
                       minimum: 1
+                      maximum: 100
                       description: How many of the newest versions are kept. The default is 10.
                   description: Set this to keep earlier versions of the function.
                 podspec:
@@ -754,6 +755,11 @@ spec:
                 tool:
                   type: object
                   properties:
+                    alias:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                      description: A FunctionAlias of this Function. The tool then calls the version that the alias selects.
                     description:
                       type: string
                       description: What the tool does, for the model that chooses it.
@@ -837,6 +843,9 @@ spec:
                 revision:
                   type: string
                   description: A digest of the code, runtime and configuration that the conditions describe.
+                version:
+                  type: string
+                  description: The FunctionVersion that has the Function's present code and settings, if one has.
               default:
                 conditions:
                   - type: Ready

@@ -758,6 +758,11 @@ spec:
                     tool:
                       type: object
                       properties:
+                        alias:
+                          type: string
+                          maxLength: 63
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                          description: A FunctionAlias of this Function. The tool then calls the version that the alias selects.
                         description:
                           type: string
                           description: What the tool does, for the model that chooses it.

@@ -50,7 +50,7 @@ export const Label = {
   functionNamespace: "functionNamespace",
   functionUid: "functionUid",
   functionGeneration: "fission.io/function-generation",
-  /** On a pod or Deployment that runs a FunctionVersion: its name. `functionName` is still the Function's. */
+  /** On the Package, pods and Deployment of a FunctionVersion: its name. `functionName` is still the Function's. */
   functionVersion: "fission.io/function-version",
   /** On a FunctionVersion, its Package and a FunctionAlias: the Function's name and UID. */
   versionOf: "fission.io/function-name",
@@ -84,6 +84,17 @@ export const Annotation = {
   commit: "cladding.dev/commit",
   /** On a FunctionVersion: `true` once its code has loaded, and `false` while it has only failed to load. */
   loaded: "cladding.dev/loaded",
+  /** On a FunctionVersion: `true` after a rollback has left it. Later rollbacks and the fallback skip it. */
+  rolledBack: "cladding.dev/rolled-back",
+  /** On a FunctionVersion: `true` if its code is behind a tag or URL whose content can change. */
+  unpinned: "cladding.dev/unpinned",
+  /** On a FunctionVersion: the `subPath` of its OCI image, which the digest does not cover. */
+  subPath: "cladding.dev/sub-path",
+  /**
+   * On a Function: the highest sequence that its versions have had. No number is used twice, even while a
+   * restore has not yet brought the versions back.
+   */
+  lastSequence: "cladding.dev/last-sequence",
   /** On a FunctionVersion: its description, and the Package that its own was copied from. */
   description: "fission.io/description",
   sourcePackage: "fission.io/source-package",
@@ -288,6 +299,10 @@ export const HTTP_METHODS = [
 
 /** The size in bytes from which an archive goes to storage, and not into its Package. */
 export const LITERAL_LIMIT = 262144;
+
+/** The default and the limit of a Function's `versioning.retain`. */
+export const DEFAULT_RETAIN = 10;
+export const MAX_RETAIN = 100;
 
 /** Volumes of a function pod that only its fetcher may mount. */
 export const PrivateVolume = { token: "fission-fetcher-sa-token", keys: "cladding-keys" } as const;

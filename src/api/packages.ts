@@ -2,7 +2,7 @@
 
 import { hashObject, sha256 } from "../base/data.ts";
 import type { Stored } from "../kube/objects.ts";
-import type { Package } from "./kinds.ts";
+import { FunctionVersions, type Package } from "./kinds.ts";
 import { Label } from "./names.ts";
 
 /**
@@ -38,7 +38,15 @@ export function isFissionStatus({ status }: Package): boolean {
 
 /** Returns the name of the Package in which the executor keeps a Function's last loaded code. */
 export function lastLoadedName(fn: string): string {
-  const name = `last-loaded-${fn}`;
+  return shortened(`last-loaded-${fn}`);
+}
+
+/** Returns the name of the Package that holds a FunctionVersion's code. */
+export function versionPackageName(version: string): string {
+  return shortened(`${version}-pkg`);
+}
+
+function shortened(name: string): string {
   return name.length <= 63 ? name : `${name.slice(0, 54)}-${hashObject(name).slice(0, 8)}`;
 }
 
@@ -49,4 +57,19 @@ export function lastLoadedName(fn: string): string {
 export function isLastLoaded({ metadata }: Pick<Package, "metadata">): boolean {
   const fn = metadata?.labels?.[Label.lastLoadedOf];
   return fn !== undefined && metadata?.name === lastLoadedName(fn);
+}
+
+/**
+ * Returns the FunctionVersion whose code a Package holds, if any. Fission's CLI sets only an owner reference, and
+ * a restore keeps only the label.
+ */
+export function versionOfPackage({ metadata }: Pick<Package, "metadata">): string | undefined {
+  const owner = metadata?.ownerReferences?.find(({ kind }) => kind === FunctionVersions.kind);
+  const version = metadata?.labels?.[Label.functionVersion] ?? owner?.name;
+  return version !== undefined && metadata?.name === versionPackageName(version) ? version : undefined;
+}
+
+/** Returns whether a Package is a copy that Cladding keeps: of the last loaded code, or of a version's. */
+export function isCopy(pkg: Pick<Package, "metadata">): boolean {
+  return isLastLoaded(pkg) || versionOfPackage(pkg) !== undefined;
 }

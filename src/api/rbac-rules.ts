@@ -72,6 +72,9 @@ export const TENANT_RULES = {
   router: [
     rule(GROUP, ["functions", "httptriggers"], READ),
     rule(GROUP, ["functionversions", "functionaliases", "httptriggerkeys"], READ),
+    // To make a route the owner of its restored keys. Some clusters require `delete` to set an owner.
+    rule(GROUP, ["httptriggerkeys"], ["patch", "delete"]),
+    rule(GROUP, ["httptriggerkeys/status"], ["patch"]),
     // For the tokens of KEDA connectors.
     rule(GROUP, [QueueTriggers.plural], ["list", "watch"]),
     rule(GROUP, ["httptriggers/status"], ["patch"]),

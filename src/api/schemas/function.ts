@@ -1,7 +1,7 @@
 /** The schema of Function. */
 
 import { z } from "zod";
-import { RESERVED_SECRETS } from "../names.ts";
+import { DEFAULT_RETAIN, MAX_RETAIN, RESERVED_SECRETS } from "../names.ts";
 import { anyObject, podSpec, resources } from "./core-types.ts";
 import {
   count,
@@ -90,6 +90,9 @@ const streaming = z.object({
 });
 
 const tool = z.object({
+  alias: optionalLabel(
+    "A FunctionAlias of this Function. The tool then calls the version that the alias selects.",
+  ),
   description: text("What the tool does, for the model that chooses it."),
   inputSchema: anyObject.describe("The JSON Schema of the tool's arguments.").optional(),
   toolName: z
@@ -104,7 +107,12 @@ const versioning = z.object({
     .enum(["auto", "manual"])
     .default("auto")
     .describe("With `auto`, each change that affects the running code is published as a FunctionVersion."),
-  retain: z.int().min(1).describe("How many of the newest versions are kept. The default is 10.").optional(),
+  retain: z
+    .int()
+    .min(1)
+    .max(MAX_RETAIN)
+    .describe(`How many of the newest versions are kept. The default is ${DEFAULT_RETAIN}.`)
+    .optional(),
 });
 
 export const provisionedConcurrency = z
@@ -185,4 +193,5 @@ export const functionStatus = z.object({
   ...statusFields,
   ...provisionedStatusFields,
   revision: text("A digest of the code, runtime and configuration that the conditions describe."),
+  version: text("The FunctionVersion that has the Function's present code and settings, if one has."),
 });

@@ -3,10 +3,19 @@
 import type { Logger } from "../../base/log.ts";
 import { Cache } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { isNewerVersion, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import {
+  controlledBy,
+  isNewerVersion,
+  keyOf,
+  namespaceOf,
+  refOf,
+  type Ref,
+  type Stored,
+} from "../../kube/objects.ts";
 import { isVersionName, qualifiedName } from "../function-target.ts";
-import type { Fn, FunctionVersion } from "../kinds.ts";
+import { Functions, type Fn, type FunctionVersion } from "../kinds.ts";
 import { Annotation } from "../names.ts";
+import { specOf } from "./content.ts";
 
 export function functionRefOfVersion(version: FunctionVersion): Ref {
   return { namespace: namespaceOf(version), name: version.spec.functionName };
@@ -36,8 +45,10 @@ export function functionAt(fn: Stored<Fn>, version: Stored<FunctionVersion>): St
       generation: version.spec.functionGeneration,
       annotations,
       finalizers: undefined,
+      ownerReferences: controlledBy(Functions, fn),
     },
-    spec: version.spec.snapshot,
+    spec: specOf(version),
+    status: version.status,
   };
 }
 

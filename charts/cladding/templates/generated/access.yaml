@@ -677,6 +677,19 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - httptriggerkeys
+    verbs:
+      - patch
+      - delete
+  - apiGroups:
+      - fission.io
+    resources:
+      - httptriggerkeys/status
+    verbs:
+      - patch
+  - apiGroups:
+      - fission.io
+    resources:
       - messagequeuetriggers
     verbs:
       - list
