@@ -71,6 +71,7 @@ export function createRequestContext(
     maySeeCauses,
     structuredErrors,
     cors: undefined,
+    call: undefined,
     fn: undefined,
     version: undefined,
     onStatus: undefined,
@@ -100,6 +101,8 @@ export function invoke(
   if (tracer) traceRequest(tracer, context, balancer.fn, route || INTERNAL_ROUTE);
   const followAlias = balancer.version ? trackAlias(context, registry, fn, path) : undefined;
   if (isReserved(balancer, path)) return reject({ reason: "reserved_path" });
+  const refusal = context.call?.refusalByPods(balancer);
+  if (refusal) return reject(refusal);
   const admission = tenantLimiter.admit(fn.namespace);
   if (typeof admission !== "function") return reject(admission);
   connections.markActive(context.response);
