@@ -40,7 +40,7 @@ async function run(
     metadata: {},
     spec: { version: 3, runtime: { image: "node" }, allowedFunctionsPerContainer },
   };
-  const resolved = { fn: { metadata: {}, spec: {} }, env } as ResolvedRuntimeFunction;
+  const resolved = { fn: { metadata: { name: "hello" }, spec: {} }, env } as ResolvedRuntimeFunction;
   const load = { pod: podAt("1"), resolved, signal: new AbortController().signal };
   const result = await specialize(deps, load, () => keep).then(
     (each) => (each.outcome === "failed" ? each.condition : each.outcome),

@@ -24,7 +24,7 @@ function permitsFor(annotations: Record<string, string>, uids: string[], inherit
     previousExecutorPods: [],
     warm: [],
   });
-  const caches = { functions: { get: () => fn }, pods: { all: () => inherited.map(pod) } };
+  const caches = { targets: { get: () => fn }, pods: { all: () => inherited.map(pod) } };
   const permits = new Permits({
     caches,
     scaler: { addDemandSource() {} },

@@ -22,7 +22,7 @@ function tenantWith(functionPods: number, maxScales: Record<string, number>) {
       toTenantRef: (ref: object) => ref,
       get: () => ({ budget: { functionPods } }),
     },
-    functions: {
+    targets: {
       get: ({ name }: { name: string }) => ({
         spec: { InvokeStrategy: { ExecutionStrategy: { MaxScale: maxScales[name] } } },
       }),
