@@ -14,6 +14,14 @@ import { DEFAULT_SPECDIR } from "../../spec/read.ts";
 const PLACEHOLDER = "my-project";
 const MAX_NAME_LENGTH = 40;
 
+/** The types of what the built-in Node.js runtime adds to the globals. Each TypeScript project gets this file. */
+const GLOBAL_TYPES = `/** The built-in Node.js runtime defines this global. */
+declare const Cladding: {
+  /** Calls a function of this tenant by its name, or a route by its path. */
+  invoke(name: string, request?: RequestInit | Request): Promise<Response>;
+};
+`;
+
 export interface Project {
   name: string;
   /** The namespace to write into the specs. Without one, the specs can be applied to any tenant. */
@@ -51,6 +59,7 @@ export async function renderProject(
     );
   }
   if (files.size === 0) throw new UserError(`${cwd} is missing or empty. Install clad again.`);
+  if (files.has("tsconfig.json")) files.set("src/cladding.d.ts", GLOBAL_TYPES);
   return files.set(join(DEFAULT_SPECDIR, DEPLOYMENT_CONFIG_FILE), deploymentConfigYaml(name, randomUUID()));
 }
 
