@@ -12,7 +12,7 @@ export function invalidPin(
   if (version && !isVersionName(name, version))
     return stalled(
       "VersionNotFound",
-      `"${version}" is not a version of Function "${name}", whose versions have names such as ${versionName(name, 1)}. Use such a name, or an alias.`,
+      `"${version}" is not a version of Function "${name}", whose versions have names such as ${versionName(name, 1)}.`,
     );
   if (alias && isVersionName(name, alias))
     return stalled("AliasNotFound", `"${alias}" is a version and not an alias. Give it as the version.`);
@@ -20,15 +20,13 @@ export function invalidPin(
 }
 
 export function versionNotFound({ namespace, name }: Ref, version: string, alias?: string): ConditionState {
-  const [subject, fix] = alias
-    ? [
-        `FunctionAlias "${alias}" selects "${version}", which`,
-        `"clad alias update -n ${namespace} --name ${alias} --version VERSION"`,
-      ]
-    : [`FunctionVersion "${version}"`, "--function-version"];
+  const subject = alias
+    ? `FunctionAlias "${alias}" selects "${version}", which`
+    : `FunctionVersion "${version}"`;
+  const fix = alias ? `, and run "clad alias update -n ${namespace} --name ${alias} --version VERSION"` : "";
   return stalled(
     "VersionNotFound",
-    `${subject} does not exist. Choose one from "clad fn versions -n ${namespace} --name ${name}", and set it with ${fix}.`,
+    `${subject} does not exist. Choose one from "clad fn versions -n ${namespace} --name ${name}"${fix}.`,
   );
 }
 

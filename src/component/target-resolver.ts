@@ -1,6 +1,7 @@
 /** Watches the tenants' Functions, versions and aliases, and tells what a qualified name stands for. */
 
 import { sharesOf, targetsInSpec, targetsInStatus } from "../api/alias-targets.ts";
+import { SPEC_UID_ANNOTATION } from "../api/canary-alias.ts";
 import { functionNotFound } from "../api/conditions.ts";
 import {
   functionRefOf,
@@ -124,10 +125,15 @@ function transformVersion(
 
 function transformAlias(alias: Stored<FunctionAlias>): Stored<FunctionAlias> {
   const { resolvedVersion, resolvedSecondaryVersion, resolvedWeight } = alias.status ?? {};
+  const specUid = alias.metadata.annotations?.[SPEC_UID_ANNOTATION];
+  const conditions = alias.status?.conditions?.filter(({ type }) => type === "Ready");
   return {
-    metadata: metadataWithOwner(alias),
+    metadata: {
+      ...metadataWithOwner(alias),
+      annotations: specUid ? { [SPEC_UID_ANNOTATION]: specUid.slice(0, 64) } : undefined,
+    },
     spec: { ...alias.spec, provisionedConcurrency: undefined },
-    status: { resolvedVersion, resolvedSecondaryVersion, resolvedWeight },
+    status: { resolvedVersion, resolvedSecondaryVersion, resolvedWeight, conditions },
   };
 }
 

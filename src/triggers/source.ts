@@ -7,7 +7,9 @@ import type { ConditionState, HasConditions } from "../kube/conditions.ts";
 import type { Kind, Stored } from "../kube/objects.ts";
 
 export interface Trigger extends HasConditions {
-  spec: { functionref?: { name?: string; functionweights?: object | null } };
+  spec: {
+    functionref?: { name?: string; version?: string; alias?: string; functionweights?: object | null };
+  };
 }
 
 /** One kind of trigger: timers, Kubernetes watches or message queues. */
@@ -28,6 +30,7 @@ export interface TriggerSource<T extends Trigger> {
 export interface TriggerRun<T extends Trigger> {
   /** The trigger as it was when `run` was called. */
   trigger: Stored<T>;
+  /** The qualified name of the function, version or alias to call. */
   target: FunctionTarget;
   log: Logger;
   /** Aborts when the spec changes, the trigger is deleted, the tenant is no longer active, or leadership ends. */

@@ -1,17 +1,18 @@
 /** Starts and stops a run for each trigger of one kind in the active tenants, and writes the triggers' conditions. */
 
-import { functionNotFound } from "../api/conditions.ts";
+import { referencedName } from "../api/function-target.ts";
 import { withIgnoredFields } from "../api/ignored-fields.ts";
-import type { Fn } from "../api/kinds.ts";
+import { invalidPin } from "../api/pin-conditions.ts";
 import { withBareMetadata } from "../api/transforms.ts";
 import { messageOf } from "../base/errors.ts";
 import { isSuccess } from "../base/http-client.ts";
 import { KeyedLimiter } from "../base/limiter.ts";
 import { backoff, linkedAbortController, MINUTE, SECOND, sleepOrAbort } from "../base/time.ts";
 import type { Context } from "../component/context.ts";
+import { dependencyKeys, type TargetResolver } from "../component/target-resolver.ts";
 import type { InvokeOutcome } from "../invoke/request.ts";
 import { progressing, ready, stalled, type ConditionState } from "../kube/conditions.ts";
-import { Controller, watch, type ReconcileRequest, type ReconcileResult } from "../kube/controller.ts";
+import { Controller, type ReconcileRequest, type ReconcileResult } from "../kube/controller.ts";
 import type { Informer } from "../kube/informer.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WriteRate } from "../kube/write-rate.ts";
@@ -37,7 +38,7 @@ const NO_FUNCTION_NAMED = stalled(
 export class Supervisor<T extends Trigger> {
   readonly triggers: Informer<T>;
   readonly #context: Context;
-  readonly #functions: Informer<Fn>;
+  readonly #functions: TargetResolver;
   readonly #source: TriggerSource<T>;
   readonly #runs = new Map<string, RunState>();
   /** A trigger's next run starts only after its previous run has stopped. */
@@ -46,26 +47,24 @@ export class Supervisor<T extends Trigger> {
   readonly #statusController: Controller<T>;
   #leaderSignal?: AbortSignal;
 
-  constructor(context: Context, functions: Informer<Fn>, source: TriggerSource<T>) {
+  constructor(context: Context, functions: TargetResolver, source: TriggerSource<T>) {
     const { tenants } = context;
     this.#context = context;
     this.#functions = functions;
     this.#source = source;
     this.triggers = tenants.informerFor(source.kind, withBareMetadata);
 
-    const byFunction = this.triggers.index((trigger) => [keyOf(functionOf(trigger))]);
+    const dependentsOf = this.triggers.index((trigger) => dependencyKeys(targetOf(trigger)));
     this.#statusController = new Controller(context, {
       name: `${source.kind.kind.toLowerCase()}-status`,
       for: this.triggers,
-      dependsOn: [functions],
+      dependsOn: functions.informers,
       namespaceWatches: [tenants],
-      watches: [
-        watch(functions, ({ object, previous, deleted }) =>
-          deleted || !previous ? byFunction(keyOf(refOf(object))).map(refOf) : [],
-        ),
-      ],
       statusWriteRate: new WriteRate(),
       reconcile: (request) => this.#statusOf(request),
+    });
+    functions.onDependencyChange((key) => {
+      for (const trigger of dependentsOf(key)) this.#statusController.enqueue(refOf(trigger));
     });
     // Runs are synced in the event handlers and not in the queue, so that a deleted trigger stops at once.
     this.triggers.onChange(({ object }) => this.#syncRun(refOf(object)));
@@ -111,8 +110,10 @@ export class Supervisor<T extends Trigger> {
     for (let failures = 1; !signal.aborted; failures++) {
       const trigger = this.triggers.get(ref);
       if (!trigger) return;
-      const run = { trigger, target: functionOf(trigger), log, signal, ...this.#reporters(ref, state) };
+      const run = { trigger, target: targetOf(trigger), log, signal, ...this.#reporters(ref, state) };
       if (!run.target.name) return run.report(NO_FUNCTION_NAMED);
+      const pinError = invalidPin(trigger.spec.functionref);
+      if (pinError) return run.report(pinError);
       const startedAt = performance.now();
       try {
         return await this.#source.run(run);
@@ -154,16 +155,16 @@ export class Supervisor<T extends Trigger> {
 
     const ignored = [...ignoredWeights(trigger), ...(this.#source.ignoredFields?.(trigger) ?? [])];
     const condition = withIgnoredFields(reported, ignored);
-    const fn = functionOf(trigger);
-    const Ready = condition.status === "True" && !this.#functions.get(fn) ? functionNotFound(fn) : condition;
+    const Ready =
+      (condition.status === "True" && this.#functions.missingCondition(targetOf(trigger))) || condition;
     return {
       conditions: { [this.#source.condition.type]: condition, Ready, ...(Delivered && { Delivered }) },
     };
   }
 }
 
-function functionOf(trigger: Trigger): Ref {
-  return { namespace: namespaceOf(trigger), name: trigger.spec.functionref?.name ?? "" };
+function targetOf(trigger: Trigger): Ref {
+  return { namespace: namespaceOf(trigger), name: referencedName(trigger.spec.functionref) };
 }
 
 function ignoredWeights({ spec: { functionref } }: Trigger): string[] {

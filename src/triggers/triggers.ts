@@ -3,10 +3,11 @@
  * messages. It also offers functions as MCP tools, and runs canary rollouts.
  */
 
-import { Functions, QueueTriggers } from "../api/kinds.ts";
+import { QueueTriggers } from "../api/kinds.ts";
 import { httpClient } from "../base/http-client.ts";
 import { SECOND, sleepOrAbort } from "../base/time.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
+import { TargetResolver } from "../component/target-resolver.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { CanaryController } from "./canary/controller.ts";
 import { Invoker } from "../invoke/client.ts";
@@ -37,10 +38,10 @@ export async function startTriggers(
   context: KeyedContext,
   settings: TriggerSettings,
 ): Promise<RunningComponent> {
-  const { kube, log, tenants, addresses, keys, controlPlane } = context;
+  const { kube, log, addresses, keys, controlPlane } = context;
   const router = addresses.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
   const invoker = new Invoker(httpClient(router), keys);
-  const functions = tenants.informerFor(Functions, transformFunction);
+  const functions = new TargetResolver(context, transformFunction);
   const timers = new TimerScheduler({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
   const builtIn = builtInConsumers(context, invoker, settings.queues);
@@ -54,10 +55,10 @@ export async function startTriggers(
   });
   const keda = new KedaController(context, queues.triggers, settings.keda, settings.routerPort);
   const supervisors = [new Supervisor(context, functions, timers), watches, queues];
-  const canaries = new CanaryController(context);
+  const canaries = new CanaryController(context, functions);
   const fissionTimerSeenAt = trackFissionTimer(context);
 
-  await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
+  await whenSynced(...functions.informers, ...supervisors.map(({ triggers }) => triggers));
   await canaries.whenSynced();
   const mcp = await startMcp(context, { functions, invoker }, settings.mcp);
   void replaceFissionTriggers(context, watches.triggers);

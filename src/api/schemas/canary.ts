@@ -7,10 +7,14 @@ export const canarySpec = z.object({
   trigger: z
     .string()
     .describe(
-      "The HTTPTrigger whose weights are changed. Its functionref must have the type `function-weights`.",
+      "The HTTPTrigger whose traffic is moved. Its functionref must have an `alias`, or the type `function-weights`.",
     ),
-  newfunction: z.string().describe("The Function that gains traffic."),
-  oldfunction: z.string().describe("The Function that loses traffic."),
+  newfunction: z
+    .string()
+    .describe("The Function that gains traffic, or the FunctionVersion if the route has an alias."),
+  oldfunction: z
+    .string()
+    .describe("The Function that loses traffic, or the FunctionVersion if the route has an alias."),
   weightincrement: integer("Percentage points moved in each step."),
   duration: text("The time between steps, such as `2m`."),
   failurethreshold: integer(

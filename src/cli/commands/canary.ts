@@ -1,6 +1,19 @@
-/** The `clad canary` commands, which move a route's traffic from one function to another in steps. */
+/** The `clad canary` commands, which move a route's traffic from one function or version to another in steps. */
 
-import { CanaryConfigs, type CanaryConfig } from "../../api/kinds.ts";
+import { aliasRefusal } from "../../api/canary-alias.ts";
+import {
+  CanaryConfigs,
+  FunctionAliases,
+  FunctionVersions,
+  HttpTriggers,
+  type CanaryConfig,
+} from "../../api/kinds.ts";
+import {
+  aliasOfOtherFunction,
+  aliasNotFound,
+  invalidPin,
+  versionNotFound,
+} from "../../api/pin-conditions.ts";
 import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
 import { currentCondition } from "../../kube/conditions.ts";
@@ -12,6 +25,7 @@ import { type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { waitForCondition, notReady } from "../resources/wait.ts";
+import { fullVersionName } from "../versions/lookup.ts";
 import { standardActions } from "../resources/generic-commands.ts";
 
 const ROLLOUT_FLAGS = {
@@ -35,7 +49,9 @@ const CANARIES: Listing<CanaryConfig> = {
     TO: ({ spec }) => spec.newfunction,
     STEP: ({ spec }) => `${spec.weightincrement ?? 0}% every ${spec.duration ?? "-"}`,
     THRESHOLD: ({ spec }) => `${spec.failurethreshold ?? 0}%`,
-    STATUS: ({ status }) => status?.status,
+    // The API has only `pending` for a rollout that has not ended.
+    STATUS: (canary) =>
+      currentCondition(canary, "Progressing")?.status === "True" ? "running" : canary.status?.status,
   },
 };
 
@@ -59,14 +75,54 @@ async function requireStarted(connection: Connection, canary: Stored<CanaryConfi
   throw notReady(CanaryConfigs, canary, condition);
 }
 
+/**
+ * Returns the spec with full version names if the route has an alias. It throws if the rollout would fail at once,
+ * because a failed canary would have to be deleted before the next try.
+ */
+async function checkedForAlias(
+  { kube, namespace }: Connection,
+  given: CanaryConfig["spec"],
+): Promise<CanaryConfig["spec"]> {
+  const route = await kube.get(HttpTriggers, { namespace, name: given.trigger });
+  const { name = "", alias: aliasName } = route?.spec.functionref ?? {};
+  if (!aliasName) return given;
+  const fn = { namespace, name };
+  const [oldfunction, newfunction] = [
+    fullVersionName(name, given.oldfunction),
+    fullVersionName(name, given.newfunction),
+  ];
+  if (oldfunction === newfunction)
+    throw new UserError("Give different versions for --oldfunction and --newfunction.");
+  for (const version of [oldfunction, newfunction]) {
+    const invalid = invalidPin({ name, version });
+    if (invalid) throw new UserError(`The route has an alias, so give two versions. ${invalid.message}`);
+    if (!(await kube.get(FunctionVersions, { namespace, name: version })))
+      throw new UserError(versionNotFound(fn, version).message);
+  }
+  const alias = await kube.get(FunctionAliases, { namespace, name: aliasName });
+  if (!alias) throw new UserError(aliasNotFound(fn, aliasName).message);
+  if (alias.spec.functionName !== name)
+    throw new UserError(aliasOfOtherFunction(fn, aliasName, alias.spec.functionName).message);
+  if (alias.spec.version === newfunction)
+    throw new UserError(
+      `FunctionAlias "${aliasName}" is already on ${newfunction}. Give another --newfunction.`,
+    );
+  const spec = { ...given, oldfunction, newfunction };
+  const refusal = aliasRefusal(spec, alias);
+  if (refusal) throw new UserError(refusal);
+  return spec;
+}
+
 const create = action({
   names: ["create"],
-  summary: "move a route's traffic to a new function in steps",
+  summary: "move a route's traffic to a new function or version in steps",
   flags: {
     ...NAME,
-    httptrigger: required(text("the name of the route, which must have a weight for both functions")),
-    newfunction: required(text("the function that gains traffic", "newfn")),
-    oldfunction: required(text("the function that loses traffic", "oldfn")),
+    httptrigger: required(
+      text("the name of the route, which must have an alias, or a weight for both functions"),
+    ),
+    newfunction: required(text("the function, or with an alias the version, that gains traffic", "newfn")),
+    oldfunction: required(text("the function, or with an alias the version, that loses traffic", "oldfn")),
     ...ROLLOUT_FLAGS,
   },
   async run(flags, session) {
@@ -79,7 +135,7 @@ const create = action({
     await requireTenant(connection);
     const created = await createObject(connection, CanaryConfigs, {
       metadata: { name, namespace: connection.namespace },
-      spec,
+      spec: await checkedForAlias(connection, spec),
     });
     if (!flags.nowait) await requireStarted(connection, created);
   },
@@ -100,7 +156,7 @@ const update = action({
 
 export const canaryCommands: Group = {
   names: ["canary", "canary-config"],
-  summary: "roll out a new function gradually, and roll back if it fails",
+  summary: "roll out a new function or version gradually, and roll back if it fails",
   namespaceAliases: ["canaryNamespace", "canaryns", "fnNamespace", "fns"],
   actions: [create, update, ...standardActions(CANARIES, "canary", "canaries")],
 };

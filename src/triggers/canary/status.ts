@@ -5,6 +5,7 @@ import type { CanaryConfig } from "../../api/kinds.ts";
 import type { CanaryEntry } from "../../api/ledger-records.ts";
 import {
   findCondition,
+  progressing,
   ready,
   stalled,
   type ConditionState,
@@ -24,14 +25,14 @@ export function blockedStatus(condition: ConditionState | undefined): Status {
   return { conditions: { Progressing: condition, Ready: condition }, fields: { status: "pending" } };
 }
 
-/** Returns the status of a running rollout. Give `stepTime` when the weights are about to change. */
+/** Returns the status of a running rollout, which Fission's API calls `pending`. Give `stepTime` when an interval starts. */
 export function progressStatus(
   spec: Spec,
-  reason: "InProgress" | "RollingBack",
+  reason: "InProgress" | "WaitingForAlias" | "RollingBack",
   message: string,
   stepTime?: Date,
 ): Status {
-  const Ready = withIgnoredFields(stalled(reason, message), ignoredFields(spec));
+  const Ready = withIgnoredFields(progressing(reason, message), ignoredFields(spec));
   return {
     conditions: { Progressing: ready(reason, message), Ready },
     fields: { status: "pending", lastStepTime: stepTime?.toISOString() },

@@ -19,9 +19,13 @@ export interface TrafficStats extends RequestCounts {
 export type CanaryStep =
   /** Without `message`, the status stays as it is. Without `remainingMs`, the wait is one whole interval. */
   | { action: "wait"; message?: string; remainingMs?: number }
+  /** The alias has a new spec, and the routers still use the earlier split. */
+  | { action: "waitForAlias"; remainingMs?: number }
+  /** The routers have begun to use the alias's new split, so the step is measured from now. */
+  | { action: "startInterval" }
   | { action: "advance"; weights: Weights; message: string }
   | { action: "rollBack"; message: string }
-  | { action: "finish"; result: CanaryResult; weights?: Weights };
+  | { action: "finish"; result: CanaryResult; weights: Weights };
 
 type Spec = CanaryConfig["spec"];
 
@@ -47,14 +51,20 @@ export function blockingCondition(spec: Spec, route: HttpTrigger | undefined): C
   if (intervalOf(spec) === 0) return invalid("Set spec.duration to a time such as 90s or 2m.");
   if (newfunction === oldfunction) return invalid("spec.newfunction and spec.oldfunction must differ.");
   if (!route) return stalled("TriggerNotFound", `HTTPTrigger "${trigger}" does not exist. Create it.`);
+  if (route.spec.functionref.alias) return undefined;
+  if (route.spec.functionref.version)
+    return stalled(
+      "TriggerNotWeighted",
+      `HTTPTrigger "${trigger}" is pinned to one version. Give it an alias with "clad route update --name ${trigger} --function-alias ALIAS".`,
+    );
   if ([newfunction, oldfunction].every((name) => Object.hasOwn(weightsOf(route), name))) return undefined;
   const flags = `--function ${oldfunction} --weight 100 --function ${newfunction} --weight 0`;
-  const message = `HTTPTrigger "${trigger}" needs a weight for both functions. Run "clad route update --name ${trigger} ${flags}".`;
+  const message = `HTTPTrigger "${trigger}" needs a weight for both functions. Run "clad route update --name ${trigger} ${flags}", or give it a --function-alias to roll out a version.`;
   return stalled("TriggerNotWeighted", message);
 }
 
 export function routeInUse(otherCanary: string): ConditionState {
-  const message = `CanaryConfig "${otherCanary}" is using the same route. This rollout starts when "${otherCanary}" finishes or is deleted.`;
+  const message = `CanaryConfig "${otherCanary}" is using the same route or alias. This rollout starts when "${otherCanary}" finishes or is deleted.`;
   return stalled("RouteInUse", message);
 }
 
@@ -69,13 +79,17 @@ export function stepFromStatus(canary: CanaryConfig, weights: Weights, now: numb
   }
   if ((weights[newfunction] ?? 0) >= 100 && !weights[oldfunction]) {
     const message = `${newfunction} has taken over from ${oldfunction}.`;
-    return { action: "finish", result: { status: "succeeded", message } };
+    return { action: "finish", result: { status: "succeeded", message }, weights };
   }
 
-  const lastStepTime = canary.status?.lastStepTime;
-  const remainingMs = lastStepTime ? Date.parse(lastStepTime) + intervalOf(canary.spec) - now : 0;
+  const remainingMs = remainingMsOf(canary, now);
   const message = progress?.status === "True" ? undefined : describeShare(newfunction, weights);
   return remainingMs > 0 ? { action: "wait", message, remainingMs } : undefined;
+}
+
+/** Returns the time until the end of the current interval. It is 0 or less when a step is due. */
+export function remainingMsOf({ spec, status }: CanaryConfig, now: number): number {
+  return status?.lastStepTime ? Date.parse(status.lastStepTime) + intervalOf(spec) - now : 0;
 }
 
 /** Returns the step to take at the end of an interval. The traffic is ignored while the new function has no weight. */
@@ -105,6 +119,6 @@ export function nextStep(
   return { action: "advance", weights: next, message: describeShare(newfunction, next) };
 }
 
-function describeShare(functionName: string, weights: Weights): string {
-  return `${functionName} has ${weights[functionName]}% of the traffic.`;
+export function describeShare(functionName: string, weights: Weights): string {
+  return `${functionName} has ${weights[functionName] ?? 0}% of the traffic.`;
 }

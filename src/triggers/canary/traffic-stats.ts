@@ -1,6 +1,7 @@
-/** Asks every router how many requests a route has sent to a function, and how many of them failed. */
+/** Asks every router how many requests a route or alias has sent to a function or version, and how many of them failed. */
 
 import type { Pod } from "kubernetes-types/core/v1.js";
+import { ALIAS_STATS_PATH } from "../../api/alias-targets.ts";
 import { isReady, transformPod } from "../../api/function-pods.ts";
 import { Label, Port } from "../../api/names.ts";
 import { CANARY_STATS_PATH, type CanaryStats } from "../../api/protocol.ts";
@@ -14,17 +15,20 @@ import type { KeyedContext } from "../../component/context.ts";
 import type { TrafficStats, Weights } from "./step.ts";
 
 interface TrafficQuery {
-  route: Ref;
+  /** The HTTPTrigger or FunctionAlias that splits the requests. */
+  ref: Ref;
+  isAlias: boolean;
   weights: Weights;
   functionName: string;
 }
 
-/** Returns the sum of all ready routers' counts for the function, since the route got these weights. */
+/** Returns the sum of all ready routers' counts for the function, since the route or alias got these weights. */
 export async function fetchTrafficStats(
   context: KeyedContext,
-  { route, weights, functionName }: TrafficQuery,
+  query: TrafficQuery,
   signal: AbortSignal,
 ): Promise<TrafficStats> {
+  const { weights, functionName } = query;
   const scope = { namespace: context.controlPlane, labelSelector: selector({ [Label.component]: "router" }) };
   const { items } = await context.kube.list(Pods, scope, { signal, transform: transformPod });
   const total: TrafficStats = { calls: 0, failures: 0 };
@@ -32,7 +36,7 @@ export async function fetchTrafficStats(
     items
       .filter((pod) => isReady(pod) && !isDeleting(pod))
       .map(async (pod) => {
-        const stats = await fetchFromRouter(context, pod, route, signal).catch(() => undefined);
+        const stats = await fetchFromRouter(context, pod, query, signal).catch(() => undefined);
         const counts =
           stats && containsFields(stats.weights, weights) ? stats.counts[functionName] : undefined;
         if (!counts) total.missingRouter = pod.metadata.name;
@@ -43,9 +47,19 @@ export async function fetchTrafficStats(
   return total;
 }
 
-async function fetchFromRouter({ addresses, keys }: KeyedContext, pod: Pod, route: Ref, signal: AbortSignal) {
+async function fetchFromRouter(
+  { addresses, keys }: KeyedContext,
+  pod: Pod,
+  { ref, isAlias }: TrafficQuery,
+  signal: AbortSignal,
+) {
   const origin = addresses.pod(pod, Port.routerInternal);
   if (!origin) return undefined;
-  const request = signedPost(keys?.("router-internal")[0], CANARY_STATS_PATH, route, signal);
+  const request = signedPost(
+    keys?.("router-internal")[0],
+    isAlias ? ALIAS_STATS_PATH : CANARY_STATS_PATH,
+    ref,
+    signal,
+  );
   return requestJson<CanaryStats>(httpClient(origin), request, { timeoutMs: 5 * SECOND });
 }

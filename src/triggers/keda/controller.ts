@@ -4,6 +4,7 @@
  * Deployment.
  */
 
+import { referencedName } from "../../api/function-target.ts";
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
@@ -194,7 +195,7 @@ export class KedaController {
     // The grants are written first, so that no pod starts before the routers can accept its token.
     const hasOldPods =
       current !== undefined && !(matchesDesired(current, deployment) && hasRolledOut(current));
-    const grant = { function: functionref?.name ?? "", tokenSha256 };
+    const grant = { function: referencedName(functionref), tokenSha256 };
     const grants = grantsDuringRollout(grant, trigger.status?.connectorGrants ?? [], hasOldPods);
     await this.#setGrants(writes, trigger, grants);
     if (secretName && !secret) return conditions.secretNotFound({ ...ref, name: secretName });

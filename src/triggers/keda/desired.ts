@@ -2,6 +2,7 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { EnvVar } from "kubernetes-types/core/v1.js";
+import { referencedName } from "../../api/function-target.ts";
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Annotation, CONNECTOR_TOKENS, Label } from "../../api/names.ts";
 import { workloadDeployment } from "../../api/pods/deployment.ts";
@@ -133,7 +134,7 @@ function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
     ...settings.map(([key, value]) => literal(variableFor(key), value)),
     ...secretKeys.map((key) => fromSecret(variableFor(key), spec.secret ?? "", key)),
   ];
-  const path = `/fission-function/${namespaceOf(trigger)}/${spec.functionref?.name ?? ""}`;
+  const path = `/fission-function/${namespaceOf(trigger)}/${referencedName(spec.functionref)}`;
   const reserved = [
     literal("HTTP_ENDPOINT", router.named + path),
     fromSecret(TOKEN_VARIABLE, CONNECTOR_TOKENS, metadata.name),

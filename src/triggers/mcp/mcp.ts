@@ -1,11 +1,10 @@
 /** Starts the Model Context Protocol (MCP) server, which offers Functions with `spec.tool` as tools. */
 
-import type { Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import type { TokenKeys } from "../../auth/mcp-tokens.ts";
 import { listen } from "../../base/http-server.ts";
 import { SECOND, sleepOrAbort } from "../../base/time.ts";
-import type { Informer } from "../../kube/informer.ts";
+import type { TargetResolver } from "../../component/target-resolver.ts";
 import type { KeyedContext, RunningComponent } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import { toolCaller } from "./tool-call.ts";
@@ -29,7 +28,7 @@ const DRAIN_MS = 20 * SECOND;
  */
 export async function startMcp(
   context: KeyedContext,
-  { functions, invoker }: { functions: Informer<Fn>; invoker: Invoker },
+  { functions, invoker }: { functions: TargetResolver; invoker: Invoker },
   settings: McpSettings | undefined,
 ): Promise<Required<Pick<RunningComponent, "onStartedLeading" | "stop">>> {
   const { log, addresses, tenants } = context;

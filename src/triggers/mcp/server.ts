@@ -27,7 +27,7 @@ import { MIB, readLimited } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
 import type { ToolCaller } from "./tool-call.ts";
-import { qualifiedName, type ToolRegistry } from "./tool-registry.ts";
+import { nameWithTenant, type ToolRegistry } from "./tool-registry.ts";
 
 interface Tools {
   registry: ToolRegistry;
@@ -92,7 +92,7 @@ function serverFor(scope: ToolScope, { registry, call }: Tools, signal: AbortSig
     if (found.length > 1)
       throw new McpError(
         ErrorCode.InvalidParams,
-        `Several tenants have a tool of this name. Call ${found.map(qualifiedName).join(" or ")}.`,
+        `Several tenants have a tool of this name. Call ${found.map(nameWithTenant).join(" or ")}.`,
       );
     return call(tool.fn, params.arguments ?? {}, signal);
   });

@@ -4,10 +4,10 @@ import type { Fn } from "../../api/kinds.ts";
 import type { Context } from "../../component/context.ts";
 import { findCondition, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Controller, watch } from "../../kube/controller.ts";
-import type { Informer } from "../../kube/informer.ts";
+import { dependencyKeys, type TargetResolver } from "../../component/target-resolver.ts";
 import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { inactiveTenantCondition } from "../tenant-condition.ts";
-import type { ToolRegistry } from "./tool-registry.ts";
+import { toolTargetOf, type ToolRegistry } from "./tool-registry.ts";
 
 const TYPE = "ToolExposed";
 
@@ -15,11 +15,12 @@ const MCP_DISABLED = stalled("McpDisabled", "An administrator can turn MCP on wi
 
 export function toolStatusController(
   context: Context,
-  functions: Informer<Fn>,
+  targets: TargetResolver,
   registry: ToolRegistry,
   isEnabled: boolean,
 ): Controller<Fn> {
   const { tenants } = context;
+  const { functions } = targets;
   const conditionFor = (fn: Stored<Fn>): ConditionState | undefined => {
     if (!fn.spec.tool) return undefined;
     return (
@@ -28,9 +29,10 @@ export function toolStatusController(
     );
   };
 
-  return new Controller(context, {
+  const controller = new Controller(context, {
     name: "mcp-tool-status",
     for: functions,
+    dependsOn: [targets.versions, targets.aliases],
     predicate: ({ object }) => Boolean(object.spec.tool ?? findCondition(object, TYPE)),
     namespaceWatches: [tenants],
     watches: [
@@ -45,4 +47,9 @@ export function toolStatusController(
     reconcile: ({ ref, object: fn }) =>
       fn && tenants.hasRoleBindings(ref.namespace) ? { conditions: { [TYPE]: conditionFor(fn) } } : undefined,
   });
+  const dependentsOf = functions.index((fn) => (fn.spec.tool?.alias ? dependencyKeys(toolTargetOf(fn)) : []));
+  targets.onDependencyChange((key) => {
+    for (const fn of dependentsOf(key)) controller.enqueue(refOf(fn));
+  });
+  return controller;
 }

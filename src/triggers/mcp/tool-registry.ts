@@ -1,11 +1,13 @@
 /** Maps MCP tool names to Functions. Tool names are unique within a tenant. */
 
+import { functionRefOf, qualifiedName, type FunctionTarget } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import type { ToolScope } from "../../auth/mcp-tokens.ts";
 import { compareText, groupBy, isRecord } from "../../base/data.ts";
-import type { Cache, Index } from "../../kube/cache.ts";
+import type { TargetResolver } from "../../component/target-resolver.ts";
+import type { Index } from "../../kube/cache.ts";
 import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
-import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { isDeleting, namespaceOf, type Stored } from "../../kube/objects.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 
 /**
@@ -21,17 +23,21 @@ export interface Tool {
   name: string;
   description?: string;
   inputSchema: InputSchema;
-  fn: Ref;
+  /** The function, or its alias if `spec.tool` names one. */
+  fn: FunctionTarget;
 }
 
 export class ToolRegistry {
   readonly #tenants: Pick<TenantSet, "phaseOf">;
+  readonly #targets: TargetResolver;
   readonly #byToolName: Index<Stored<Fn>>;
   readonly #all: () => Stored<Fn>[];
   /** Returns a tenant's Functions that have `spec.tool`. */
   readonly toolFunctionsIn: Index<Stored<Fn>>;
 
-  constructor(functions: Cache<Fn>, tenants: Pick<TenantSet, "phaseOf">) {
+  constructor(targets: TargetResolver, tenants: Pick<TenantSet, "phaseOf">) {
+    const { functions } = targets;
+    this.#targets = targets;
     this.#tenants = tenants;
     this.#all = () => functions.all().filter(({ spec }) => spec.tool);
     this.toolFunctionsIn = functions.index((fn) => (fn.spec.tool ? [namespaceOf(fn)] : []));
@@ -47,7 +53,7 @@ export class ToolRegistry {
     const offered = scope === "all" ? this.#all() : scope.flatMap((tenant) => this.toolFunctionsIn(tenant));
     return [...new Set(offered.map(nameOf))].sort(compareText).flatMap((name) => {
       const tools = this.find(scope, name);
-      return tools.length > 1 ? tools.map((tool) => ({ ...tool, name: qualifiedName(tool) })) : tools;
+      return tools.length > 1 ? tools.map((tool) => ({ ...tool, name: nameWithTenant(tool) })) : tools;
     });
   }
 
@@ -70,8 +76,9 @@ export class ToolRegistry {
       .sort(([a], [b]) => compareText(a, b))
       .flatMap(([, [fn]]) => {
         if (!fn) return [];
-        const inputSchema = { type: "object" as const, ...fn.spec.tool?.inputSchema };
-        return { name, description: fn.spec.tool?.description, inputSchema, fn: refOf(fn) };
+        const { tool } = (this.#aliasedVersionOf(fn) ?? fn).spec;
+        const inputSchema = { type: "object" as const, ...tool?.inputSchema };
+        return { name, description: tool?.description, inputSchema, fn: toolTargetOf(fn) };
       });
   }
 
@@ -83,14 +90,36 @@ export class ToolRegistry {
     const schemaError = schemaErrorOf(fn);
     if (schemaError) return stalled("ToolSchemaInvalid", `Fix spec.tool.inputSchema.${schemaError}.`);
     const name = nameOf(fn);
-    const owner = this.find([namespaceOf(fn)], name)[0]?.fn.name ?? fn.metadata.name;
-    return owner === fn.metadata.name
-      ? ready("ToolExposed", `This function is the MCP tool ${name}.`)
-      : stalled("ToolNameConflict", `Function ${owner} is the tool ${name}. Choose another --tool-name.`);
+    const [tool] = this.find([namespaceOf(fn)], name);
+    const owner = tool ? functionRefOf(tool.fn).name : fn.metadata.name;
+    if (owner !== fn.metadata.name)
+      return stalled(
+        "ToolNameConflict",
+        `Function ${owner} is the tool ${name}. Choose another --tool-name.`,
+      );
+    const missing = fn.spec.tool?.alias && this.#targets.missingCondition(toolTargetOf(fn));
+    if (!missing) return ready("ToolExposed", `This function is the MCP tool ${name}.`);
+    const message = `The MCP tool ${name} is listed, but its calls fail until its alias selects a version. ${missing.message}`;
+    return { status: missing.status, reason: "ToolAliasFallback", message };
+  }
+
+  /** Returns the version that a tool's alias selects, if that version describes a valid tool. */
+  #aliasedVersionOf(fn: Stored<Fn>): Fn | undefined {
+    const [namespace, name] = [namespaceOf(fn), fn.spec.tool?.alias];
+    const alias = name && this.#targets.aliases.get({ namespace, name });
+    const targets = alias && this.#targets.targetsOf(alias);
+    const version =
+      targets && this.#targets.get({ namespace, name: qualifiedName(fn.metadata.name, targets.version) });
+    return version && version.spec.tool && !schemaErrorOf(version) ? version : undefined;
   }
 }
 
-export function qualifiedName({ fn, name }: Tool): string {
+/** Returns what a tool calls. A tool with an alias never calls the Function's present code. */
+export function toolTargetOf(fn: Stored<Fn>): FunctionTarget {
+  return { namespace: namespaceOf(fn), name: qualifiedName(fn.metadata.name, fn.spec.tool?.alias) };
+}
+
+export function nameWithTenant({ fn, name }: Tool): string {
   return `${fn.namespace}.${name}`;
 }
 

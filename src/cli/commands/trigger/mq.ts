@@ -1,5 +1,6 @@
 /** The `clad mqtrigger` commands, which manage MessageQueueTriggers. */
 
+import { referencedName } from "../../../api/function-target.ts";
 import { QueueTriggers, type QueueTrigger } from "../../../api/kinds.ts";
 import { DEFAULT_SCALING } from "../../../api/queues.ts";
 import { findCondition } from "../../../kube/conditions.ts";
@@ -17,11 +18,13 @@ import {
 import { assignGiven, NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { updateAndWait } from "../../resources/crud.ts";
 import type { Listing } from "../../output/printers.ts";
-import { createTrigger, CREATION, NAMESPACE_ALIASES, referenceTo } from "./shared.ts";
+import { createTrigger, CREATION, NAMESPACE_ALIASES } from "./shared.ts";
+import { PIN, referenceFrom } from "./function-reference.ts";
 import { standardActions } from "../../resources/generic-commands.ts";
 
 const SETTINGS = {
   function: text("the function to call"),
+  ...PIN,
   topic: text("the topic or subject to consume"),
   mqtkind: oneOf(
     ["keda", "fission"],
@@ -45,7 +48,7 @@ const QUEUES: Listing<QueueTrigger> = {
     QUEUE: ({ spec }) => spec.messageQueueType,
     KIND: ({ spec }) => (spec.mqtkind === "keda" ? "keda" : "built-in"),
     TOPIC: ({ spec }) => spec.topic,
-    FUNCTION: ({ spec }) => spec.functionref?.name,
+    FUNCTION: ({ spec }) => referencedName(spec.functionref),
     "LAST CALL": (trigger) => findCondition(trigger, "Delivered")?.reason,
   },
   wide: {
@@ -57,7 +60,7 @@ const QUEUES: Listing<QueueTrigger> = {
 
 function applySettings(spec: QueueTrigger["spec"], flags: Values<typeof SETTINGS>): QueueTrigger["spec"] {
   return assignGiven(spec, {
-    functionref: flags.function ? referenceTo(flags.function) : undefined,
+    functionref: (flags.function ?? spec.functionref) ? referenceFrom(flags, spec.functionref) : undefined,
     topic: flags.topic,
     mqtkind: flags.mqtkind,
     respTopic: flags.resptopic,

@@ -17,10 +17,6 @@ export function generatedName(fn: string): string {
   return `${fn.slice(0, 56)}-${randomBytes(3).toString("hex")}`;
 }
 
-export function referenceTo(fn: string) {
-  return { type: "name", name: fn } as const;
-}
-
 /** Creates a trigger, with a name generated from its function's if `--name` is not given. */
 export function createTrigger<T extends SpecObject>(
   kind: Kind<T>,

@@ -1,6 +1,7 @@
 /** The `clad timetrigger` commands, which manage TimeTriggers. */
 
 import { parseSchedule } from "../../../api/cron/schedule.ts";
+import { referencedName } from "../../../api/function-target.ts";
 import { TimeTriggers, type TimeTrigger } from "../../../api/kinds.ts";
 import { HTTP_METHODS } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -10,11 +11,13 @@ import { assignGiven, NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { updateAndWait } from "../../resources/crud.ts";
 import { type Listing } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
-import { createTrigger, CREATION, NAMESPACE_ALIASES, referenceTo } from "./shared.ts";
+import { createTrigger, CREATION, NAMESPACE_ALIASES } from "./shared.ts";
+import { PIN, referenceFrom } from "./function-reference.ts";
 import { standardActions } from "../../resources/generic-commands.ts";
 
 const SETTINGS = {
   function: text("the function to call"),
+  ...PIN,
   cron: text(
     'the schedule: a cron expression such as "30 9 * * mon-fri" (a sixth field at the start is seconds), "@daily" or "@every 90s"; a prefix such as "TZ=Europe/Berlin" sets the time zone',
   ),
@@ -39,7 +42,7 @@ const TIMERS: Listing<TimeTrigger> = {
   kind: TimeTriggers,
   columns: {
     CRON: ({ spec }) => spec.cron,
-    FUNCTION: ({ spec }) => spec.functionref.name,
+    FUNCTION: ({ spec }) => referencedName(spec.functionref),
     NEXT: nextTick,
     "LAST CALL": (trigger) => findCondition(trigger, "Delivered")?.reason,
   },
@@ -55,7 +58,7 @@ const create = action({
     parseSchedule(cron);
     return createTrigger(TimeTriggers, flags, session, () => ({
       cron,
-      functionref: referenceTo(flags.function),
+      functionref: referenceFrom(flags),
       method,
       subpath,
     }));
@@ -69,9 +72,9 @@ const update = action({
   run(flags, session) {
     const { cron, method, subpath } = flags;
     if (cron !== undefined) parseSchedule(cron);
-    const functionref = flags.function ? referenceTo(flags.function) : undefined;
     return updateAndWait(TimeTriggers, flags, session, {
-      edit: ({ spec }) => assignGiven(spec, { cron, method, subpath, functionref }),
+      edit: ({ spec }) =>
+        assignGiven(spec, { cron, method, subpath, functionref: referenceFrom(flags, spec.functionref) }),
     });
   },
 });
