@@ -111,10 +111,7 @@ spec:
                       description: The code to run.
                     secrets:
                       nullable: true
-                      description: Secrets that appear as files under /secrets/<namespace>/<name>/.
-                      x-kubernetes-validations:
-                        - rule: self.all(s, !(s.name in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))
-                          message: the Secrets that hold Cladding's own keys cannot be given to a function
+                      description: Secrets that appear as files under /secrets/<namespace>/<name>/, or under their `mountPath`.
                       maxItems: 256
                       type: array
                       items:
@@ -128,18 +125,27 @@ spec:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             description: The Secret's name.
+                            x-kubernetes-validations:
+                              - rule: '!(self in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"])'
+                                message: the Secrets that hold Cladding's own keys cannot be given to a function
                           mountPath:
                             type: string
                             maxLength: 253
-                            description: A relative path for its files, in place of `<namespace>/<name>`.
+                            description: The folder for its files, relative to /secrets. The default is `<namespace>/<name>`.
+                            x-kubernetes-validations:
+                              - rule: '!self.matches("^/|[\\\\\\x00-\\x1f]|(^|/)[.][.](/|$)|^([.](/+|$))+$")'
+                                message: mountPath must be a relative path, such as db or tls/client, without .. or a backslash
                         required:
                           - name
                       x-kubernetes-list-type: map
                       x-kubernetes-list-map-keys:
                         - name
+                      x-kubernetes-validations:
+                        - rule: self.all(a, !has(a.mountPath) || a.mountPath == '' || self.exists_one(b, has(b.mountPath) && b.mountPath == a.mountPath))
+                          message: each Secret needs its own mountPath
                     configmaps:
                       nullable: true
-                      description: ConfigMaps that appear as files under /configs/<namespace>/<name>/.
+                      description: ConfigMaps that appear as files under /configs/<namespace>/<name>/, or under their `mountPath`.
                       maxItems: 256
                       type: array
                       items:
@@ -156,12 +162,18 @@ spec:
                           mountPath:
                             type: string
                             maxLength: 253
-                            description: A relative path for its files, in place of `<namespace>/<name>`.
+                            description: The folder for its files, relative to /configs. The default is `<namespace>/<name>`.
+                            x-kubernetes-validations:
+                              - rule: '!self.matches("^/|[\\\\\\x00-\\x1f]|(^|/)[.][.](/|$)|^([.](/+|$))+$")'
+                                message: mountPath must be a relative path, such as db or tls/client, without .. or a backslash
                         required:
                           - name
                       x-kubernetes-list-type: map
                       x-kubernetes-list-map-keys:
                         - name
+                      x-kubernetes-validations:
+                        - rule: self.all(a, !has(a.mountPath) || a.mountPath == '' || self.exists_one(b, has(b.mountPath) && b.mountPath == a.mountPath))
+                          message: each ConfigMap needs its own mountPath
                     env:
                       nullable: true
                       description: The function's environment variables. They take precedence over `envFrom`.

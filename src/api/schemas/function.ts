@@ -1,7 +1,7 @@
 /** The schema of Function. */
 
 import { z } from "zod";
-import { DEFAULT_RETAIN, MAX_RETAIN, RESERVED_SECRETS } from "../names.ts";
+import { DEFAULT_RETAIN, MAX_RETAIN } from "../names.ts";
 import { anyObject, podSpec, resources } from "./core-types.ts";
 import {
   count,
@@ -12,27 +12,9 @@ import {
   ownNamespace,
   rules,
   statusFields,
-  subdomain,
   text,
 } from "./fields.ts";
-import { env, envFrom } from "./variables.ts";
-
-const references = (kind: string) =>
-  z
-    .array(
-      z.object({
-        namespace: ownNamespace,
-        name: subdomain(`The ${kind}'s name.`),
-        mountPath: z
-          .string()
-          .max(253)
-          .describe("A relative path for its files, in place of `<namespace>/<name>`.")
-          .optional(),
-      }),
-    )
-    .max(256)
-    .meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"] })
-    .nullable();
+import { configMaps, env, envFrom, secrets } from "./variables.ts";
 
 const FIXED_SCALE = "!(self.?ExecutorType.orValue('') in ['newdeploy', 'container'])";
 
@@ -144,18 +126,8 @@ export const functionSpec = z
   .object({
     environment: environmentReference,
     package: packageReference.describe("The code to run."),
-    secrets: references("Secret")
-      .describe("Secrets that appear as files under /secrets/<namespace>/<name>/.")
-      .meta(
-        rules([
-          `self.all(s, !(s.name in ${JSON.stringify(RESERVED_SECRETS)}))`,
-          "the Secrets that hold Cladding's own keys cannot be given to a function",
-        ]),
-      )
-      .optional(),
-    configmaps: references("ConfigMap")
-      .describe("ConfigMaps that appear as files under /configs/<namespace>/<name>/.")
-      .optional(),
+    secrets: secrets.optional(),
+    configmaps: configMaps.optional(),
     env: env.optional(),
     envFrom: envFrom.optional(),
     resources: resources
