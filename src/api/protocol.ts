@@ -166,6 +166,8 @@ export interface SpecializeRequest {
     configMapList: Ref[] | null;
     /** The Environment's `imagepullsecret`, for an OCI package that its own pull secrets cannot pull. */
     pullSecret?: string;
+    /** The fetcher refuses a Package whose deployment archive has another `archiveDigestOf`. */
+    archiveDigest?: string;
     /**
      * The Package's archive, if it is in Cladding's storage. The download can then start before the Package
      * is read.

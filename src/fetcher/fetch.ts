@@ -16,6 +16,7 @@ import { isZip } from "../base/is-zip.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
 import { download, type Downloader } from "./download.ts";
 import { FetcherError } from "./errors.ts";
+import { requireExpectedArchive } from "./expected-archive.ts";
 import { requireObject, type KubeReader } from "./kube-reader.ts";
 import { containsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
 import { unzip } from "./unzip.ts";
@@ -44,12 +45,12 @@ function fetchCode(
   { FetchReq: request, LoadReq }: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<unknown> {
-  const { filename, keeparchive, pullSecret, stored } = request;
+  const { filename, keeparchive, pullSecret, stored, archiveDigest } = request;
   const target = join(fetcher.dirs.code, filename);
   // Without keys, requests are not authenticated. The archive must then come from the Package, not the
   // request.
   const archive = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
-  const options = { name: request.package.name, target, keeparchive, pullSecret, archive };
+  const options = { name: request.package.name, target, keeparchive, pullSecret, archive, archiveDigest };
   const isRoot = (folder: TopFolder) => containsEntryPoint(folder, LoadReq.functionName);
   return fetchArchive(fetcher, { ...options, which: "deployment", isRoot }, signal);
 }
@@ -63,6 +64,7 @@ interface FetchArchiveOptions {
   pullSecret?: string;
   /** The Package's archive, if the caller already has it. This saves a read from the API server. */
   archive?: Archive;
+  archiveDigest?: string;
   /** Returns whether a zip's single top-level folder should be used as the root of the archive. */
   isRoot: (folder: TopFolder) => boolean;
 }
@@ -86,6 +88,7 @@ export async function fetchArchive(
     const message = `Package ${name} has no ${which} archive. See its conditions.`;
     throw new FetcherError(500, "PackageNotReady", message);
   }
+  requireExpectedArchive(name, archive, options.archiveDigest);
 
   const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
   let topFolder: string | undefined;

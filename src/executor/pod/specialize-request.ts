@@ -45,6 +45,7 @@ export function specializeRequest(
       secretList: inOwnNamespace(fn.spec.secrets),
       configMapList: inOwnNamespace(fn.spec.configmaps),
       pullSecret: env.spec.imagepullsecret || undefined,
+      archiveDigest: resolved.archiveDigest,
     },
     LoadReq: {
       filepath: `${Path.code}/${filename}`,
