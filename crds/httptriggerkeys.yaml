@@ -62,6 +62,7 @@ spec:
                   description: The SHA-256 of the key, in hex. The key itself is stored nowhere.
                 description:
                   type: string
+                  maxLength: 256
                   description: Who has the key.
               required:
                 - trigger

@@ -112,6 +112,13 @@ spec:
                       type: string
                       maxLength: 512
                       description: "oidc: the audience that a token must have."
+                    issuers:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 512
+                      description: "oidc: the issuers whose tokens are accepted. Without it, all that the administrator has listed are."
                     tenants:
                       maxItems: 256
                       type: array
@@ -314,6 +321,8 @@ spec:
               x-kubernetes-validations:
                 - rule: self.?relativeurl.orValue('') != '' || self.?prefix.orValue('') != ''
                   message: give relativeurl or prefix
+                - rule: has(self.auth) || !has(oldSelf.auth) || oldSelf.auth.type == 'none'
+                  message: this update would remove spec.auth and open the route. Keep spec.auth (Fission's CLI drops it, so use clad or kubectl), or set spec.auth.type to none
             status:
               description: The observed state.
               type: object

@@ -19,6 +19,7 @@ import {
   memberAccess,
   standaloneAccess,
 } from "../src/install/rbac.ts";
+import { routeAuthPolicies } from "../src/install/route-auth-policies.ts";
 import { specPolicies } from "../src/install/spec-policies.ts";
 import { takeoverAccess } from "../src/takeover/rbac.ts";
 import type { Manifest } from "../src/kube/kinds.ts";
@@ -40,12 +41,17 @@ const documents = (objects: Manifest[]) => objects.map((object) => `---\n${toYam
 const within = (action: string, objects: Manifest[]) => `{{- ${action} }}\n${documents(objects)}{{- end }}\n`;
 const template = (...parts: string[]) => `{{- /* ${NOTICE} */}}\n${parts.join("")}`;
 
-/** Marks objects as Helm hooks. Helm creates them before a Job with a higher weight, and deletes them after the hooks. */
-function asHooks(objects: Manifest[], weight = -1): Manifest[] {
+/**
+ * Marks objects as Helm hooks. Helm creates them before a Job with a higher weight, and deletes them after the hooks
+ * unless they are `kept`.
+ */
+function asHooks(objects: Manifest[], weight = -1, { kept = false } = {}): Manifest[] {
   const annotations = {
     "helm.sh/hook": "pre-install,pre-upgrade",
     "helm.sh/hook-weight": String(weight),
-    "helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded,hook-failed",
+    "helm.sh/hook-delete-policy": kept
+      ? "before-hook-creation"
+      : "before-hook-creation,hook-succeeded,hook-failed",
   };
   return objects.map((object) => ({ ...object, metadata: { ...object.metadata, annotations } }));
 }
@@ -88,6 +94,7 @@ function chartTemplates(): Record<string, string> {
       ]),
       within('if include "cladding.requiresLabel" .', namespaceLabelPolicy(RELEASE)),
     ),
+    "route-auth-policies.yaml": template(documents(asHooks(routeAuthPolicies(RELEASE), -1, { kept: true }))),
     "installer-access.yaml": template(
       documents(asHooks(installer.base)),
       within("if .Values.crds.install", asHooks(installer.crds)),

@@ -22,6 +22,7 @@ const bytes = z.union([z.int().min(0), z.string().regex(new RegExp(BYTES))]).opt
 const range = z
   .string()
   .regex(/^(\d{1,3}(\.\d{1,3}){3}\/([1-9]|[12]\d|3[0-2])|[\da-f]*:[\da-f:]+\/([1-9]\d?|1[01]\d|12[0-8]))$/);
+const secureUrl = z.string().regex(/^(https:\/\/[^\s/]+|http:\/\/(localhost|127\.0\.0\.1)(:\d+)?)(\/\S*)?$/);
 const resources = section({}).nullish();
 const text = z.string().nullish();
 const flag = z.boolean().nullish();
@@ -142,6 +143,22 @@ const values = section({
     useEncodedPath: flag,
     displayAccessLog: flag,
     structuredErrors: z.boolean(),
+    oidc: z
+      .strictObject({
+        issuers: z
+          .array(
+            z.strictObject({
+              issuer: secureUrl,
+              jwksUri: secureUrl.optional(),
+              ca: z
+                .string()
+                .regex(/-----BEGIN CERTIFICATE-----/)
+                .optional(),
+            }),
+          )
+          .nullish(),
+      })
+      .nullish(),
     expose: z.strictObject({
       allowedAnnotations: z.array(z.string()).nullish(),
       tlsSecrets: z.record(z.string(), z.array(namespace.or(z.literal("*")))).nullish(),

@@ -243,6 +243,11 @@ router:
   displayAccessLog: false
   # Sends the router's own errors as JSON. If it is off, they are plain text.
   structuredErrors: true
+  # What the router needs for routes that have `--auth oidc`. See docs/guides/operators/routing.md#list-oidc-issuers.
+  oidc:
+    # The issuers whose tokens routes can accept, such as `[{issuer: "https://accounts.example.com"}]`. An entry can also
+    # have `ca`, the PEM certificates of a private CA, and `jwksUri`, for an issuer that has no discovery document.
+    issuers: []
   # What tenants can put into the Ingresses and HTTPRoutes that Cladding creates for them in the release's namespace.
   # See docs/guides/operators/routing.md#control-ingresses-and-httproutes.
   expose:

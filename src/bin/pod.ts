@@ -5,12 +5,13 @@
 
 import { FORWARDER_COMMAND } from "../api/forwarder.ts";
 import { COMPONENTS, STANDBY_FLAG } from "../api/names.ts";
+import { CHECK_AUTH_FLAG } from "../api/route-auth.ts";
 import { PROBE_COMMAND } from "../cli/audit/probe-request.ts";
 import { launch } from "./launch.ts";
 
 const command = process.argv.slice(2).join(" ");
 const component = COMPONENTS.find((name) =>
-  [`serve ${name}`, `serve ${name} ${STANDBY_FLAG}`].includes(command),
+  ["", ` ${STANDBY_FLAG}`, ` ${CHECK_AUTH_FLAG}`].some((flag) => command === `serve ${name}${flag}`),
 );
 if (component) void launch(component);
 else if (command === PROBE_COMMAND)

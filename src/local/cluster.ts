@@ -5,6 +5,7 @@ import { chmod, mkdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { isReady } from "../api/function-pods.ts";
 import { COMPONENTS, Label } from "../api/names.ts";
+import type { IssuerSettings } from "../api/oidc-issuers.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { jsonLogger } from "../base/log.ts";
 import { linkedAbortController, MINUTE, poll, whenAborted } from "../base/time.ts";
@@ -43,6 +44,7 @@ export interface ClusterOptions {
   audit: boolean;
   routerPort?: number;
   propagationNamespaces: string[];
+  issuers?: IssuerSettings[];
   progress: Progress;
   /** Starts any additional servers, which run until `signal` aborts. */
   alongside: (kube: KubeClient, signal: AbortSignal) => Promise<void>;
@@ -212,7 +214,7 @@ async function prepare(run: ClusterContext, block: PortBlock): Promise<LocalInst
     await mkdir(join(dir, name));
   }
   const ports = { ...block.fixed, router: routerPort ?? block.fixed.router };
-  return { dir, ports, propagationNamespaces: state.propagationNamespaces };
+  return { dir, ports, propagationNamespaces: state.propagationNamespaces, issuers: run.issuers };
 }
 
 /**

@@ -18,6 +18,8 @@ import {
   Port,
   type Component,
 } from "../api/names.ts";
+import { ISSUERS_VARIABLE, type IssuerSettings } from "../api/oidc-issuers.ts";
+import { CHECK_AUTH_FLAG } from "../api/route-auth.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
 import type { TenantDefaults } from "../api/tenants.ts";
 import { LOGIN_DIR, LOGIN_SECRET } from "../auth/router-credentials.ts";
@@ -25,6 +27,7 @@ import { METRICS_DIR, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { objectBudgetPolicy } from "../install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
+import { routeAuthPolicies } from "../install/route-auth-policies.ts";
 import { specPolicies } from "../install/spec-policies.ts";
 import {
   Deployments,
@@ -64,6 +67,7 @@ export interface LocalInstall {
   dir: string;
   ports: FixedPorts;
   propagationNamespaces: string[];
+  issuers?: IssuerSettings[];
 }
 
 interface ServiceDefinition {
@@ -136,6 +140,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
     ...memberAccess(),
     ...serviceReaderAccess(),
     ...specPolicies(),
+    ...routeAuthPolicies(CONTROL_PLANE),
     ...propagationPolicy(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
@@ -208,7 +213,11 @@ function deployment(component: Component, install: LocalInstall): Manifest {
   });
 }
 
-function container(component: Component, { ports, propagationNamespaces }: LocalInstall): Container {
+function container(
+  component: Component,
+  { ports, propagationNamespaces, issuers = [] }: LocalInstall,
+): Container {
+  const isRouter = component === "router";
   const settings = {
     FISSION_TENANCY_MODE: "dynamic",
     FETCHER_IMAGE: CLADDING_IMAGE,
@@ -221,13 +230,14 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     CLADDING_MCP: "true",
     // The caller of a local router is the function's author, who should see why a request failed.
     CLADDING_ROUTER_SHOW_CAUSES: "always",
+    ...(isRouter && { [ISSUERS_VARIABLE]: JSON.stringify(issuers) }),
   };
   const exposed = Object.values(SERVICES).filter((definition) => definition.component === component);
   const hostPorts = new Map(exposed.map(({ targetPort, hostPort }) => [targetPort, ports[hostPort]]));
   return {
     name: component,
     image: CLADDING_IMAGE,
-    command: ["clad", "serve", component],
+    command: ["clad", "serve", component, ...(isRouter ? [CHECK_AUTH_FLAG] : [])],
     env: [
       { name: "POD_NAME", valueFrom: { fieldRef: { fieldPath: "metadata.name" } } },
       ...Object.entries(settings).map(([name, value]) => ({ name, value })),

@@ -5,6 +5,7 @@
 
 import { QueueTriggers } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
+import type { IssuerSettings } from "../api/oidc-issuers.ts";
 import { listen, type Handler } from "../base/http-server.ts";
 import { throttled } from "../base/log.ts";
 import type { Metrics } from "../base/metrics.ts";
@@ -24,12 +25,13 @@ import type { ReservationSettings } from "./controller/reserved-paths.ts";
 import { functionCallHandler } from "./server/function-calls.ts";
 import { internalListener } from "./server/internal.ts";
 import { publicListener, type PublicSettings } from "./server/public.ts";
-import type { AuthChecks } from "./auth/check.ts";
+import { routeProtection } from "./auth/route-protection.ts";
 import { syncRoutes } from "./controller/controllers.ts";
 
 export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, ReservationSettings {
   displayAccessLog: boolean;
   exposure: ExposureSettings;
+  issuers: IssuerSettings[];
   /** The limit for each of the two listeners. */
   maxConnections: number;
   /**
@@ -55,9 +57,14 @@ export async function startRouter(
   const pipeline = { registry, tenantLimiter, requestMetrics, tracer };
   tenants.onChange((name) => tenants.get(name) ?? requestMetrics.usage.forget(name));
   const queueTriggers = tenants.informerFor(QueueTriggers, transformQueueTrigger);
-  const authChecks: AuthChecks = {};
+  const protection = routeProtection(context, settings.issuers);
   const loginPath = settings.tokens?.loginPath;
-  const routing = await syncRoutes(context, registry.functions, { ...settings, loginPath });
+  const routing = await syncRoutes(context, registry.functions, {
+    ...settings,
+    loginPath,
+    authProblemOf: protection.problemOf,
+  });
+  const { keyController, ...auth } = await protection.start(routing);
   await whenSynced(registry.pods, queueTriggers);
   registerFailureMetrics(metrics);
   metrics.gauge(
@@ -81,7 +88,7 @@ export async function startRouter(
   const open = (port: number, { accept }: ConnectionLimiter, handler: Handler) =>
     listen(addresses.bind(port), handler, log, { upgrades: true, onConnection: accept });
   const internal = { ...pipeline, connections: connections.internal };
-  const serveRoute = publicListener(routing.table, { ...internal, authChecks }, listenerOptions);
+  const serveRoute = publicListener(routing.table, { ...internal, ...auth }, listenerOptions);
   // The executor reads the router's requests in flight from the internal listener, so it opens first and
   // closes last.
   const internalServer = await open(
@@ -103,14 +110,13 @@ export async function startRouter(
   const publicServer = await open(
     Port.routerPublic,
     connections.public,
-    publicListener(
-      routing.table,
-      { ...pipeline, connections: connections.public, authChecks },
-      listenerOptions,
-    ),
+    publicListener(routing.table, { ...pipeline, connections: connections.public, ...auth }, listenerOptions),
   );
   return {
-    onStartedLeading: (leaderSignal) => routing.onStartedLeading(leaderSignal),
+    onStartedLeading(leaderSignal) {
+      routing.onStartedLeading(leaderSignal);
+      keyController.start(leaderSignal);
+    },
     budgetUsageOf: (tenant) => tenantLimiter.usageOf(tenant),
     usageReportOf: (tenant) => requestMetrics.usage.report(tenant),
     async stop() {

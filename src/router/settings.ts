@@ -1,5 +1,6 @@
 /** Reads the router's settings from environment variables. */
 
+import { ISSUERS_VARIABLE, parseIssuers } from "../api/oidc-issuers.ts";
 import { LOGIN_DIR, mountedLogin } from "../auth/router-credentials.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
@@ -23,6 +24,7 @@ export function routerSettings(): RouterSettings {
     useEncodedPath: flagSetting("USE_ENCODED_PATH", false),
     displayAccessLog: flagSetting("DISPLAY_ACCESS_LOG", false),
     tokens: flagSetting("CLADDING_JWT", false) ? tokenSettings() : undefined,
+    issuers: parseIssuers(parseJson(textSetting(ISSUERS_VARIABLE, "[]"))),
     exposure: {
       gatewayApi: flagSetting("GATEWAY_API_ENABLED", false),
       allowedAnnotations: listSetting("CLADDING_EXPOSE_ANNOTATIONS"),

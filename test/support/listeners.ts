@@ -15,6 +15,8 @@ import { Metrics } from "../../src/base/metrics.ts";
 import { Cache } from "../../src/kube/cache.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { refOf, type Ref } from "../../src/kube/objects.ts";
+import type { AuthChecks } from "../../src/router/auth/check.ts";
+import { ProtectedPaths } from "../../src/router/auth/protected-paths.ts";
 import { Backend } from "../../src/router/balancer/backend.ts";
 import { FunctionMetrics } from "../../src/router/telemetry/metrics.ts";
 import { ConnectionLimiter } from "../../src/router/limits/connection-limiter.ts";
@@ -23,10 +25,13 @@ import { BodyBuffer } from "../../src/router/limits/body-buffer.ts";
 import { internalListener } from "../../src/router/server/internal.ts";
 import { publicListener, type PublicSettings } from "../../src/router/server/public.ts";
 import { request } from "./load.ts";
-import { limiterWith, routeTable, type Spec } from "./routes.ts";
+import { limiterWith, routeTable, triggerWith, type Spec } from "./routes.ts";
 
 interface Setup {
   routes?: Record<string, Spec>;
+  /** Triggers that exist, but have no route in the table. */
+  unserved?: Record<string, Spec>;
+  authChecks?: AuthChecks;
   /** The spec of the Function `ns/f`. */
   spec?: Partial<Fn["spec"]>;
   annotations?: Record<string, string>;
@@ -108,6 +113,8 @@ export function rawCall(port: number, text: string) {
 
 export async function startListeners({
   routes = { all: { prefix: "/f" } },
+  unserved,
+  authChecks = {},
   spec,
   annotations,
   hasBuiltInRuntime,
@@ -153,6 +160,9 @@ export async function startListeners({
     ...settings,
   };
   const table = routeTable(routes);
+  const protectedPaths = new ProtectedPaths();
+  for (const [name, each] of Object.entries({ ...routes, ...unserved }))
+    protectedPaths.update(triggerWith(name, each), false);
   const [functions, metrics] = [new Cache<Fn>(), new Metrics()];
   functions.applyWatchEvent(fn, false);
   const requestMetrics = new FunctionMetrics(metrics, functions);
@@ -160,7 +170,10 @@ export async function startListeners({
   const [outer, inner] = [new ConnectionLimiter(maxConnections), new ConnectionLimiter(maxConnections)];
   const internal = { ...shared, connections: inner, bodies: new BodyBuffer(bodyBytes), table };
   return {
-    router: await open(publicListener(table, { ...shared, connections: outer, authChecks: {} }, all), outer),
+    router: await open(
+      publicListener(table, { ...shared, connections: outer, authChecks, protectedPaths }, all),
+      outer,
+    ),
     internal: await open(
       internalListener({ ...internal, grantsOf: () => [], usageReportOf }, keys, all),
       inner,

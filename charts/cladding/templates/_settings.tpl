@@ -92,6 +92,9 @@ CLADDING_JWT_LIFETIME: {{ .jwtExpiryTime | default 120 | int }}s
 CLADDING_JWT_ISSUER: {{ .jwtIssuer | default "" | quote }}
 {{- end }}
 {{- end }}
+{{- with (.Values.router.oidc).issuers }}
+CLADDING_OIDC_ISSUERS: {{ toJson . | quote }}
+{{- end }}
 GATEWAY_API_ENABLED: {{ .Values.gatewayAPI.enabled | default false }}
 {{- with .Values.router.expose }}
 CLADDING_EXPOSE_ANNOTATIONS: {{ join "," .allowedAnnotations | quote }}

@@ -13,7 +13,7 @@ import {
   text,
   textList,
 } from "./fields.ts";
-import { routeAuth } from "./route-auth.ts";
+import { KEEPS_AUTH, routeAuth } from "./route-auth.ts";
 
 const routePath = (description: string) =>
   z
@@ -120,10 +120,10 @@ export const httpTriggerSpec = z
       .optional(),
   })
   .meta(
-    rules([
-      "self.?relativeurl.orValue('') != '' || self.?prefix.orValue('') != ''",
-      "give relativeurl or prefix",
-    ]),
+    rules(
+      ["self.?relativeurl.orValue('') != '' || self.?prefix.orValue('') != ''", "give relativeurl or prefix"],
+      KEEPS_AUTH,
+    ),
   );
 
 export const httpTriggerStatus = z.object({

@@ -54,8 +54,21 @@ function tenantSection(tenant: TenantReport, isPartial: boolean, wide: boolean):
   });
 }
 
-function routeLine({ name, path, methods, public: isPublic, exposedOn }: RouteReport): string {
-  const who = isPublic === null ? `tokens ${NOT_CHECKED}` : isPublic ? "public" : "needs the router's token";
+/** Returns the credential that a route asks for, or `undefined` if it is open. */
+function credentialOf({ type, audience, issuers, tenants = [] }: RouteReport["auth"]): string | undefined {
+  const from = issuers?.length ? issuers.join(" or ") : "any listed issuer";
+  return {
+    none: undefined,
+    key: "a key",
+    oidc: `an oidc token for ${audience} from ${from}`,
+    tenant: `a function of ${["this tenant", ...tenants].join(" or ")}`,
+  }[type];
+}
+
+function routeLine({ name, path, methods, auth, needsRouterToken, exposedOn }: RouteReport): string {
+  const needs = [credentialOf(auth), needsRouterToken && "the router's token"].filter(Boolean);
+  const open = needsRouterToken === null ? `tokens ${NOT_CHECKED}` : "public";
+  const who = needs.length > 0 ? `needs ${needs.join(" and ")}` : open;
   const exposed = exposedOn.length > 0 ? `, exposed on ${exposedOn.join(", ")}` : "";
   return `${methods.join(",")} ${path} (${name}): ${who}${exposed}`;
 }

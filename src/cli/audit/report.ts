@@ -4,6 +4,7 @@ import { methodsOf } from "../../api/defaults.ts";
 import { withoutGrants } from "../../api/grants.ts";
 import { grantsArchives } from "../../api/identities.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
+import { authOf, openRoutesBeside } from "../../api/route-auth.ts";
 import { exposedHostsOf, isCatchAll } from "../../api/routes.ts";
 import {
   allowedOf,
@@ -32,8 +33,12 @@ export interface RouteReport {
   /** The host and path. A prefix ends with `*`. */
   path: string;
   methods: string[];
-  /** Whether the route is served without a token. */
+  /** Whether the route is served without a token or a key. */
   public: boolean | null;
+  /** The credential that the route asks for: its `type`, and the settings of that type. */
+  auth: NonNullable<HttpTrigger["spec"]["auth"]>;
+  /** Whether a caller needs a router token, in addition to that credential. */
+  needsRouterToken: boolean | null;
   /** The hosts on which an Ingress or a Gateway exposes the route. */
   exposedOn: string[];
 }
@@ -119,6 +124,7 @@ async function auditTenant(
     ...identityFindings(tenant, snapshot),
     ...tenantNetworkFindings(tenant, egress, snapshot),
     ...(served ? catchAllFindings(name, served, grants) : []),
+    ...openRouteFindings(served ?? []),
     ...archiveFindings(tenant, snapshot, settings?.mode),
     ...(served ? [] : [unchecked("routes", `You may not list HTTPTriggers in ${name}.`)]),
     ...(secrets ? [] : [unchecked("secret-flows", `You may not list Secrets in ${name}.`)]),
@@ -177,11 +183,15 @@ function mayBeServed(trigger: HttpTrigger): boolean {
 function routeOf(trigger: Stored<HttpTrigger>, settings: AuditedSettings | undefined): RouteReport {
   const { metadata, spec, status } = trigger;
   const admitted = currentCondition(trigger, "RouteAdmitted") && status?.admittedMethods;
+  const auth = authOf(trigger);
+  const needsRouterToken = auth?.type === "tenant" ? false : (settings?.requiresToken ?? null);
   return {
     name: metadata.name,
     path: claimOf(trigger),
     methods: admitted ?? methodsOf(trigger),
-    public: settings ? !settings.requiresToken : null,
+    public: auth ? false : needsRouterToken === null ? null : !needsRouterToken,
+    auth: auth ?? { type: "none" },
+    needsRouterToken,
     exposedOn: findCondition(trigger, "Exposed")?.status === "True" ? exposedHostsOf(spec) : [],
   };
 }
@@ -197,6 +207,14 @@ function catchAllFindings(tenant: string, served: HttpTrigger[], grants: TenantR
   const fix =
     "Give each route a host or a literal first segment, and check that the router has this release's version.";
   return [breach("catch-all-route", `${message} The tenant has no grant for catch-all routes.`, fix)];
+}
+
+function openRouteFindings(served: HttpTrigger[]): Finding[] {
+  const open = new Set(served.filter(authOf).flatMap(openRoutesBeside(served)));
+  if (open.size === 0) return [];
+  const names = abbreviateList([...open].map((trigger) => refOf(trigger).name));
+  const message = `A function that has a protected route also has an open one (HTTPTrigger ${names}).`;
+  return [notice("open-route", message, "Protect or delete the open route, unless it is meant to be open.")];
 }
 
 function archiveFindings(

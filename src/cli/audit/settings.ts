@@ -8,6 +8,7 @@ import { mayBeRunning } from "../../api/fission-compat.ts";
 import { budgetOf, type BudgetName, type TenantDefaults } from "../../api/tenants.ts";
 import { objectBudgetPolicy } from "../../install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../../install/policies.ts";
+import { routeAuthPolicies } from "../../install/route-auth-policies.ts";
 import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
@@ -222,6 +223,7 @@ export function admissionFindings({
     return [unchecked("admission", "You may not list ValidatingAdmissionPolicies and their bindings.")];
   const wanted = [
     ...specPolicies(),
+    ...routeAuthPolicies(controlPlane),
     ...propagationPolicy(),
     ...provisionerPolicy(controlPlane),
     ...objectBudgetPolicy(controlPlane),

@@ -3,6 +3,7 @@
 import { methodsOf, targetsOf } from "../../api/defaults.ts";
 import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
+import { authOf } from "../../api/route-auth.ts";
 import { UserError } from "../../base/errors.ts";
 import { SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
@@ -22,10 +23,12 @@ import {
   type Values,
 } from "../framework/flags.ts";
 import { assignGiven, DELETION, NAME, NO_WAIT, OPTIONAL_NAME } from "../resources/common-flags.ts";
-import { createAndWait, deleteObject, listObjects, SPEC, updateAndWait } from "../resources/crud.ts";
+import { createAndWait, deleteObject, listObjects, mustGet, SPEC, updateAndWait } from "../resources/crud.ts";
 import { LISTING, printObjects, type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { warnOnce } from "../output/terminal.ts";
+import { adviseOnProtection, applyAuth, AUTH, hasAuthFlags, requireProtectable } from "./route-auth.ts";
+import { routeKeyCommands } from "./route-key.ts";
 import { generatedName, NAMESPACE_ALIASES } from "./trigger/shared.ts";
 import { waitForCondition, notReady, requireReady } from "../resources/wait.ts";
 
@@ -57,6 +60,7 @@ const SETTINGS = {
   ...PATH,
   keepprefix: toggle("keep the prefix in the path that the function receives"),
   host: text("serve only requests with this Host header"),
+  ...AUTH,
   ...EXPOSURE,
   ...NO_WAIT,
 };
@@ -70,6 +74,7 @@ export const ROUTES: Listing<HttpTrigger> = {
       targetsOf(trigger)
         .map(({ name, weight }) => (trigger.spec.functionref.type === "name" ? name : `${name}:${weight}`))
         .join(","),
+    AUTH: (trigger) => authOf(trigger)?.type ?? "none",
   },
   wide: {
     HOST: ({ spec }) => spec.host,
@@ -97,7 +102,7 @@ export function newRoute(
  */
 export async function requireAdmitted(connection: Connection, trigger: Stored<HttpTrigger>): Promise<void> {
   const condition = await waitForCondition(connection, HttpTriggers, trigger);
-  if (condition?.status === "True") return;
+  if (condition?.status === "True") return adviseOnProtection(connection, trigger);
   if (condition?.reason !== "RouteConflict") throw notReady(HttpTriggers, trigger, condition);
   await connection.kube.delete(HttpTriggers, refOf(trigger));
   throw new UserError(`HTTPTrigger "${trigger.metadata.name}" has been removed again. ${condition.message}`);
@@ -123,6 +128,7 @@ function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTI
   if (flags.function) spec.functionref = referenceTo(flags.function, flags.weight ?? []);
   else if (flags.weight) throw new UserError("Give a --function for each --weight.");
   assignGiven(spec, { keepPrefix: flags.keepprefix, host: flags.host });
+  applyAuth(spec, flags);
   applyExposure(spec, flags);
 }
 
@@ -180,28 +186,41 @@ const create = action({
     function: required(SETTINGS.function),
     ...SPEC,
   },
-  run: (flags, session) =>
-    createAndWait(HttpTriggers, flags, session, {
+  async run(flags, session) {
+    if (hasAuthFlags(flags) && !flags.spec && !flags.dry) {
+      const connection = await session.connect();
+      await requireProtectable(connection, newRoute(connection.namespace, flags));
+    }
+    await createAndWait(HttpTriggers, flags, session, {
       build: (namespace) => newRoute(namespace, flags),
       async wait(connection, created) {
         await requireAdmitted(connection, created);
         await warnIfNotExposed(connection, created);
       },
-    }),
+    });
+  },
 });
 
 const update = action({
   names: ["update"],
   summary: "change a route",
   flags: { ...NAME, ...SETTINGS },
-  run: (flags, session) =>
-    updateAndWait(HttpTriggers, flags, session, {
+  async run(flags, session) {
+    if (hasAuthFlags(flags)) {
+      const connection = await session.connect();
+      const trigger = await mustGet(connection, HttpTriggers, flags.name);
+      applyAuth(trigger.spec, flags);
+      await requireProtectable(connection, trigger);
+    }
+    await updateAndWait(HttpTriggers, flags, session, {
       edit: (trigger) => applySettings(trigger, flags),
       async wait(connection, updated) {
         await requireReady(connection, HttpTriggers, updated);
         await warnIfNotExposed(connection, updated);
+        await adviseOnProtection(connection, updated);
       },
-    }),
+    });
+  },
 });
 
 const remove = action({
@@ -241,4 +260,5 @@ export const routeCommands: Group = {
   summary: "manage routes (HTTPTriggers), which map HTTP paths to functions",
   namespaceAliases: NAMESPACE_ALIASES,
   actions: [create, update, remove, get, listRoutes, waitAction(HttpTriggers)],
+  groups: [routeKeyCommands],
 };

@@ -138,4 +138,6 @@ export interface Group {
   /** Fission's older names for `--namespace`, which this group's commands accept. */
   namespaceAliases?: string[];
   actions: Action<Flags>[];
+  /** Groups within this one, such as `key` in `clad route key create`. */
+  groups?: Group[];
 }

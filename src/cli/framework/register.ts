@@ -7,10 +7,11 @@ import { BOOLEAN, type Action, type Flag, type Flags, type Group } from "./flags
 
 export function addGroup(
   program: Command,
-  { names: [name, ...aliases], summary, namespaceAliases = [], actions }: Group,
+  { names: [name, ...aliases], summary, namespaceAliases = [], actions, groups = [] }: Group,
 ): void {
   const group = program.command(name).aliases(aliases).description(summary);
   for (const each of actions) addAction(group, each, namespaceAliases);
+  for (const each of groups) addGroup(group, each);
 }
 
 export function addAction(parent: Command, definition: Action<Flags>, namespaceAliases: string[] = []): void {

@@ -20,6 +20,8 @@ interface LookupInput {
   sharedBefore: number;
   /** A candidate that counts as matching, whatever its template is. */
   assumedMatch?: RouteBucket;
+  /** See `RegexBudget`. */
+  matchesIfTooCostly?: boolean;
 }
 
 const NO_PARAMS: Params = [];
@@ -71,9 +73,7 @@ export class Lookup {
       for (const bucket of list) {
         const route = bucket.oldestRoute(method);
         if (!route) continue;
-        const isBetter =
-          !best ||
-          (specificity(best.route) - specificity(route) || compareRoutes(route, best.route, method)) < 0;
+        const isBetter = !best || compareWithinTenant(route, best.route, method) < 0;
         if (isBetter && this.#paramsOf(bucket)) best = { bucket, route };
       }
     }
@@ -125,10 +125,27 @@ export class Lookup {
     const { template } = bucket.key;
     if (!template || bucket === this.#input.assumedMatch) return NO_PARAMS;
     const tried = (this.#tried ??= new Map<RouteBucket, Params | undefined>());
-    this.#budget ??= new RegexBudget();
+    this.#budget ??= new RegexBudget(this.#input.matchesIfTooCostly);
     if (!tried.has(bucket)) tried.set(bucket, this.#budget.match(bucket.tenant, template, this.#input.path));
     return tried.get(bucket);
   }
+}
+
+/**
+ * Returns a negative number if `a` gets a request that both routes match. Age does not decide between an open and a
+ * protected route, or an open template could take the requests for a newer protected path.
+ */
+function compareWithinTenant(a: Route, b: Route, method: string): number {
+  const order =
+    a.auth || b.auth
+      ? compareSpecificity(b, a) || Number(!a.auth) - Number(!b.auth)
+      : specificity(b) - specificity(a);
+  return order || compareRoutes(a, b, method);
+}
+
+/** Returns a positive number if `a` is more specific than `b`. Here an exact path is more specific than a template. */
+export function compareSpecificity(a: RouteKey, b: RouteKey): number {
+  return specificity(a) - specificity(b) || Number(!a.template) - Number(!b.template);
 }
 
 function compareBuckets(a: RouteBucket, rankOfA: Precedence, b: RouteBucket, rankOfB: Precedence): number {

@@ -39,12 +39,18 @@ const STEPS_PER_TENANT = 150_000;
 /** Limits the time of one lookup. A template that would exceed its tenant's steps counts as not matching. */
 export class RegexBudget {
   readonly #stepsUsed = new Map<string, number>();
+  readonly #matchesIfTooCostly: boolean;
+
+  /** With `matchesIfTooCostly`, such a template counts as matching instead. */
+  constructor(matchesIfTooCostly = false) {
+    this.#matchesIfTooCostly = matchesIfTooCostly;
+  }
 
   match(tenant: string, template: Template, path: string): Params | undefined {
     const cost = template.costOf(path);
     if (!cost) return undefined;
     const steps = (this.#stepsUsed.get(tenant) ?? 0) + cost;
-    if (steps > STEPS_PER_TENANT) return undefined;
+    if (steps > STEPS_PER_TENANT) return this.#matchesIfTooCostly ? [] : undefined;
     this.#stepsUsed.set(tenant, steps);
     return template.match(path);
   }
@@ -90,10 +96,9 @@ export function compileTemplate(path: string): Template {
       fixed,
       costOf(candidate) {
         const mayMatch =
-          candidate.length <= MAX_PATH_LENGTH &&
-          candidate.startsWith(fixed[0] ?? "") &&
-          fixed.every((part) => candidate.includes(part));
-        return mayMatch ? countSteps(candidate) : 0;
+          candidate.startsWith(fixed[0] ?? "") && fixed.every((part) => candidate.includes(part));
+        if (!mayMatch) return 0;
+        return candidate.length <= MAX_PATH_LENGTH ? countSteps(candidate) : Infinity;
       },
       match(candidate) {
         const matcher = expression.matcher(candidate);
@@ -123,7 +128,8 @@ class SegmentTemplate implements Template {
   }
 
   costOf(path: string): number {
-    return path.length <= MAX_PATH_LENGTH && this.match(path) ? 1 : 0;
+    if (!this.match(path)) return 0;
+    return path.length <= MAX_PATH_LENGTH ? 1 : Infinity;
   }
 
   match(path: string): Params | undefined {
@@ -140,6 +146,15 @@ class SegmentTemplate implements Template {
     }
     return undefined;
   }
+}
+
+/** Returns the template with `rewrite` applied to its fixed text, and with variables that are numbered and ignore case. */
+export function rewriteTemplate(path: string, rewrite: (text: string) => string): string {
+  const rewriteVariable = ({ pattern }: Variable, i: number) =>
+    pattern === ONE_SEGMENT ? `{v${i}}` : `{v${i}:(?i:${pattern})}`;
+  return split(path)
+    .map((part, i) => (typeof part === "string" ? rewrite(part) : rewriteVariable(part, i)))
+    .join("");
 }
 
 function split(path: string): (string | Variable)[] {

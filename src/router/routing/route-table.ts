@@ -51,6 +51,12 @@ export class RouteTable {
   readonly #index = new BucketIndex();
   #served = 0;
   #sharedBefore = 0;
+  readonly #matchesIfTooCostly: boolean;
+
+  /** `matchesIfTooCostly` decides about a template that would take too long to match. See `RegexBudget`. */
+  constructor({ matchesIfTooCostly = false } = {}) {
+    this.#matchesIfTooCostly = matchesIfTooCostly;
+  }
 
   /** The number of routes that are served. */
   get size(): number {
@@ -177,7 +183,13 @@ export class RouteTable {
     const owners = this.claims.ownersOf(host, path);
     const all = this.#index.candidates(host, path).concat(assumedMatch ? [[assumedMatch]] : []);
     const candidates = owners ? all.filter(([bucket]) => bucket && owners.has(bucket.tenant)) : all;
-    return new Lookup({ path, candidates, assumedMatch, sharedBefore: this.#sharedBefore });
+    return new Lookup({
+      path,
+      candidates,
+      assumedMatch,
+      sharedBefore: this.#sharedBefore,
+      matchesIfTooCostly: this.#matchesIfTooCostly,
+    });
   }
 
   #add(trigger: Ref, route: Route): void {

@@ -7,7 +7,7 @@ import { authOf, type RouteAuth } from "../../api/route-auth.ts";
 import { isCatchAll, normalizeHost, type RouteKeyFields } from "../../api/routes.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
-import { Cors } from "../server/cors.ts";
+import { Cors, withAuthHeaders } from "../server/cors.ts";
 import { compileTemplate, isTemplate, TemplateError, type Template } from "./path-template.ts";
 import type { MethodPrecedence } from "./precedence.ts";
 
@@ -75,8 +75,8 @@ export function parseRoute(trigger: Stored<HttpTrigger>, previous?: RouteKey): P
     );
   const key = parseRouteKey(trigger.spec, previous);
   if (!key.ok) return key;
-  const cors = corsConfig && new Cors(corsConfig, methodsOf(trigger));
   const [auth, targets] = [authOf(trigger), routeTargetsOf(trigger)];
+  const cors = corsConfig && new Cors(auth ? withAuthHeaders(corsConfig) : corsConfig, methodsOf(trigger));
   return { ok: true, value: { ...key.value, trigger: refOf(trigger), cors, auth, keepPrefix, targets } };
 }
 

@@ -72,6 +72,15 @@ export class Cors {
   }
 }
 
+/** Returns the config of a protected route. A page must be able to send the credential, and to read why it is refused. */
+export function withAuthHeaders(config: CorsConfig): CorsConfig {
+  return {
+    ...config,
+    allowHeaders: [...(config.allowHeaders ?? []), "Authorization", "X-Cladding-Authorization"],
+    exposeHeaders: [...(config.exposeHeaders ?? []), "WWW-Authenticate"],
+  };
+}
+
 /** Returns the method that a browser asks about, if the request is a preflight. */
 export function preflightMethodOf({ method, headers }: IncomingMessage): string | undefined {
   return method === "OPTIONS" && headers.origin ? headers["access-control-request-method"] : undefined;

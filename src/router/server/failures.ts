@@ -51,6 +51,11 @@ export const FAILURES = {
     "router",
     'No route matches this path. "clad route list -A" shows every route, and the reason for each that is not served.',
   ],
+  protected_path: [
+    404,
+    "router",
+    'A protected route has this path, so no other route serves it. Spell the path as that route does, without "." or ".." segments. "clad route list" shows whether the route is ready.',
+  ],
   no_function: [
     404,
     "router",

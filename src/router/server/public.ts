@@ -10,6 +10,7 @@ import { checkCaller } from "../auth/tenant.ts";
 import { sendFailure } from "./errors.ts";
 import type { RequestContext } from "./request-context.ts";
 import { checkCredential, CREDENTIAL_HEADER, type AuthChecks, type AuthResult } from "../auth/check.ts";
+import type { ProtectedPaths } from "../auth/protected-paths.ts";
 import { isPlatformHeader, isPlatformHeaderOrCredential } from "../proxy/headers.ts";
 import { invoke, createRequestContext, type PipelineDeps, type ErrorOptions } from "./pipeline.ts";
 import { decodePath, splitPath } from "./paths.ts";
@@ -37,7 +38,7 @@ const ROUTER_PATHS = [...PROBE_PATHS, "/_version"];
  */
 export function publicListener(
   table: RouteTable,
-  deps: PipelineDeps & { authChecks: AuthChecks },
+  deps: PipelineDeps & { authChecks: AuthChecks; protectedPaths: ProtectedPaths },
   settings: PublicSettings,
 ): FunctionCallDeps["serveRoute"] {
   const { showCauses, useEncodedPath, tokens } = settings;
@@ -72,6 +73,8 @@ export function publicListener(
     if (cors && upgradeOf(response.req) && !cors.allowsUpgrade(response.req))
       return sendFailure(context, { reason: "origin_not_allowed" });
     const { trigger, auth } = result.route;
+    if (deps.protectedPaths.forbids(result.route, response.req, rawPath))
+      return sendFailure(context, { reason: "protected_path" });
     if (!auth) return forward(context, result, rawPath, query);
 
     const onChecked = (checked: AuthResult) => {

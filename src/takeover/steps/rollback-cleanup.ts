@@ -14,11 +14,13 @@ import { isLastLoaded } from "../../api/packages.ts";
 import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
+import { routeAuthPolicies } from "../../install/route-auth-policies.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import {
   Autoscalers,
   ConfigMaps,
   Deployments,
+  kindOf,
   LimitRanges,
   NetworkPolicies,
   Pods,
@@ -67,6 +69,8 @@ export async function removeCladdingObjects(
   // tenant controller that would remove their finalizer.
   for (const tenant of fission.mode === "static" ? await listAll(kube, FissionTenants) : [])
     await setFinalizer({ kube, kind: FissionTenants }, tenant, TENANT_FINALIZER, false);
+  // Helm has left these policies, because they are hooks.
+  for (const policy of routeAuthPolicies(namespace)) await kube.delete(kindOf(policy), refOf(policy));
   await setFissionPatches(kube, namespace, false);
   await unmarkRetained(kube, await listRetained(kube));
   for (const type of [MIGRATION_WINDOW_RECORDS, TAKEOVER_RECORDS])

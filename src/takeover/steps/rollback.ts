@@ -8,11 +8,12 @@ import {
   TAKEOVER_RECORDS,
   type TakeoverRecord,
 } from "../../api/fission-compat.ts";
-import { Environments, Packages } from "../../api/kinds.ts";
+import { Environments, HttpTriggers, Packages } from "../../api/kinds.ts";
 import { recordIn, type RecordType } from "../../api/ledger.ts";
 import { Label, STANDBY_FLAG, type Component } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
+import { authOf, PROTECTED_ROUTES_SERVICE } from "../../api/route-auth.ts";
 import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { masterKeyId } from "../../auth/key-id.ts";
 import { UserError } from "../../base/errors.ts";
@@ -40,9 +41,21 @@ export async function planRollback(access: AdminAccess, fissionDir: string | und
       "The takeover cannot be rolled back, because it is finished or the master key has been rotated. To return to Fission, install it afresh.",
     );
 
+  await requireNoProtectedRoutes(kube);
+
   const executor = await kube.get(Deployments, { namespace: controlPlane, name: "executor" });
   const revisions = executor ? await revisionsOf(kube, executor) : [];
   return rollbackCommands(revisions, takeover.from.version, fissionDir);
+}
+
+/** Throws if any route is protected. Fission's router would serve it to every caller, and Fission's CRD drops `auth`. */
+async function requireNoProtectedRoutes(kube: KubeClient): Promise<void> {
+  const names = (await listAll(kube, HttpTriggers)).filter(authOf).map((trigger) => keyOf(refOf(trigger)));
+  if (names.length > 0)
+    throw new UserError(
+      `Fission would open these protected routes to every caller: ${names.join(", ")}. ` +
+        'Delete each, or open it with "clad route update -n NAMESPACE --name NAME --auth none".',
+    );
 }
 
 /** Returns the keys of the Environments that have a built-in runtime, which Fission cannot run. */
@@ -65,6 +78,9 @@ export async function prepareRollback(
   await Promise.all([makeExecutorStandby(access), stopComponent(access, "buildermgr")]);
   const removed = await removePoolsAndBuilders(access.kube);
   await requeueBuilds(access.kube);
+  // Admission refuses new protected routes only since the executor is on standby.
+  await requireNoProtectedRoutes(access.kube);
+  await access.kube.delete(Services, { namespace: access.controlPlane, name: PROTECTED_ROUTES_SERVICE });
   onChange(`Put the executor on standby, stopped buildermgr, and removed ${removed} pools and builders.`);
 }
 

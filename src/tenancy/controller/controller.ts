@@ -21,6 +21,7 @@ import { identityBackfillController } from "./identity-backfill.ts";
 import { TenantInformers, namespacesNamedBy } from "./informers.ts";
 import { namespaceController } from "./namespace-controller.ts";
 import { objectBudgets } from "./object-budgets.ts";
+import { protectedRoutesController } from "./protected-routes.ts";
 import { TenantReconciler } from "./reconcile.ts";
 import { ResyncSchedule } from "./resync-schedule.ts";
 import type { ProvisioningSettings } from "./types.ts";
@@ -79,6 +80,7 @@ export async function startTenantController(
     namespaceController(context, { informers, records, rules: settings }),
     keyController,
     budgets.controller,
+    protectedRoutesController(context),
   ];
   registerMetrics(context, informers);
   logTenancyMigration(context);

@@ -2,6 +2,8 @@
 
 import { appendFile, readFile, rm, writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
+import { parseIssuers, type IssuerSettings } from "../../../api/oidc-issuers.ts";
+import { decodeText } from "../../../base/decode-text.ts";
 import { ignoreMissing, messageOf, UserError } from "../../../base/errors.ts";
 import { MINUTE, poll, terminationSignal } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
@@ -9,7 +11,7 @@ import { defaultClusterDir, packaged } from "../../../local/paths.ts";
 import { shellQuote } from "../../../base/shell.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../../local/state.ts";
 import { connectToParent, startDetached } from "./detach.ts";
-import { action, list, oneOf, port, text, toggle, type Group } from "../../framework/flags.ts";
+import { action, list, oneOf, port, repeated, text, toggle, type Group } from "../../framework/flags.ts";
 import { printData, table } from "../../output/printers.ts";
 import { terminalProgress } from "../../output/progress.ts";
 import { checkedName } from "../../framework/context.ts";
@@ -27,6 +29,15 @@ async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal):
   const { startConsole } = await import("../../console/server.ts");
   const onLink = (url: string) => writeFile(join(dir, CONSOLE_LINK), url, { mode: 0o600 });
   await startConsole({ kube, namespace: "default" }, { signal, onLink });
+}
+
+async function readIssuers(urls: string[] = [], caFile?: string): Promise<IssuerSettings[]> {
+  if (caFile && urls.length === 0) throw new UserError("--oidc-ca needs --oidc-issuer.");
+  const bytes = caFile ? await readFile(caFile).catch((error: unknown) => {
+    throw new UserError(`Cannot read the file of --oidc-ca: ${messageOf(error)}`);
+  }) : undefined;
+  const ca = bytes && decodeText(bytes);
+  return parseIssuers(urls.map((issuer) => ({ issuer, ca })));
 }
 
 export function downCommand(dir: string): string {
@@ -74,6 +85,10 @@ const up = action({
     audit: toggle("record every request from a pod to the API server in logs/audit.log"),
     port: port("the router's port (default: any free port)"),
     "propagation-namespace": list(text("a namespace that is not a tenant, but may share or receive Secrets")),
+    "oidc-issuer": repeated(
+      text("the URL of an issuer whose tokens routes with --auth oidc can accept, until the cluster stops"),
+    ),
+    "oidc-ca": text("a PEM file with the CA certificate of those issuers, if it is not a public CA"),
     output: oneOf(["json", "yaml"], "print the cluster's addresses and paths in this format", "o"),
   },
   async run(flags) {
@@ -81,6 +96,7 @@ const up = action({
     const propagationNamespaces = (flags["propagation-namespace"] ?? []).map((name) =>
       checkedName(name, "namespace"),
     );
+    const issuers = await readIssuers(flags["oidc-issuer"], flags["oidc-ca"]);
     const show = async (shared: Summary, detached: boolean) => {
       const link = await readFile(join(dir, CONSOLE_LINK), "utf8").catch(ignoreMissing);
       const summary = { ...shared, console: link };
@@ -110,6 +126,7 @@ const up = action({
           audit: flags.audit ?? false,
           routerPort: flags.port,
           propagationNamespaces,
+          issuers,
           progress,
           alongside: (kube, signal) => serveConsole(dir, kube, signal),
           onReady,
