@@ -48,8 +48,7 @@ export function withPin(next: Reference, flags: Partial<Values<typeof PIN>>, cur
   const kept = isSameFunction && !givenAlias && !givenVersion ? current : undefined;
   const alias = (givenAlias ?? kept?.alias) || undefined;
   const version =
-    (givenVersion?.replace(/^v?(\d+)$/, (_, n) => versionName(name, Number(n))) ?? kept?.version) ||
-    undefined;
+    (givenVersion === undefined ? kept?.version : fullVersionName(name, givenVersion)) || undefined;
   const pinned = { ...next, alias, version };
   const problem = (givenAlias || givenVersion) && invalidPin(pinned);
   if (problem) throw new UserError(problem.message);
@@ -58,4 +57,9 @@ export function withPin(next: Reference, flags: Partial<Values<typeof PIN>>, cur
       `The pin to ${referencedName(current)} is removed, because the function has changed. Each update of the new function takes effect at once, unless you set --function-alias or --function-version.`,
     );
   return pinned;
+}
+
+/** Returns a version's name for `3`, `v3` or the name itself. */
+export function fullVersionName(fn: string, given: string): string {
+  return given.replace(/^v?(\d{1,15})$/, (_, sequence) => versionName(fn, Number(sequence)));
 }
