@@ -14,7 +14,7 @@ import {
   type TokenFile,
 } from "../src/api/function-calls.ts";
 import { messageOf } from "../src/base/errors.ts";
-import { httpClient, type HttpResponse } from "../src/base/http-client.ts";
+import { httpClient, isStream, type HttpResponse } from "../src/base/http-client.ts";
 import { HOP_BY_HOP } from "../src/base/http-headers.ts";
 import { KIB } from "../src/base/streams.ts";
 
@@ -45,9 +45,9 @@ export async function invoke(
   const response = await httpClient(origin)({ method, target, headers, body, signal }).catch(
     (error: unknown) => {
       signal?.throwIfAborted();
-      throw new Error(`The call through the router at ${origin} failed: ${messageOf(error)}`, {
-        cause: error,
-      });
+      // If the body's stream has failed, the request only reports that its connection was closed.
+      const cause = (isStream(body) && body.errored) || error;
+      throw new Error(`The call through the router at ${origin} failed: ${messageOf(cause)}`, { cause });
     },
   );
   return webResponse(response);
