@@ -2,6 +2,7 @@
 
 import { Argument, Command, Option } from "commander";
 import { COMPONENTS, type Component } from "../api/names.ts";
+import { aliasCommands } from "./commands/alias.ts";
 import { archiveCommands } from "./commands/archive.ts";
 import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
@@ -37,7 +38,7 @@ export interface PodCommands {
 
 export function runCommand(args: string[], podCommands: PodCommands): Promise<void> {
   const program = createProgram(podCommands);
-  // `--version` cannot be a global flag, because `env create` has one of its own.
+  // `--version` cannot be a global flag, because `env create` and others have one of their own.
   const parsed = () =>
     args.join() === "--version" ? ["version", "--client-only"] : attachValues(program, args);
   return exitAfter(
@@ -66,6 +67,7 @@ export function createProgram(podCommands?: PodCommands): Command {
     tenantCommands,
     environmentCommands,
     functionCommands,
+    aliasCommands,
     packageCommands,
     routeCommands,
     timeTriggerCommands,

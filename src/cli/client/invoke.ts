@@ -2,6 +2,7 @@
 
 import { Readable } from "node:stream";
 import { limitsOf } from "../../api/defaults.ts";
+import { qualifiedName } from "../../api/function-target.ts";
 import { Functions } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, internalFunctionPath, type RouterError } from "../../api/protocol.ts";
 import { parseJson } from "../../base/data.ts";
@@ -16,6 +17,8 @@ import { proxyForbiddenError, signedRouter } from "./signed-clients.ts";
 
 export interface FunctionCall {
   name: string;
+  /** A version or an alias to call, in place of the live function. */
+  qualifier?: string;
   method?: string;
   subpath?: string;
   query?: [string, string][];
@@ -39,14 +42,14 @@ export function functionTarget(fn: Ref, subpath: string, query: [string, string]
  */
 export async function callFunction<T>(
   connection: Connection,
-  { name, method, subpath = "", query = [], header = [], body, timeout }: FunctionCall,
+  { name, qualifier, method, subpath = "", query = [], header = [], body, timeout }: FunctionCall,
   read: (response: HttpResponse) => Promise<T>,
 ): Promise<T> {
   await requireTenant(connection);
   const fn = await mustGet(connection, Functions, name);
   const { router, controlPlane } = await signedRouter(connection);
 
-  const target = functionTarget(refOf(fn), subpath, query);
+  const target = functionTarget({ ...refOf(fn), name: qualifiedName(name, qualifier) }, subpath, query);
   const headers = {
     ...Object.fromEntries(header.map(([key, value]) => [key.toLowerCase(), value.trim()])),
     ...(body !== undefined && { "content-length": String(Buffer.byteLength(body)) }),

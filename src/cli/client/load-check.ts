@@ -7,7 +7,7 @@ import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { UserError } from "../../base/errors.ts";
 import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { currentCondition, findCondition } from "../../kube/conditions.ts";
+import { currentCondition, findCondition, type Condition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { notReady, persistsFor, FAILURE_GRACE_MS, warnAboutIgnoredFields } from "../resources/wait.ts";
@@ -25,19 +25,26 @@ export async function requestLoad(kube: KubeClient, fn: Stored<Fn>): Promise<Sto
 }
 
 /**
- * Waits until each function has loaded, and throws an error that names those that failed. The timeout
- * restarts each time a function gets its result.
+ * Waits until each function has loaded and no new request can reach its earlier code, and returns the Functions.
+ * It throws an error that names those that failed. The timeout restarts each time a function gets its result.
  */
 export async function requireLoaded(
   kube: KubeClient,
   functions: Stored<Fn>[],
-  signal?: AbortSignal,
-): Promise<void> {
+  {
+    signal,
+    awaitsVersion = false,
+    ...options
+  }: { signal?: AbortSignal; awaitsVersion?: boolean; timeoutMs?: number } = {},
+): Promise<Stored<Fn>[]> {
+  const awaited = awaitsVersion ? ["RolledOut", "Published"] : ["RolledOut"];
+  const working: Stored<Fn>[] = [];
   const requested = await Promise.all(functions.map((fn) => requestLoad(kube, fn)));
   const waiting = new Map(
     requested.map((fn) => [keyOf(refOf(fn)), { fn, staysBlocked: persistsFor(FAILURE_GRACE_MS) }]),
   );
-  const timeoutMs = Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs)) + MARGIN_MS;
+  const timeoutMs =
+    options.timeoutMs ?? Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs)) + MARGIN_MS;
   const failures: string[] = [];
   let [lastResultAt, lastWarnedAt] = [performance.now(), performance.now()];
 
@@ -48,12 +55,12 @@ export async function requireLoaded(
     const isOverdue = now - lastResultAt > timeoutMs;
     for (const [key, wait] of waiting) {
       const latest = current.get(key);
-      const outcome = latest ? outcomeOf(latest) : "failed";
+      const outcome = latest ? outcomeOf(latest, awaited) : "failed";
       wait.fn = latest ?? wait.fn;
       const isStuck = wait.staysBlocked(outcome === "blocked");
-      if (outcome === "works") warnAboutCaveats(wait.fn);
+      if (outcome === "works") working.push(wait.fn);
       else if (outcome === "failed" || isOverdue || isStuck)
-        failures.push(notReady(Functions, wait.fn, currentCondition(latest, "Ready")).message);
+        failures.push(notReady(Functions, wait.fn, blockingCondition(latest, awaited)).message);
       else continue;
       waiting.delete(key);
       lastResultAt = now;
@@ -63,20 +70,36 @@ export async function requireLoaded(
     if (now - lastWarnedAt > 5 * SECOND) {
       lastWarnedAt = now + 25 * SECOND;
       const others = waiting.size > 1 ? ` and ${waiting.size - 1} more` : "";
-      const message = findCondition(next.fn, "Ready")?.message ?? "";
+      const message = blockingCondition(next.fn, awaited)?.message ?? "";
       warnOnce(`Waiting for Function "${next.fn.metadata.name}"${others}. ${message}`);
     }
     await sleepOrAbort(waiting.size > 1 ? 500 : 50, signal);
     signal?.throwIfAborted();
   }
+  working.forEach(warnAboutCaveats);
   if (failures.length > 0) throw new UserError(failures.join("\n"));
+  return working;
+}
+
+/** Returns the first of the conditions that is not decided yet. An older executor does not write them at all. */
+function pendingCondition(fn: Stored<Fn> | undefined, types: string[]): Condition | undefined {
+  const pending = types.find((type) => {
+    const status = currentCondition(fn, type)?.status ?? "Unknown";
+    return findCondition(fn, type) && (type === "RolledOut" ? status !== "True" : status === "Unknown");
+  });
+  return pending ? findCondition(fn, pending) : undefined;
+}
+
+function blockingCondition(fn: Stored<Fn> | undefined, awaited: string[]): Condition | undefined {
+  const ready = currentCondition(fn, "Ready");
+  return (ready?.status === "True" && pendingCondition(fn, awaited)) || ready;
 }
 
 /**
  * Returns the result of the load, or `undefined` if there is none yet. "blocked" can be temporary, because
  * the executor may not yet have seen an object that the Function refers to.
  */
-function outcomeOf(fn: Stored<Fn>): "works" | "failed" | "blocked" | undefined {
+function outcomeOf(fn: Stored<Fn>, awaited: string[]): "works" | "failed" | "blocked" | undefined {
   const [ready, loaded] = [currentCondition(fn, "Ready"), findCondition(fn, "Loaded")];
   const isRequestHandled = fn.metadata.annotations?.[Annotation.loadRequested] === undefined;
   if (ready?.status === "False") {
@@ -88,7 +111,7 @@ function outcomeOf(fn: Stored<Fn>): "works" | "failed" | "blocked" | undefined {
   // annotation while a build runs.
   const isFinal =
     isRequestHandled || !loaded || loaded.status === "True" || loaded.reason === LOAD_OVER_BUDGET;
-  return ready?.status === "True" && isFinal ? "works" : undefined;
+  return ready?.status === "True" && isFinal && !pendingCondition(fn, awaited) ? "works" : undefined;
 }
 
 function warnAboutCaveats(fn: Stored<Fn>): void {

@@ -12,12 +12,14 @@ import { Pods } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
 import { listAndWatch } from "../../kube/reflector.ts";
 import { warnOnce } from "../output/terminal.ts";
-import { runsFunction } from "../resources/generic-commands.ts";
+import { runsFunction } from "../versions/pods.ts";
 
 export interface LogEntry {
   time: string;
   pod: string;
   text: string;
+  /** The pod, as it was when its log was opened. */
+  source?: FunctionPod;
 }
 
 export interface LogQuery {
@@ -26,6 +28,8 @@ export interface LogQuery {
   /** The function's name. */
   name: string;
   pod?: string;
+  /** Selects the pods of these versions, in place of all of the function's pods. */
+  versions?: string[];
   /** How many of the last lines to read. The default is all of them. */
   tailLines?: number;
   /** For `follow`: the time of the last line that has been read already from each log, by `sourceKey`. */
@@ -72,21 +76,19 @@ export function keepLast(entries: LogEntry[], count: number): void {
   entries.sort((a, b) => Date.parse(a.time) - Date.parse(b.time)).splice(0, entries.length - count);
 }
 
-export async function listSources(
-  kube: KubeClient,
-  { namespaces, name, pod }: LogQuery,
-): Promise<LogSource[]> {
+export async function listSources(kube: KubeClient, query: LogQuery): Promise<LogSource[]> {
+  const { namespaces, pod } = query;
   const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
-  return lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
+  return lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, query)));
 }
 
 export function sourceKey({ pod, container }: LogSource): string {
   return `${pod.metadata.uid}/${container}`;
 }
 
-/** Returns the containers of a pod that have a log of the function `fn`. */
-function sourcesOf(pod: FunctionPod, fn: string): LogSource[] {
-  if (!runsFunction(pod, fn)) return [];
+/** Returns the containers of a pod that have a log of the query's function. */
+function sourcesOf(pod: FunctionPod, { name: fn, versions }: LogQuery): LogSource[] {
+  if (!runsFunction(pod, fn, versions)) return [];
   return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
     containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
   );
@@ -107,6 +109,7 @@ export async function readLog(
     onEntry({
       time: line.slice(0, space),
       pod: pod.metadata.name,
+      source: pod,
       text: stripVTControlCharacters(line.slice(space + 1)).trimEnd(),
     });
   }
@@ -128,10 +131,11 @@ export async function follow(
 async function followIn(
   namespace: string,
   kube: KubeClient,
-  { name: fn, pod, tailLines, readUntil }: LogQuery,
+  query: LogQuery,
   show: (entry: LogEntry) => void,
   signal: AbortSignal,
 ): Promise<void> {
+  const { pod, tailLines, readUntil } = query;
   const scope = podScope(namespace, pod);
   const followed = new Map<string, Set<string>>();
 
@@ -157,7 +161,7 @@ async function followIn(
   };
   const attach = (pod: FunctionPod, tail?: number) => {
     const containers = getOrCreate(followed, pod.metadata.uid, () => new Set());
-    for (const source of sourcesOf(pod, fn).filter(({ container }) => !containers.has(container))) {
+    for (const source of sourcesOf(pod, query).filter(({ container }) => !containers.has(container))) {
       containers.add(source.container);
       void keepReading(source, tail);
     }

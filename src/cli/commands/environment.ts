@@ -7,6 +7,7 @@ import { Environments, Functions, type Environment } from "../../api/kinds.ts";
 import { isFissionPod } from "../../api/fission-compat.ts";
 import { RUNTIME_NAMES } from "../../api/runtimes.ts";
 import { UserError } from "../../base/errors.ts";
+import { ignoreStatus } from "../../kube/client.ts";
 import { listAction, podsAction, showAction } from "../resources/generic-commands.ts";
 import {
   action,
@@ -35,6 +36,7 @@ import type { Stored } from "../../kube/objects.ts";
 import { checkedName, type Connection } from "../framework/context.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { requireReady } from "../resources/wait.ts";
+import { aliasedVersionsOn, impact } from "./environment-impact.ts";
 
 const SETTINGS = {
   ...NAME,
@@ -185,7 +187,11 @@ const remove = action({
     const users = (await listObjects(connection, Functions)).filter(
       ({ spec }) => spec.environment.name === flags.name,
     );
-    if (!flags.force) requireUnused(Environments, flags.name, users);
+    if (!flags.force) {
+      requireUnused(Environments, flags.name, users);
+      const aliased = await aliasedVersionsOn(connection, flags.name).catch(ignoreStatus(403, 404));
+      requireUnused(Environments, flags.name, [...new Set(aliased?.map(({ alias }) => alias))]);
+    }
     await deleteObject(connection, Environments, flags);
   },
 });
@@ -204,5 +210,5 @@ export const environmentCommands: Group = {
   names: ["environment", "env"],
   summary: "manage language runtimes and their warm pools",
   namespaceAliases: ["envNamespace", "envns"],
-  actions: [create, update, remove, get, list, pods],
+  actions: [create, update, remove, get, list, pods, impact],
 };

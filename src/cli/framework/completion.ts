@@ -2,9 +2,11 @@
 
 import type { Command, Option } from "commander";
 import * as kinds from "../../api/kinds.ts";
+import { Label } from "../../api/names.ts";
+import { isCopy } from "../../api/packages.ts";
 import { SECOND } from "../../base/time.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
-import type { Kind } from "../../kube/objects.ts";
+import type { Kind, Stored } from "../../kube/objects.ts";
 import { FlagOption } from "./register.ts";
 import { Session } from "./context.ts";
 
@@ -17,6 +19,7 @@ interface Candidate {
 const GROUP_KINDS: Record<string, Kind> = {
   environment: kinds.Environments,
   function: kinds.Functions,
+  alias: kinds.FunctionAliases,
   package: kinds.Packages,
   route: kinds.HttpTriggers,
   timetrigger: kinds.TimeTriggers,
@@ -30,6 +33,14 @@ const FLAG_KINDS: Record<string, Kind> = {
   function: kinds.Functions,
   newfunction: kinds.Functions,
   oldfunction: kinds.Functions,
+  alias: kinds.FunctionAliases,
+  "function-alias": kinds.FunctionAliases,
+  version: kinds.FunctionVersions,
+  "function-version": kinds.FunctionVersions,
+  "secondary-version": kinds.FunctionVersions,
+  to: kinds.FunctionVersions,
+  "env-from-secret": Secrets,
+  "env-from-configmap": ConfigMaps,
   httptrigger: kinds.HttpTriggers,
   pkgname: kinds.Packages,
   secret: Secrets,
@@ -91,15 +102,22 @@ async function valuesOf(
 ): Promise<readonly string[]> {
   const { key, flag } = option instanceof FlagOption ? option : { key: option.name(), flag: undefined };
   const namesExisting = key === "name" && !["create", "run-container"].includes(command.name());
-  const kind = namesExisting ? GROUP_KINDS[command.parent?.name() ?? ""] : FLAG_KINDS[key];
-  if (!kind) return flag?.choices ?? [];
+  const group = command.parent?.name() ?? "";
+  const kind = namesExisting ? GROUP_KINDS[group] : FLAG_KINDS[key];
+  // Other groups use `--version` and `--to` for something else.
+  const isOtherFlag = ["version", "to"].includes(key) && !["function", "alias"].includes(group);
+  if (!kind || isOtherFlag) return flag?.choices ?? [];
+  const fn = group === "function" ? given.name : given.function;
 
   const session = new Session(given);
   try {
     const { kube, namespace } = await session.connect();
     const scope = { namespace: kind === kinds.FissionTenants ? undefined : namespace, metadataOnly: true };
     const { items } = await kube.list(kind, scope, { signal: AbortSignal.timeout(3 * SECOND) });
-    return items.map(({ metadata }) => metadata.name);
+    const isOfFunction = ({ metadata }: Stored) => !fn || (metadata.labels?.[Label.versionOf] ?? fn) === fn;
+    return (kind === kinds.Packages ? items.filter((pkg) => !isCopy(pkg)) : items.filter(isOfFunction)).map(
+      ({ metadata }) => metadata.name,
+    );
   } catch {
     // An error message would garble the user's prompt.
     return [];

@@ -99,7 +99,7 @@ export function retryOnConflict<T>(attempt: () => Promise<T>): Promise<T> {
 }
 
 /** Reads, edits and writes an object, and returns it together with whether it changed. */
-export async function editObject<T extends KubeObject>(
+export async function editQuietly<T extends KubeObject>(
   connection: Connection,
   kind: Kind<T>,
   name: string,
@@ -113,7 +113,17 @@ export async function editObject<T extends KubeObject>(
     const object = await connection.kube.update(kind, edited);
     return { object, isChanged: object.metadata.resourceVersion !== read.metadata.resourceVersion };
   };
-  const result = await retryOnConflict(attempt);
+  return retryOnConflict(attempt);
+}
+
+/** Runs `editQuietly`, and prints whether the object changed. */
+export async function editObject<T extends KubeObject>(
+  connection: Connection,
+  kind: Kind<T>,
+  name: string,
+  edit: (object: Stored<T>) => void,
+): Promise<{ object: Stored<T>; isChanged: boolean }> {
+  const result = await editQuietly(connection, kind, name, edit);
   print(`${kind.kind} "${name}" ${result.isChanged ? "updated" : "unchanged: there is nothing to change"}`);
   return result;
 }

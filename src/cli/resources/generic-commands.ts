@@ -1,13 +1,14 @@
 /** Builds the commands that work the same way for several kinds, such as `get`, `list` and `wait`. */
 
 import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import type { Fn } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
-import { namespaceOf, type Kind } from "../../kube/objects.ts";
-import { action, duration, oneOf, required, text } from "../framework/flags.ts";
+import { namespaceOf, type Kind, type Stored } from "../../kube/objects.ts";
+import { action, duration, oneOf, required, text, type Values } from "../framework/flags.ts";
 import { DELETION, NAME } from "./common-flags.ts";
 import { deleteObject, listObjects, listPods, mustGet } from "./crud.ts";
 import {
@@ -21,6 +22,8 @@ import {
   type Listing,
 } from "../output/printers.ts";
 import { warnOnce, print } from "../output/terminal.ts";
+import type { Connection } from "../framework/context.ts";
+import { versionsIn } from "../versions/pods.ts";
 
 /**
  * Builds a command that shows one object: as a single manifest in JSON or YAML, or as a table with one row.
@@ -110,40 +113,51 @@ export function standardActions<T extends HasConditions>(
   ];
 }
 
+export const POD_LISTING = {
+  ...NAME,
+  executortype: oneOf(["poolmgr", "newdeploy", "container", "builder"], "list only pods of this type"),
+  ...OUTPUT,
+};
+
 export function podsAction(summary: string, kind: Kind, isOf: (pod: FunctionPod, name: string) => boolean) {
   return action({
     names: ["pods", "pod", "po"],
     summary,
-    flags: {
-      ...NAME,
-      executortype: oneOf(["poolmgr", "newdeploy", "container", "builder"], "list only pods of this type"),
-      ...OUTPUT,
-    },
-    async run({ name, executortype, output }, session) {
+    flags: POD_LISTING,
+    async run(flags, session) {
       const connection = await session.connect();
-      await mustGet(connection, kind, name);
-      const labelSelector = executortype ? `${Label.executorType}=${executortype}` : Label.executorType;
-      const pods = (await listPods(connection, { labelSelector })).filter((pod) => isOf(pod, name));
-      if (await printManifests(Pods, pods, output)) return;
-      if (pods.length === 0) return warnOnce("No pods found.");
-      print(podTable(pods, output === "wide"));
+      await mustGet(connection, kind, flags.name);
+      await printPods(connection, flags, (pod) => isOf(pod, flags.name));
     },
   });
 }
 
-/** Returns whether a pod runs a function. A label selector would miss pods that several functions share. */
-export function runsFunction(pod: FunctionPod, name: string): boolean {
-  return functionsIn(pod).some((fn) => fn.name === name);
+export async function printPods(
+  connection: Connection,
+  { executortype, output }: Values<typeof POD_LISTING>,
+  isShown: (pod: FunctionPod) => boolean,
+  fn?: Stored<Fn>,
+): Promise<void> {
+  const pods = (await listPods(connection, { labelSelector: Label.executorType })).filter(
+    (pod) => isShown(pod) && (!executortype || executorOf(pod) === executortype),
+  );
+  if (await printManifests(Pods, pods, output)) return;
+  if (pods.length === 0) return warnOnce("No pods found.");
+  print(podTable(pods, output === "wide", fn));
 }
 
-export function podTable(pods: FunctionPod[], wide = false): string {
+/** Formats pods as a table. With `fn`, a last column shows the version of that function in each pod, if any. */
+export function podTable(pods: FunctionPod[], wide = false, fn?: Stored<Fn>): string {
+  const versions = pods.map((pod) => (fn ? versionsIn(pod, fn).join(",") : ""));
+  const hasVersions = versions.some(Boolean);
   const header = ["NAME", "STATE", "FUNCTION", "READY"];
   if (wide) header.push("EXECUTOR", "NAMESPACE", "IP", "NODE");
-  const rows = pods.map((pod) => {
+  if (hasVersions) header.push("VERSION");
+  const rows = pods.map((pod, i) => {
     const functions = functionsIn(pod).map(({ name }) => name);
     const cells = [pod.metadata.name, stateOf(pod), functions.join(","), isReady(pod) ? "True" : "False"];
     const more = wide ? [executorOf(pod), namespaceOf(pod), pod.status?.podIP, pod.spec?.nodeName] : [];
-    return [...cells, ...more].map((cell) => cell || "-");
+    return [...cells, ...more, ...(hasVersions ? [versions[i]] : [])].map((cell) => cell || "-");
   });
   return table([header, ...rows]);
 }

@@ -1,8 +1,10 @@
 /** Changes the code of Packages, and waits for their builds. */
 
 import { stripVTControlCharacters } from "node:util";
+import { givenCodeHash, setCommit } from "../../api/code-origin.ts";
 import { hasContent, packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
+import { versionOfPackage } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { currentCondition, type Condition } from "../../kube/conditions.ts";
@@ -20,15 +22,35 @@ export async function functionsUsing(connection: Connection, pkg: string): Promi
   return (await listObjects(connection, Functions)).filter((fn) => packageNameOf(fn) === pkg);
 }
 
+/** Returns the Package, and throws if it holds a version's code, because a version never changes. */
+export function requireOwnedByUser(pkg: Stored<Package>): Stored<Package> {
+  const version = versionOfPackage(pkg);
+  if (!version) return pkg;
+  throw new UserError(
+    `Package "${pkg.metadata.name}" holds the code of version ${version}, and is deleted with it. To run that code again, use "clad fn rollback --to ${version}".`,
+  );
+}
+
+/**
+ * Returns whether code is behind an image tag or a URL without a checksum. Such code is identified by its address
+ * and by the `resourceversion` in the Function, so changing it takes two writes.
+ */
+export function isUnpinned({ source, deployment }: Code): boolean {
+  const { literal, checksum, oci } = deployment ?? {};
+  return !hasContent(source) && !(literal || checksum?.sum || oci?.digest);
+}
+
 export function isBuilding({ status }: Package): boolean {
   return status?.buildstatus === "pending" || status?.buildstatus === "running";
 }
 
 export function replaceCode(
-  { spec }: Package,
+  pkg: Package,
   code: Code | undefined,
   given: Partial<Package["spec"]>,
+  commit?: string,
 ): void {
+  const [{ spec }, earlierCode] = [pkg, givenCodeHash(pkg)];
   const [was, is] = [spec.deployment?.oci, code?.deployment?.oci];
   // No flag sets the subpath or the pull Secrets, so they are kept. The digest is dropped, because it would
   // pin the old image.
@@ -36,6 +58,8 @@ export function replaceCode(
   // If only a source is given, the current deployment archive keeps serving until the source is built.
   Object.assign(spec, code, code && { deployment: code.deployment ?? spec.deployment });
   assignGiven(spec, given);
+  // Unchanged code keeps its commit, so that a repeated deploy writes nothing.
+  if (givenCodeHash(pkg) !== earlierCode) setCommit(pkg, commit);
 }
 
 /**

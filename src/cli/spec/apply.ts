@@ -2,6 +2,7 @@
 
 import { packageNameOf } from "../../api/defaults.ts";
 import {
+  FunctionAliases,
   Functions,
   HttpTriggers,
   Packages,
@@ -18,9 +19,8 @@ import { keyOf, namespaceOf, refOf, type Kind, type Stored } from "../../kube/ob
 import { ConnectionError } from "../../kube/transport.ts";
 import { withTempDir } from "../archive/code.ts";
 import { formatError } from "../framework/format-error.ts";
-import { requireLoaded } from "../client/load-check.ts";
 import { isTenant, notATenantMessage } from "../resources/crud.ts";
-import { bumpPackageRef, isBuilding, requireBuilt } from "../resources/packages.ts";
+import { bumpPackageRef, isBuilding, isUnpinned, requireBuilt } from "../resources/packages.ts";
 import type { Session } from "../framework/context.ts";
 import { print, warn } from "../output/terminal.ts";
 import { uploadFile } from "../client/storage.ts";
@@ -28,11 +28,15 @@ import { requireReady } from "../resources/wait.ts";
 import { packAll, type PackedArchive } from "./archives.ts";
 import { labelWithCommit } from "./commit-label.ts";
 import { Diagnostics, titleOf, type SpecObject, type Specs } from "./model.ts";
-import { setMissingOrigins, namespacesOf, type ClusterObject } from "./ownership.ts";
-import { makePlan, retryOnConflict, dryRun, write, type ApplyStep } from "./plan.ts";
+import { setMissingOrigins, namespacesOf } from "./ownership.ts";
+import { makePlan, dryRun, type ApplyStep } from "./plan.ts";
 import { readSpecs, type SpecLocation } from "./read.ts";
 import { ARCHIVE_PARTS, checkReferences, assignNamespace, uploadNameOf } from "./references.ts";
 import { dryRunDelete, deleteAll, warnOtherOrigin } from "./prune.ts";
+import { finishDeploy, keepAsReleases, type DeployOptions } from "../versions/deploy.ts";
+import { warnAboutCanaries } from "./canaries.ts";
+import { commitsOf, storedFunctions, unchangedFunctions, writeAll, type AppliedObject } from "./write.ts";
+import { checkVariables } from "./variables.ts";
 
 export interface ValidateFlags extends SpecLocation {
   allowconflicts?: boolean;
@@ -51,6 +55,7 @@ async function load(flags: ValidateFlags, namespace: string, diagnostics: Diagno
   const specs = await readSpecs(flags, diagnostics);
   assignNamespace(specs, namespace, flags["force-namespace"] ?? false, diagnostics);
   checkReferences(specs, diagnostics);
+  checkVariables(specs, [], diagnostics);
   return specs;
 }
 
@@ -85,6 +90,7 @@ export async function validate(
       );
       const { steps } = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
       await dryRun(kube, steps, diagnostics);
+      await warnAboutCanaries(kube, steps, diagnostics);
     } catch (error) {
       if (!(error instanceof ConnectionError)) throw error;
       warnOffline(error);
@@ -97,13 +103,9 @@ export async function validate(
   print(`The specs are valid: ${counts.join(", ") || "no objects"}.`);
 }
 
-export interface ApplyOptions {
-  /** Ends the wait for builds and functions. It never interrupts the writes. */
-  signal?: AbortSignal;
+export interface ApplyOptions extends DeployOptions {
   /** Runs when the specs and their archives have no error, before the cluster is asked about them. */
   onRead?: (specs: Specs) => Promise<void>;
-  /** Leaves out the last line, for a caller that reports the result itself. */
-  isQuiet?: boolean;
 }
 
 export async function apply(flags: ApplyFlags, session: Session, options: ApplyOptions = {}): Promise<void> {
@@ -112,6 +114,7 @@ export async function apply(flags: ApplyFlags, session: Session, options: ApplyO
   const specs = await load(flags, namespace, diagnostics);
   if (flags.commitlabel) await labelWithCommit(specs);
   const isDryRun = flags["dry-run"] ?? false;
+  const commitOf = commitsOf(specs);
 
   const { steps, origin, removed, stillReferenced, fromOtherOrigin } = await withTempDir(async (scratch) => {
     const packed = await packAll(specs, scratch, diagnostics, false);
@@ -121,6 +124,7 @@ export async function apply(flags: ApplyFlags, session: Session, options: ApplyO
     diagnostics.flush();
     const plan = await makePlan(specs, { kube, namespaces, packed, diagnostics, ...flags });
     await dryRun(kube, plan.steps, diagnostics);
+    await warnAboutCanaries(kube, plan.steps, diagnostics);
     diagnostics.flush();
     if (!isDryRun) await uploadAll(kube, plan.steps, packed);
     return plan;
@@ -133,23 +137,17 @@ export async function apply(flags: ApplyFlags, session: Session, options: ApplyO
   }
   await dryRunDelete(kube, toDelete);
 
-  const applied: AppliedObject[] = [];
-  for (const step of steps) {
-    const { entry, stored, needsWrite } = step;
-    const object =
-      needsWrite && !isDryRun
-        ? await retryOnConflict(kube, step, (latest) => write(kube, step, latest))
-        : stored;
-    if (needsWrite)
-      print(`${titleOf(entry)} ${isDryRun ? "would be " : ""}${stored ? "updated" : "created"}`);
-    if (object) applied.push({ kind: entry.kind, object, isChanged: needsWrite });
-  }
-  if (!isDryRun) await setMissingOrigins(kube, applied, origin);
+  const applied = isDryRun ? [] : await writeAll(kube, steps, { ...options, commitOf });
+  if (isDryRun)
+    for (const { entry, stored } of steps.filter(({ needsWrite }) => needsWrite))
+      print(`${titleOf(entry)} would be ${stored ? "updated" : "created"}`);
+  await setMissingOrigins(kube, applied, origin);
   await deleteAll(kube, toDelete, isDryRun);
   if (toDelete.length === 0 && !steps.some(({ needsWrite }) => needsWrite)) print("Everything up to date.");
-  if (!flags.wait || isDryRun) return;
-  await waitUntilReady(kube, applied, options.signal);
-  if (!options.isQuiet) print("Everything is ready.");
+  if (isDryRun) return;
+  if (!flags.wait) return keepAsReleases(kube, unchangedFunctions(steps));
+  await waitUntilReady(kube, applied, storedFunctions(steps), options);
+  if (!options.isDev) print("Everything is ready.");
 }
 
 /**
@@ -176,20 +174,17 @@ async function uploadAll(
   }
 }
 
-interface AppliedObject extends ClusterObject {
-  /** Whether this apply created or updated the object. */
-  isChanged: boolean;
-}
-
 /**
- * Waits for builds, printing their logs, and then for functions and triggers. It reports all failures of the
+ * Waits for builds, printing their logs, and then for functions, aliases and triggers. It reports all failures of the
  * first stage that fails.
  */
 async function waitUntilReady(
   kube: KubeClient,
   applied: AppliedObject[],
-  signal: AbortSignal | undefined,
+  before: Stored<Fn>[],
+  options: DeployOptions,
 ): Promise<void> {
+  const { signal } = options;
   const connectionFor = (object: SpecObject) => ({ kube, namespace: namespaceOf(object) });
   const each = async <T extends SpecObject>(
     kind: Kind<T>,
@@ -210,15 +205,16 @@ async function waitUntilReady(
     const showsLog = isChanged || pkg.status?.buildstatus !== "succeeded";
     const onLine = (line: string) => showsLog && print(`${pkg.metadata.name} | ${line}`);
     await requireBuilt(connectionFor(pkg), pkg, { onLine, signal });
-    if (isChanged || isBuilding(pkg)) changed.set(keyOf(refOf(pkg)), pkg);
+    // `writeAll` has already given the Functions of unpinned code a new generation.
+    if ((isChanged || isBuilding(pkg)) && !isUnpinned(pkg.spec)) changed.set(keyOf(refOf(pkg)), pkg);
   });
   const functions: Stored<Fn>[] = [];
   await each(Functions, async (fn) => {
     const pkg = changed.get(keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) }));
     functions.push(pkg ? await bumpPackageRef(connectionFor(fn), fn, pkg) : fn);
   });
-  await requireLoaded(kube, functions, signal);
+  await finishDeploy(kube, functions, before, options);
   // Message queue triggers are not awaited, because a later step often sets up their broker.
-  for (const kind of [HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
+  for (const kind of [FunctionAliases, HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
     await each(kind, (trigger) => requireReady(connectionFor(trigger), kind, trigger, signal));
 }

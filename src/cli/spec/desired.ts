@@ -1,8 +1,10 @@
 /** Computes the object to write for a spec entry, given the object that the cluster has. It does no I/O. */
 
 import { isDeepStrictEqual } from "node:util";
+import { DEV_ANNOTATION } from "../../api/code-origin.ts";
 import { hasContent } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
+import { Annotation } from "../../api/names.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { hashObject, isRecord, parseJson } from "../../base/data.ts";
 import { LAST_APPLIED } from "../../kube/metadata.ts";
@@ -25,7 +27,14 @@ interface AppliedRecord {
 }
 
 /** Annotations that a spec file must not set. A file that was exported from a cluster contains them. */
-const RESERVED_ANNOTATIONS = [...Object.values(OwnerAnnotation), APPLIED_ANNOTATION, LAST_APPLIED];
+const RESERVED_ANNOTATIONS = [
+  ...Object.values(OwnerAnnotation),
+  APPLIED_ANNOTATION,
+  LAST_APPLIED,
+  Annotation.updatingSince,
+  Annotation.lastSequence,
+  DEV_ANNOTATION,
+];
 
 export function desiredObject(
   { kind, object }: SpecEntry,

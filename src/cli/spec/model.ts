@@ -2,6 +2,7 @@
 
 import {
   Environments,
+  FunctionAliases,
   Functions,
   HttpTriggers,
   Packages,
@@ -26,6 +27,7 @@ export const SPEC_KINDS: Kind<SpecObject>[] = [
   Environments,
   Packages,
   Functions,
+  FunctionAliases,
   HttpTriggers,
   WatchTriggers,
   TimeTriggers,

@@ -4,17 +4,17 @@
  */
 
 import { realpath } from "node:fs/promises";
-import { Environments } from "../../api/kinds.ts";
+import { Environments, FunctionAliases } from "../../api/kinds.ts";
 import { hashObject } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { repositoryLocation } from "./git.ts";
 import { SPEC_KINDS, titleOf, type DeploymentConfig, type SpecObject, type Specs } from "./model.ts";
+import { SPEC_OWNER } from "../versions/managers.ts";
 
 /** The annotations that record which spec directory owns an object. */
 export const OwnerAnnotation = {
-  name: "fission-name",
-  uid: "fission-uid",
+  ...SPEC_OWNER,
   /** A hash of the location from which the application was first applied. */
   origin: "cladding.dev/spec-origin",
 } as const;
@@ -35,10 +35,16 @@ export async function findObjects(
 ): Promise<ClusterObject[]> {
   const lists = SPEC_KINDS.flatMap((kind) =>
     namespaces.map(async (namespace) =>
-      (await kube.list(kind, { namespace })).items.map((object) => ({ kind, object })),
+      (await listKind(kube, kind, namespace)).map((object) => ({ kind, object })),
     ),
   );
   return (await Promise.all(lists)).flat();
+}
+
+async function listKind(kube: KubeClient, kind: Kind<SpecObject>, namespace: string | undefined) {
+  const listing = kube.list(kind, { namespace });
+  // Specs without aliases also work with a Role, or on a cluster, that does not know that kind.
+  return (await (kind === FunctionAliases ? listing.catch(ignoreStatus(403, 404)) : listing))?.items ?? [];
 }
 
 export function ownerAnnotation({ metadata }: KubeObject, key: keyof typeof OwnerAnnotation): string {

@@ -30,6 +30,7 @@ import {
   type ClusterObject,
 } from "./ownership.ts";
 import { ARCHIVE_PARTS, specReferencesOf, uploadNameOf } from "./references.ts";
+import { checkVariables } from "./variables.ts";
 
 export interface ApplyStep {
   entry: SpecEntry;
@@ -67,6 +68,7 @@ export async function makePlan(
   const ownership = await ownershipOf(specs, found);
   const owner = { ...specs.deployment, origin: ownership.origin };
   fillArchives(specs, packed, found);
+  checkVariables(specs, found, diagnostics);
 
   const steps = specs.entries
     .filter(({ object }) => namespaces.includes(namespaceOf(object)))

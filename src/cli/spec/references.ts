@@ -5,8 +5,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { parseSchedule } from "../../api/cron/schedule.ts";
 import { executorTypeOf, hasContent, methodsOf, packageNameOf, targetsOf } from "../../api/defaults.ts";
+import { isVersionName, versionName } from "../../api/function-target.ts";
 import {
   Environments,
+  FunctionAliases,
   Functions,
   HttpTriggers,
   Packages,
@@ -17,7 +19,7 @@ import {
 } from "../../api/kinds.ts";
 import { groupBy } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
-import { namespaceOf, refOf } from "../../kube/objects.ts";
+import { keyOf, namespaceOf, refOf } from "../../kube/objects.ts";
 import { compileTemplate, isTemplate } from "../../router/routing/path-template.ts";
 import {
   ARCHIVE_SCHEME,
@@ -94,12 +96,14 @@ export function checkReferences(specs: Specs, diagnostics: Diagnostics): void {
     if (names.includes(name)) continue;
     const message = `The specs have no ${to.kind.kind} "${name}" in ${namespace}.`;
     if (!name) diagnostics.error(from, at, "It is missing.");
-    // This is only a warning, because several applications often share an Environment.
-    else if (to.kind === Environments)
+    // This is only a warning, because several applications often share an Environment, and a canary needs an
+    // alias that no specs own.
+    else if (to.kind === Environments || to.kind === FunctionAliases)
       diagnostics.warn(from, at, `${message} It must already exist in the cluster.`);
     else
       diagnostics.strictError(from, at, names.length > 0 ? `${message} ${suggestion(name, names)}` : message);
   }
+  checkVersions(specs, diagnostics);
   checkRuntimes(specs, diagnostics);
   checkArchives(specs, diagnostics);
   checkRoutes(specs, diagnostics);
@@ -142,19 +146,60 @@ export function specReferencesOf(specs: Specs): Reference[] {
     refer(entry, ["environment", "name"], Environments, entry.object.spec.environment.name);
     refer(entry, ["package", "packageref", "name"], Packages, packageNameOf(entry.object));
   }
-  for (const entry of [
-    ...entriesOf(specs, HttpTriggers),
-    ...entriesOf(specs, WatchTriggers),
-    ...entriesOf(specs, TimeTriggers),
-    ...entriesOf(specs, QueueTriggers),
-  ]) {
-    const { type, name, functionweights } = entry.object.spec.functionref ?? {};
+  for (const entry of entriesOf(specs, FunctionAliases))
+    refer(entry, ["functionName"], Functions, entry.object.spec.functionName);
+  for (const entry of triggersOf(specs)) {
+    const { type, name, alias, functionweights } = entry.object.spec.functionref ?? {};
+    if (alias) refer(entry, ["functionref", "alias"], FunctionAliases, alias);
     if (type === "name") refer(entry, ["functionref", "name"], Functions, name);
     else
       for (const each of Object.keys(functionweights ?? {}))
         refer(entry, ["functionref", "functionweights", each], Functions, each);
   }
   return references;
+}
+
+function triggersOf(specs: Specs) {
+  return [
+    ...entriesOf(specs, HttpTriggers),
+    ...entriesOf(specs, WatchTriggers),
+    ...entriesOf(specs, TimeTriggers),
+    ...entriesOf(specs, QueueTriggers),
+  ];
+}
+
+/** Checks that aliases and pinned triggers name versions and aliases of their own function. */
+function checkVersions(specs: Specs, diagnostics: Diagnostics): void {
+  const requireVersionOf = (fn: string, version: string | undefined, source: SpecSource, path: FieldPath) => {
+    if (version && !isVersionName(fn, version))
+      diagnostics.strictError(
+        source,
+        ["spec", ...path],
+        `It must name a version of "${fn}", such as ${versionName(fn, 1)}.`,
+      );
+  };
+  const aliases = entriesOf(specs, FunctionAliases);
+  for (const {
+    object: { spec },
+    source,
+  } of aliases)
+    for (const field of ["version", "secondaryVersion"] as const)
+      requireVersionOf(spec.functionName, spec[field], source, [field]);
+
+  const functionOfAlias = new Map(
+    aliases.map(({ object }) => [keyOf(refOf(object)), object.spec.functionName]),
+  );
+  for (const { object, source } of triggersOf(specs)) {
+    const { name = "", version, alias = "" } = object.spec.functionref ?? {};
+    requireVersionOf(name, version, source, ["functionref", "version"]);
+    const owner = functionOfAlias.get(keyOf({ namespace: namespaceOf(object), name: alias })) ?? name;
+    if (owner !== name)
+      diagnostics.strictError(
+        source,
+        ["spec", "functionref", "alias"],
+        `This alias belongs to "${owner}", not to "${name}".`,
+      );
+  }
 }
 
 function withoutDuplicates<T extends { source: SpecSource }>(

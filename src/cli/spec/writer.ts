@@ -7,6 +7,7 @@ import { basename, join, relative, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import {
   Environments,
+  FunctionAliases,
   Functions,
   HttpTriggers,
   Packages,
@@ -35,6 +36,7 @@ const FILE_PREFIXES = new Map<Kind, string>([
   [Environments, "env"],
   [Packages, "package"],
   [Functions, "function"],
+  [FunctionAliases, "alias"],
   [HttpTriggers, "route"],
   [TimeTriggers, "timetrigger"],
   [WatchTriggers, "kubewatch"],

@@ -33,6 +33,8 @@ spec:
   package:
     packageref:
       name: "my-project"
+  versioning:
+    mode: auto # Each deploy becomes a version, which "clad fn rollback" can return to.
     functionName: main.app # The module, and the app in it.
 ---
 apiVersion: fission.io/v1

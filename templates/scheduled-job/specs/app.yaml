@@ -33,6 +33,8 @@ spec:
   package:
     packageref:
       name: "my-project"
+  versioning:
+    mode: auto # Each deploy becomes a version, which "clad fn rollback" can return to.
   functionTimeout: 300 # The longest time that a run may take, in seconds.
 ---
 apiVersion: fission.io/v1

@@ -33,6 +33,8 @@ spec:
   package:
     packageref:
       name: "my-project"
+  versioning:
+    mode: auto # Each deploy becomes a version, which "clad fn rollback" can return to.
   # The keys must not be in this project. Create the Secret in the namespace of the function:
   #   kubectl create secret generic my-project-signing-keys --from-literal current="$(openssl rand -hex 32)"
   secrets:

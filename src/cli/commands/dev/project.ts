@@ -26,7 +26,7 @@ import { FUNCTION_FLAGS, SPEC_FLAGS, type DevFlags } from "./flags.ts";
 interface DeployOptions {
   signal: AbortSignal;
   /** Receives the project's functions before they are written. */
-  onFunctions: (functions: Ref[]) => void;
+  onFunctions: (functions: Ref[]) => Promise<void>;
 }
 
 export interface Project {
@@ -78,12 +78,12 @@ function functionProject(flags: Creation): Project {
     files: () => codeFiles(flags),
     async deploy({ connection }, { signal, onFunctions }) {
       const ref = { namespace: connection.namespace, name };
-      onFunctions([ref]);
+      await onFunctions([ref]);
       const current = await connection.kube.get(Functions, ref);
-      if (!current) return createFunction(connection, flags, signal);
+      if (!current) return createFunction(connection, flags, { signal, isDev: true });
       if (!hasRoute) await saveRoute(connection, flags);
       hasRoute = true;
-      await updateFunction(connection, current, flags, signal);
+      await updateFunction(connection, current, flags, { signal, isDev: true });
     },
     whatStays: ({ connection: { namespace } }) =>
       `Function "${name}" stays deployed, with its package and routes. Delete it with "clad fn delete -n ${namespace} --name ${name}".`,
@@ -121,9 +121,9 @@ function specProject(flags: DevFlags, session: Session): Project {
     async deploy(cluster, { signal, onFunctions }) {
       const onRead = async (specs: Specs) => {
         for (const namespace of namespacesOf(specs)) await cluster.enter(namespace);
-        onFunctions(entriesOf(specs, Functions).map(({ object }) => refOf(object)));
+        await onFunctions(entriesOf(specs, Functions).map(({ object }) => refOf(object)));
       };
-      await apply({ ...flags, wait: true }, session, { signal, onRead, isQuiet: true });
+      await apply({ ...flags, wait: true }, session, { signal, onRead, isDev: true });
     },
     whatStays({ connection: { namespace } }) {
       const location = [

@@ -13,6 +13,7 @@ import { DevCluster } from "./cluster.ts";
 import type { DevFlags } from "./flags.ts";
 import { LogStreams } from "./log-streams.ts";
 import { openProject } from "./project.ts";
+import { DevMarks } from "./marks.ts";
 
 export async function runDev(flags: DevFlags, session: Session): Promise<void> {
   const project = await openProject(flags, session);
@@ -26,7 +27,11 @@ export async function runDev(flags: DevFlags, session: Session): Promise<void> {
   const logs = new LogStreams(kube, stop);
   const addresses = new Addresses(kube, flags.port, stop);
   let functions: Ref[] = [];
-  const onFunctions = (latest: Ref[]) => logs.follow((functions = latest));
+  const marks = new DevMarks(kube);
+  const onFunctions = (latest: Ref[]) => {
+    logs.follow((functions = latest));
+    return marks.renew(latest);
+  };
 
   await redeployOnChange(
     {
@@ -48,6 +53,7 @@ export async function runDev(flags: DevFlags, session: Session): Promise<void> {
     },
     stop,
   );
+  await marks.removeAll();
   if (functions.length > 0) print(`\n${project.whatStays(cluster)}`);
   cluster.printHowToStop();
 }

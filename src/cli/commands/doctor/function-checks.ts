@@ -1,6 +1,7 @@
 /** Checks what one function depends on, with the same rules that the executor and the propagator use. */
 
-import { executorTypeOf, packageNameOf, targetsOf } from "../../../api/defaults.ts";
+import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
+import { parseQualifiedName } from "../../../api/function-target.ts";
 import * as kinds from "../../../api/kinds.ts";
 import { transformPackage } from "../../../api/packages.ts";
 import {
@@ -35,6 +36,8 @@ import {
   type CheckList,
   type CheckResult,
 } from "./checks.ts";
+import { listObjects } from "../../resources/crud.ts";
+import { listTriggers } from "../../versions/triggers.ts";
 
 type Fn = Stored<kinds.Fn>;
 
@@ -43,12 +46,14 @@ export async function functionChecks(connection: Connection): Promise<(fn: Fn) =
   const snapshot = await readNamespace(connection);
   return (fn) => {
     const executor = executorTypeOf(fn);
+    const aliases = snapshot.aliases.filter(({ spec }) => spec.functionName === fn.metadata.name);
     return {
       ...(executor !== "container" && {
         environment: () => checkEnvironment(fn, snapshot),
         package: () => checkPackage(fn, snapshot),
       }),
       ...(executor === "poolmgr" && { pool: () => checkPool(fn, snapshot) }),
+      ...(aliases.length > 0 && { aliases: () => checkAliases(aliases) }),
       route: () => checkRoutes(fn, snapshot),
       secrets: () => checkSecrets(fn, snapshot),
       function: () => checkFunction(fn),
@@ -58,30 +63,23 @@ export async function functionChecks(connection: Connection): Promise<(fn: Fn) =
 
 type NamespaceSnapshot = Awaited<ReturnType<typeof readNamespace>>;
 
-async function readNamespace({ kube, namespace }: Connection) {
+async function readNamespace(connection: Connection) {
+  const { kube, namespace } = connection;
   const lookup = <T extends KubeObject>(list: { items: Stored<T>[] } | undefined) => {
     const cache = new Cache<T>();
     for (const object of list?.items ?? []) cache.applyWatchEvent(object, false);
     return { get: (ref: Ref) => cache.get(ref), isSynced: () => list !== undefined };
   };
   const names = (kind: Kind) => kube.list(kind, { namespace, metadataOnly: true }).catch(ignoreStatus(403));
-  const eventKinds = [kinds.TimeTriggers, kinds.WatchTriggers, kinds.QueueTriggers] as Kind<EventTrigger>[];
-  const listTriggers = async (kind: Kind<EventTrigger>) =>
-    (await kube.list(kind, { namespace })).items.map((object) => ({ kind, object }));
-  const events = await Promise.all(eventKinds.map(listTriggers));
   return {
     environments: lookup(await kube.list(kinds.Environments, { namespace })),
     packages: lookup(await kube.list(kinds.Packages, { namespace }, { transform: transformPackage })),
     secrets: lookup(await names(Secrets)),
     configMaps: lookup(await names(ConfigMaps)),
-    routes: (await kube.list(kinds.HttpTriggers, { namespace })).items,
-    events: events.flat(),
+    triggers: await listTriggers(connection),
+    aliases: (await listObjects(connection, kinds.FunctionAliases).catch(ignoreStatus(403, 404))) ?? [],
     inspector: await LinkInspector.of(kube, namespace),
   };
-}
-
-interface EventTrigger extends HasConditions {
-  spec: { functionref?: { name?: string } };
 }
 
 /**
@@ -113,28 +111,28 @@ function checkPool(fn: Fn, snapshot: NamespaceSnapshot): CheckResult {
   return readinessOf(kinds.Environments, env.value);
 }
 
-function checkRoutes(fn: Fn, { routes, events }: NamespaceSnapshot): CheckResult {
+function checkAliases(aliases: Stored<kinds.FunctionAlias>[]): CheckResult {
+  const results = aliases.map((alias) => readinessOf(kinds.FunctionAliases, alias));
+  return results.find(isBlocking) ?? ok("Each of its aliases is ready.");
+}
+
+function checkRoutes(fn: Fn, { triggers }: NamespaceSnapshot): CheckResult {
   const { name } = fn.metadata;
-  const own = routes.filter((route) => targetsOf(route).some((target) => target.name === name));
-  const callers = [
-    ...own.map((route) => readinessOf(kinds.HttpTriggers, route)),
-    ...events
-      .filter(({ object }) => object.spec.functionref?.name === name)
-      .map(({ kind, object }) => readinessOf(kind, object)),
-  ];
+  const own = triggers.filter(({ targets }) => targets.some((each) => parseQualifiedName(each).fn === name));
+  const callers = own.map(({ kind, object }) => readinessOf(kind, object));
   if (callers.length === 0) {
     const fix = `clad route create -n ${namespaceOf(fn)} --function ${name} --url /PATH`;
     return notice(`No route or trigger calls it. To give it a route, run "${fix}".`);
   }
   return (
     callers.find(isBlocking) ??
-    own.flatMap(notExposed)[0] ??
+    own.flatMap(({ object }) => notExposed(object))[0] ??
     ok("Each route and trigger that calls it is ready.")
   );
 }
 
 /** Reports a route that is not exposed. It is only a notice, because the router still serves the route. */
-function notExposed(route: Stored<kinds.HttpTrigger>): CheckResult[] {
+function notExposed(route: Stored<HasConditions>): CheckResult[] {
   const exposed = currentCondition(route, "Exposed");
   if (exposed?.status !== "False") return [];
   return [notice(`HTTPTrigger "${route.metadata.name}" is served, but not exposed. ${exposed.message}`)];

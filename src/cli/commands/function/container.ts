@@ -5,12 +5,13 @@ import { Functions, type Fn } from "../../../api/kinds.ts";
 import { Port } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
 import { action, integer, port as portFlag, required, text, type Values } from "../../framework/flags.ts";
-import { requireLoaded } from "../../client/load-check.ts";
 import { assignGiven } from "../../resources/common-flags.ts";
-import { createAndWait, specWriterFor, SPEC, TO_SPEC, updateAndWait } from "../../resources/crud.ts";
-import { checkedName, type Connection } from "../../framework/context.ts";
+import { createAndWait, mustGet, specWriterFor, SPEC, TO_SPEC, updateAndWait } from "../../resources/crud.ts";
+import { checkedName } from "../../framework/context.ts";
 import { applySettings, COMMON } from "./flags.ts";
-import { type Stored } from "../../../kube/objects.ts";
+import { finishDeploy } from "../../versions/deploy.ts";
+import { prepareUpdate } from "./save.ts";
+import { requireVariablesFit } from "./variable-flags.ts";
 
 const SETTINGS = {
   image: text("the image to run"),
@@ -44,13 +45,11 @@ function applyContainer(fn: Fn, flags: Values<typeof SETTINGS>): void {
   });
 }
 
-const wait = ({ kube }: Connection, fn: Stored<Fn>) => requireLoaded(kube, [fn]);
-
 export const runContainer = action({
   names: ["run-container", "runc"],
   summary: "create a function from an image that serves HTTP",
   flags: { ...SETTINGS, image: required(SETTINGS.image), ...SPEC },
-  run(flags, session) {
+  async run(flags, session) {
     const build = (namespace: string) => {
       const name = checkedName(flags.name, "name");
       const fn: Fn = {
@@ -61,13 +60,21 @@ export const runContainer = action({
           InvokeStrategy: { StrategyType: "execution", ExecutionStrategy: { ExecutorType: "container" } },
           functionTimeout: 60,
           idletimeout: 120,
+          versioning: { mode: "auto" },
           podspec: { containers: [{ name }], terminationGracePeriodSeconds: 360 },
         },
       };
       applyContainer(fn, { ...flags, port: flags.port ?? Port.runtime });
       return fn;
     };
-    return createAndWait(Functions, flags, session, { build, wait });
+    if (!flags.spec && !flags.dry) {
+      const { kube, namespace } = await session.connect();
+      await requireVariablesFit(kube, build(namespace));
+    }
+    await createAndWait(Functions, flags, session, {
+      build,
+      wait: ({ kube }, fn) => finishDeploy(kube, [fn], []),
+    });
   },
 });
 
@@ -81,7 +88,15 @@ export const updateContainer = action({
       applyContainer(writer.get(Functions, flags.name), flags);
       return writer.save();
     }
-    await updateAndWait(Functions, flags, session, { edit: (fn) => applyContainer(fn, flags), wait });
+    const connection = await session.connect();
+    const current = await mustGet(connection, Functions, flags.name);
+    const wanted = structuredClone(current);
+    applyContainer(wanted, flags);
+    await prepareUpdate(connection.kube, current, wanted);
+    await updateAndWait(Functions, flags, session, {
+      edit: (fn) => applyContainer(fn, flags),
+      wait: ({ kube }, fn) => finishDeploy(kube, [fn], [current]),
+    });
   },
 });
 

@@ -3,28 +3,35 @@
 import { readFileSync } from "node:fs";
 import { executorTypeOf } from "../../../api/defaults.ts";
 import type { Fn } from "../../../api/kinds.ts";
+import { MAX_RETAIN } from "../../../api/names.ts";
 import { isRecord, parseJson } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
 import { MIB } from "../../../base/streams.ts";
 import { requireAtMost } from "../../../base/file-size.ts";
 import { namespaceOf } from "../../../kube/objects.ts";
 import { CODE } from "../../archive/code.ts";
-import { integer, list, oneOf, text, toggle, type Values } from "../../framework/flags.ts";
+import { integer, oneOf, text, toggle, type Values } from "../../framework/flags.ts";
 import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { RESOURCES, withResources } from "../../framework/cpu-memory-flags.ts";
 import { warnOnce } from "../../output/terminal.ts";
+import { applyProvisioned, PROVISIONED } from "./provisioned-flags.ts";
+import { applyVariables, VARIABLES } from "./variable-flags.ts";
 
 /** The flags that apply to every executor type. */
 export const COMMON = {
   ...NAME,
-  secret: list(text("the name of a Secret that the function can read as files")),
-  configmap: list(text("the name of a ConfigMap that the function can read as files")),
+  ...VARIABLES,
   fntimeout: integer("seconds that a request may take (default 60)", "ft"),
   idletimeout: integer("seconds without a request after which a pod is removed (default 120)"),
   minscale: integer("the minimum number of replicas, except for poolmgr (default 1)"),
   maxscale: integer("the maximum number of replicas, except for poolmgr (default: --minscale)"),
   targetcpu: integer("the target CPU utilization for autoscaling, in percent, except for poolmgr"),
   ...RESOURCES,
+  versioning: oneOf(
+    ["auto", "manual", "off"],
+    'when a version is published: at each change (the default for a new function), by "fn publish", or never',
+  ),
+  "retain-versions": integer("how many of the newest versions are kept (default 10)"),
   ...METADATA,
   ...NO_WAIT,
 };
@@ -48,6 +55,7 @@ export const SETTINGS = {
     ["poolmgr", "newdeploy"],
     "the executor: poolmgr (default) takes warm pods from a pool, and newdeploy creates a Deployment",
   ),
+  ...PROVISIONED,
   streaming: toggle("mark the function as one that streams its response"),
   streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the streaming protocol"),
   streamingidletimeout: integer("seconds that a stream may go without data"),
@@ -66,13 +74,10 @@ export type Settings = Partial<Values<typeof SETTINGS>> & { name: string };
 export function applySettings(fn: Fn, flags: Settings): void {
   const { spec } = fn;
   const namespace = namespaceOf(fn);
-  const references = (names?: string[]) => names && [...new Set(names)].map((name) => ({ namespace, name }));
   applyMetadata(fn, flags);
   assignGiven(spec.package, { functionName: flags.entrypoint });
   assignGiven(spec, {
     environment: flags.env ? { namespace, name: flags.env } : undefined,
-    secrets: references(flags.secret),
-    configmaps: references(flags.configmap),
     functionTimeout: flags.fntimeout,
     idletimeout: flags.idletimeout,
     concurrency: flags.concurrency,
@@ -89,6 +94,20 @@ export function applySettings(fn: Fn, flags: Settings): void {
     );
   applyStreaming(spec, flags);
   applyTool(spec, flags);
+  applyVersioning(spec, flags);
+  applyProvisioned(spec, flags, fn);
+  applyVariables(fn, flags);
+}
+
+function applyVersioning(spec: Fn["spec"], { versioning: mode, "retain-versions": retain }: Settings): void {
+  if (retain === 0 || (retain ?? 0) > MAX_RETAIN)
+    throw new UserError(`--retain-versions must be between 1 and ${MAX_RETAIN}.`);
+  if (mode === "off") delete spec.versioning;
+  else if (mode) spec.versioning = { ...spec.versioning, mode };
+  if (retain === undefined) return;
+  if (!spec.versioning)
+    throw new UserError("--retain-versions needs --versioning auto or --versioning manual.");
+  spec.versioning.retain = retain;
 }
 
 /**

@@ -1,9 +1,11 @@
 /** The `clad function` group, and its commands that create, update and delete functions. */
 
 import { Functions } from "../../../api/kinds.ts";
-import { deleteAction, waitAction } from "../../resources/generic-commands.ts";
+import { listVersions } from "../../../api/versions/store.ts";
+import { ignoreStatus } from "../../../kube/client.ts";
+import { waitAction } from "../../resources/generic-commands.ts";
 import { action, type Group } from "../../framework/flags.ts";
-import { specWriterFor, mustGet, SPEC, TO_SPEC } from "../../resources/crud.ts";
+import { deleteObject, mustGet, namesOf, specWriterFor, SPEC, TO_SPEC } from "../../resources/crud.ts";
 import { runContainer, runLocal, updateContainer } from "./container.ts";
 import { log } from "./log.ts";
 import { describe, get, getmeta, list, pods, tools } from "./inspect.ts";
@@ -11,6 +13,11 @@ import { FORCE, SETTINGS } from "./flags.ts";
 import { createFunction, createInSpecs, updateFunction, updateInSpecs } from "./save.ts";
 import { test } from "./test.ts";
 import { PATH } from "../route.ts";
+import { warn } from "../../output/terminal.ts";
+import { DELETION } from "../../resources/common-flags.ts";
+import { aliasesOf } from "../../versions/lookup.ts";
+import { rollback } from "./rollback.ts";
+import { gcVersions, publish, versions } from "./versions.ts";
 
 const create = action({
   names: ["create"],
@@ -34,7 +41,22 @@ const update = action({
   },
 });
 
-const remove = deleteAction(Functions, "delete a function, but keep its package and routes");
+const remove = action({
+  names: ["delete"],
+  summary: "delete a function with its versions and aliases, but keep its package and routes",
+  flags: DELETION,
+  async run(flags, session) {
+    const connection = await session.connect();
+    const { kube, namespace } = connection;
+    const [published = [], aliases = []] = await Promise.all([
+      listVersions(kube, { namespace, name: flags.name }).catch(ignoreStatus(403, 404)),
+      aliasesOf(connection, flags.name).catch(ignoreStatus(403, 404)),
+    ]);
+    await deleteObject(connection, Functions, flags);
+    if (published.length > 0) warn(`Its versions are deleted with it: ${namesOf(published.toReversed())}.`);
+    if (aliases.length > 0) warn(`Its aliases are deleted with it: ${namesOf(aliases)}.`);
+  },
+});
 
 export const functionCommands: Group = {
   names: ["function", "fn"],
@@ -45,6 +67,10 @@ export const functionCommands: Group = {
     update,
     runContainer,
     updateContainer,
+    rollback,
+    versions,
+    publish,
+    gcVersions,
     remove,
     list,
     get,

@@ -7,8 +7,10 @@ import {
   packageNameOf,
   requestsPerPodOf,
   sharesPods,
+  targetsOf,
 } from "../../../api/defaults.ts";
-import { FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
+import { FUNCTION_SELECTOR, type FunctionPod } from "../../../api/function-pods.ts";
+import { parseQualifiedName } from "../../../api/function-target.ts";
 import {
   Environments,
   Functions,
@@ -24,9 +26,9 @@ import { ignoreStatus } from "../../../kube/client.ts";
 import { namespaceOf, type Stored } from "../../../kube/objects.ts";
 import {
   listAction,
-  podsAction,
+  POD_LISTING,
   podTable,
-  runsFunction,
+  printPods,
   showAction,
 } from "../../resources/generic-commands.ts";
 import type { Connection } from "../../framework/context.ts";
@@ -37,9 +39,24 @@ import { conditionTable, fieldTable, printObjects, type Listing } from "../../ou
 import { print } from "../../output/terminal.ts";
 import { download } from "../../client/storage.ts";
 import { PACKAGES } from "../package/index.ts";
-import { calls, ROUTES } from "../route.ts";
+import { ROUTES } from "../route.ts";
+import {
+  aliasesOf,
+  mustGetVersion,
+  select,
+  SELECTOR,
+  sharesOf,
+  type Selector,
+} from "../../versions/lookup.ts";
+import { runsFunction, versionsIn } from "../../versions/pods.ts";
+import { ALIASES, provisionedPodsOf } from "../alias.ts";
+import { versionFields } from "./versions.ts";
+import { namesIn } from "./variable-flags.ts";
 
 const joined = (references: Fn["spec"]["secrets"]) => references?.map(({ name }) => name).join(",");
+
+const withMountPaths = (references: Fn["spec"]["secrets"]) =>
+  references?.map(({ name, mountPath }) => (mountPath ? `${name} (at ${mountPath})` : name)).join(",");
 
 /** Returns the minimum and maximum number of pods, as a range. */
 function scaleOf(fn: Fn): string {
@@ -98,15 +115,43 @@ export const list = functionTable((listing) =>
 
 export const getmeta = functionTable((listing) => showAction("getmeta", "show one function", listing));
 
-export const pods = podsAction("list a function's pods", Functions, runsFunction);
+export const pods = action({
+  names: ["pods", "pod", "po"],
+  summary: "list a function's pods, with the version that each runs",
+  flags: { ...POD_LISTING, ...SELECTOR },
+  async run(flags, session) {
+    const connection = await session.connect();
+    const fn = await mustGet(connection, Functions, flags.name);
+    const { versions } = (await select(connection, flags.name, flags)) ?? {};
+    const isShown = (pod: FunctionPod) =>
+      flags.version ? runsVersion(pod, fn, versions?.[0]) : runsFunction(pod, flags.name, versions);
+    await printPods(connection, flags, isShown, fn);
+  },
+});
+
+const runsVersion = (pod: FunctionPod, fn: Stored<Fn>, version = "") => versionsIn(pod, fn).includes(version);
+
+/** Returns the live Function and the version that the flags select. For a split alias, that is its primary version. */
+async function getSelected(connection: Connection, flags: Selector & { name: string }) {
+  const live = await mustGet(connection, Functions, flags.name);
+  const selection = await select(connection, flags.name, flags);
+  const [name] = selection?.versions ?? [];
+  if (selection && !name)
+    throw new UserError(
+      `Alias "${flags.alias}" has no version yet. See "clad alias get --name ${flags.alias}".`,
+    );
+  const version = name ? await mustGetVersion(connection, flags.name, name) : undefined;
+  return { live, version, fn: version ? { ...live, spec: version.spec.snapshot } : live };
+}
 
 export const get = action({
   names: ["get"],
   summary: "print a function's source code, or its deployment archive if it has no source",
-  flags: NAME,
-  async run({ name }, session) {
+  flags: { ...NAME, ...SELECTOR },
+  async run(flags, session) {
     const connection = await session.connect();
-    const fn = await mustGet(connection, Functions, name);
+    const { name } = flags;
+    const { fn } = await getSelected(connection, flags);
     const pkg = packageNameOf(fn) ? await mustGet(connection, Packages, packageNameOf(fn)) : undefined;
     const archive = [pkg?.spec.source, pkg?.spec.deployment].find(hasContent);
     if (!archive)
@@ -120,34 +165,38 @@ export const get = action({
 export const describe = action({
   names: ["describe"],
   summary: "show a function with its conditions, build, routes and pods",
-  flags: NAME,
-  async run({ name }, session) {
+  flags: { ...NAME, ...SELECTOR },
+  async run(flags, session) {
     const connection = await session.connect();
-    const { kube, namespace } = connection;
-    const fn = await mustGet(connection, Functions, name);
+    const [{ kube, namespace }, { name }] = [connection, flags];
+    const { live, version, fn } = await getSelected(connection, flags);
     const { spec } = fn;
-    const [pkg, triggers, allPods, environments] = await Promise.all([
+    const [pkg, triggers, allPods, environments, allAliases = []] = await Promise.all([
       packageNameOf(fn) ? kube.get(Packages, { namespace, name: packageNameOf(fn) }) : undefined,
       listObjects(connection, HttpTriggers),
       listPods(connection, { labelSelector: FUNCTION_SELECTOR }),
       listEnvironments(connection),
+      aliasesOf(connection, name).catch(ignoreStatus(403, 404)),
     ]);
     print(
       fieldTable({
         Name: name,
         Namespace: namespace,
+        ...(version ? versionFields(version) : { Version: live.status?.version }),
         Executor: executorTypeOf(fn),
         Environment: spec.environment.name,
         Image: spec.podspec?.containers?.[0]?.image,
         "Entry point": spec.package.functionName,
         Pods: scaleOf(fn),
+        "Provisioned pods": version ? undefined : provisionedPodsOf(live),
         "Requests per pod": requestsPerPodIn(fn, environments),
         Timeout: `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
-        Secrets: joined(spec.secrets),
-        ConfigMaps: joined(spec.configmaps),
+        Variables: namesIn(spec).join(", "),
+        Secrets: withMountPaths(spec.secrets),
+        ConfigMaps: withMountPaths(spec.configmaps),
       }),
     );
-    print(`\n${conditionTable(fn)}`);
+    if (!version) print(`\n${conditionTable(fn)}`);
 
     if (pkg) {
       print("\nPackage:");
@@ -155,11 +204,29 @@ export const describe = action({
       if (pkg.status?.buildstatus === "failed")
         print(`See "clad pkg info -n ${namespace} --name ${pkg.metadata.name}".`);
     }
-    const routes = triggers.filter(calls(name));
+    const shown = version?.metadata.name;
+    const aliases = allAliases.filter(
+      (alias) => !shown || sharesOf(alias).some((each) => each.version === shown),
+    );
+    if (aliases.length > 0) {
+      print("\nAliases:");
+      await printObjects(ALIASES, aliases, {});
+    }
+    const reachesVersion = ({ name: target }: { name: string }) => {
+      const { version: pinned, alias } = parseQualifiedName(target);
+      return alias
+        ? aliases.some(({ metadata }) => metadata.name === alias)
+        : (pinned ?? live.status?.version) === shown;
+    };
+    const routes = triggers.filter((route) =>
+      targetsOf(route).some(
+        (target) => parseQualifiedName(target.name).fn === name && (!shown || reachesVersion(target)),
+      ),
+    );
     print(`\nRoutes:${routes.length > 0 ? "" : " none"}`);
     if (routes.length > 0) await printObjects(ROUTES, routes, {});
-    const pods = allPods.filter((pod) => runsFunction(pod, name));
-    print(`\nPods:${pods.length > 0 ? `\n${podTable(pods)}` : " none"}`);
+    const pods = allPods.filter((pod) => (shown ? runsVersion(pod, live, shown) : runsFunction(pod, name)));
+    print(`\nPods:${pods.length > 0 ? `\n${podTable(pods, false, live)}` : " none"}`);
   },
 });
 

@@ -1,11 +1,12 @@
 /** The `clad function log` command, which prints or follows the logs of a function's pods. */
 
 import { environmentOf } from "../../../api/function-pods.ts";
-import { Functions } from "../../../api/kinds.ts";
+import { Functions, type Fn } from "../../../api/kinds.ts";
 import { hasRequestId } from "../../../api/request-log.ts";
 import { UserError } from "../../../base/errors.ts";
 import { terminationSignal } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
+import { refOf, type Stored } from "../../../kube/objects.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../../framework/flags.ts";
 import {
   follow,
@@ -25,6 +26,8 @@ import { podNamespaces } from "../../client/discovery.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { mustGet } from "../../resources/crud.ts";
 import { print, warn } from "../../output/terminal.ts";
+import { select, SELECTOR } from "../../versions/lookup.ts";
+import { versionsIn } from "../../versions/pods.ts";
 
 export const DBTYPE = oneOf(
   ["kubernetes", "influxdb", "loki"],
@@ -53,6 +56,7 @@ export const log = action({
   summary: "print the logs of a function's pods",
   flags: {
     ...NAME,
+    ...SELECTOR,
     follow: toggle("keep printing new lines, including those of new pods", "f"),
     reverse: toggle("print the newest line first", "r"),
     "request-id": text(
@@ -71,12 +75,13 @@ export const log = action({
     const connection = await session.connect();
     const { kube } = connection;
     const { name, pod, recordcount } = flags;
-    await mustGet(connection, Functions, name);
-    const show = (entry: LogEntry) =>
-      print(flags.detail ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
+    const fn = await mustGet(connection, Functions, name);
+    const { versions } = (await select(connection, name, flags)) ?? {};
+    const printer = new LogPrinter(kube, fn, flags.detail);
+    const show = (entry: LogEntry) => printer.add(entry);
 
     const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
-    const query = { namespaces, name, pod };
+    const query = { namespaces, name, pod, versions };
     // An id that was cut from a response's headers can end with a carriage return.
     const requestId = flags["request-id"]?.trim();
     if (requestId === "") throw new UserError(`--request-id is empty. ${WHERE_TO_FIND_ID}`);
@@ -90,8 +95,49 @@ export const log = action({
       : recentLog(kube, { ...query, tailLines }));
     if (!entries) throw new UserError(`${noPodMessage(query)} Call the function, or pass --follow.`);
     (flags.reverse ? entries.reverse() : entries).forEach(show);
+    await printer.printed;
   },
 });
+
+/**
+ * Prints log lines in order. Before lines of another version than the last, it names that version on standard
+ * error, so that standard output has only the log.
+ */
+class LogPrinter {
+  printed = Promise.resolve();
+  readonly #kube: KubeClient;
+  readonly #isDetailed: boolean;
+  readonly #versionOfPod = new Map<string, string>();
+  #fn: Stored<Fn>;
+  #lastVersion = "";
+
+  constructor(kube: KubeClient, fn: Stored<Fn>, isDetailed = false) {
+    this.#kube = kube;
+    this.#fn = fn;
+    this.#isDetailed = isDetailed;
+  }
+
+  add(entry: LogEntry): void {
+    this.printed = this.printed.then(async () => {
+      const version = await this.#versionOf(entry);
+      if (version !== this.#lastVersion) warn(`==> ${version || "unknown version"} <==`);
+      this.#lastVersion = version;
+      print(this.#isDetailed ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
+    });
+  }
+
+  async #versionOf({ pod, source }: LogEntry): Promise<string> {
+    const known = this.#versionOfPod.get(pod);
+    if (known !== undefined || !source) return known ?? "";
+    const ref = refOf(this.#fn);
+    // A pod that starts during --follow can run a version that was published after the command began.
+    if (this.#fn.spec.versioning && versionsIn(source, this.#fn).length === 0)
+      this.#fn = (await this.#kube.get(Functions, ref).catch(() => undefined)) ?? this.#fn;
+    const version = versionsIn(source, this.#fn).join(", ");
+    this.#versionOfPod.set(pod, version);
+    return version;
+  }
+}
 
 async function requestLines(
   kube: KubeClient,
@@ -134,6 +180,7 @@ function whyNoLines(sources: LogSource[], query: LogQuery): string {
   return `Only a built-in runtime adds the id to log lines, and this function's pods run an image. Leave --request-id out${fix}.`;
 }
 
-function noPodMessage({ name, pod }: LogQuery): string {
-  return `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs are deleted with their pod.`;
+function noPodMessage({ name, pod, versions }: LogQuery): string {
+  const of = versions ? ` of ${versions.join(" or ")}` : "";
+  return `Function "${name}" has no pod${pod ? ` ${pod}` : ""}${of} now, and logs are deleted with their pod.`;
 }

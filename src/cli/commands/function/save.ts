@@ -2,20 +2,33 @@
 
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { setCommit } from "../../../api/code-origin.ts";
 import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
 import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../api/kinds.ts";
+import { publish } from "../../../api/versions/publish.ts";
 import { UserError } from "../../../base/errors.ts";
-import { ignoreStatus } from "../../../kube/client.ts";
+import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
 import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import type { SpecWriter } from "../../spec/writer.ts";
-import { codeFrom, hasCodeFlags, packerFor, type Packer } from "../../archive/code.ts";
+import { codeFrom, hasCodeFlags, packerFor, type Code, type Packer } from "../../archive/code.ts";
 import type { Values } from "../../framework/flags.ts";
 import { alreadyExists, createObject, editObject, namesOf, requireTenant } from "../../resources/crud.ts";
-import { requestLoad, requireLoaded } from "../../client/load-check.ts";
-import { functionsUsing, isBuilding, replaceCode, requireBuilt } from "../../resources/packages.ts";
+import { requestLoad } from "../../client/load-check.ts";
+import {
+  functionsUsing,
+  isBuilding,
+  isUnpinned,
+  replaceCode,
+  requireBuilt,
+  requireOwnedByUser,
+} from "../../resources/packages.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { applySettings, type Settings } from "./flags.ts";
 import { newRoute, requireAdmitted, type PATH } from "../route.ts";
+import { commitOfCode } from "../../versions/commit.ts";
+import { clearDevMark, finishDeploy, type DeployOptions } from "../../versions/deploy.ts";
+import { asOneChange } from "../../versions/one-change.ts";
+import { requireVariablesFit } from "./variable-flags.ts";
 
 export type Creation = Settings & Partial<Values<typeof PATH>>;
 
@@ -32,10 +45,15 @@ function newFunction(namespace: string, flags: Settings): Fn {
       functionTimeout: 60,
       idletimeout: 120,
       concurrency: 500,
+      versioning: { mode: "auto" },
     },
   };
   applySettings(fn, flags);
   return fn;
+}
+
+export function newPackageName(fn: Fn): string {
+  return `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`;
 }
 
 async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Package> {
@@ -44,16 +62,21 @@ async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Packag
   const code = await codeFrom(flags, pack, environment.name);
   if (!code) throw new UserError("Give the code with --code, --deployarchive or --src, or use --pkgname.");
   return {
-    metadata: { name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`, namespace: namespaceOf(fn) },
+    metadata: { name: newPackageName(fn), namespace: namespaceOf(fn) },
     spec: { environment, ...code, buildcmd: flags.buildcmd },
   };
 }
 
-async function createPackage(connection: Connection, fn: Fn, flags: Settings): Promise<Stored<Package>> {
-  return createObject(connection, Packages, await newPackage(fn, flags, packerFor(connection)));
+async function createPackage(connection: Connection, fn: Fn, flags: Settings, { isDev }: DeployOptions) {
+  const [pkg, commit] = await Promise.all([
+    newPackage(fn, flags, packerFor(connection)),
+    isDev ? undefined : commitOfCode(flags),
+  ]);
+  setCommit(pkg, commit);
+  return createObject(connection, Packages, pkg);
 }
 
-function setPackageRef(fn: Fn, pkg: Package): void {
+export function setPackageRef(fn: Fn, pkg: Package): void {
   fn.spec.environment.name ||= pkg.spec.environment.name;
   fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
 }
@@ -69,7 +92,7 @@ function needsNewPackageRef(fn: Fn, pkg: Package): boolean {
 
 async function existingPackage({ kube, namespace }: Connection, name: string): Promise<Stored<Package>> {
   const pkg = await kube.get(Packages, { namespace, name });
-  if (pkg) return pkg;
+  if (pkg) return requireOwnedByUser(pkg);
   throw new UserError(
     `Package "${name}" does not exist in ${namespace}. See "clad pkg list -n ${namespace}", or pass --code.`,
   );
@@ -95,11 +118,11 @@ export async function createInSpecs(writer: SpecWriter, flags: Creation): Promis
   return (route ? writer.add(HttpTriggers, route) : writer).save();
 }
 
-/** Creates a function, and waits until it works. `signal` ends the wait, and never interrupts the writes. */
+/** Creates a function, and waits until it works. */
 export async function createFunction(
   connection: Connection,
   flags: Creation,
-  signal?: AbortSignal,
+  options: DeployOptions = {},
 ): Promise<void> {
   const { kube, namespace } = connection;
   const { fn, route } = newObjects(namespace, flags);
@@ -112,15 +135,18 @@ export async function createFunction(
     kube.create(Functions, fn, { dryRun: "All" }),
     route && kube.create(HttpTriggers, route, { dryRun: "All" }),
   ]);
+  const existing = pkgname ? await existingPackage(connection, pkgname) : undefined;
+  if (existing) setPackageRef(fn, existing);
+  await requireVariablesFit(kube, fn);
 
-  const pkg = await (pkgname ? existingPackage(connection, pkgname) : createPackage(connection, fn, flags));
+  const pkg = existing ?? (await createPackage(connection, fn, flags, options));
   setPackageRef(fn, pkg);
   const created = await createObject(connection, Functions, fn);
   const trigger = route && (await createObject(connection, HttpTriggers, route));
   if (flags.nowait) return void (await requestLoad(kube, created));
   if (trigger) await requireAdmitted(connection, trigger);
-  await requireBuilt(connection, pkg, { signal });
-  await requireLoaded(kube, [created], signal);
+  await requireBuilt(connection, pkg, options);
+  await finishDeploy(kube, [created], [], options);
 }
 
 type Update = Settings & { force?: boolean };
@@ -148,9 +174,15 @@ function requireUnshared(users: Fn[], pkg: string, flags: Update): void {
 
 /**
  * Creates or changes the Package as the flags ask, and returns it. It returns `undefined` if no flag concerns
- * the Package.
+ * the Package. `beforeChange` runs before a Package that may be in use is written.
  */
-async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
+async function packageForUpdate(
+  connection: Connection,
+  fn: Fn,
+  flags: Update,
+  options: DeployOptions,
+  beforeChange: (code: Code | undefined) => Promise<unknown>,
+) {
   const { kube, namespace } = connection;
   const name = flags.pkgname ?? packageNameOf(fn);
   if (!changesPackage(flags))
@@ -158,12 +190,17 @@ async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   const [stored, users] = name
     ? await Promise.all([kube.get(Packages, { namespace, name }), functionsUsing(connection, name)])
     : [];
-  if (!stored) return { object: await createPackage(connection, fn, flags), isChanged: true };
+  if (stored) requireOwnedByUser(stored);
+  if (!stored) return { object: await createPackage(connection, fn, flags, options), isChanged: true };
 
   requireUnshared(users ?? [], name, flags);
-  const code = await codeFrom(flags, packerFor(connection), fn.spec.environment.name);
+  const [code, commit] = await Promise.all([
+    codeFrom(flags, packerFor(connection), fn.spec.environment.name),
+    options.isDev ? undefined : commitOfCode(flags),
+  ]);
+  await beforeChange(code);
   const change = { buildcmd: flags.buildcmd, environment: fn.spec.environment };
-  return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
+  return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change, commit));
 }
 
 export async function updateInSpecs(writer: SpecWriter, flags: Update): Promise<void> {
@@ -183,30 +220,54 @@ export async function updateInSpecs(writer: SpecWriter, flags: Update): Promise<
   await writer.save();
 }
 
-/**
- * Changes the function `current`, and waits until it works. `signal` ends the wait for the build or the load,
- * and never interrupts a write.
- */
+/** Runs the steps that come before the writes which turn `current` into `wanted`. */
+export async function prepareUpdate(
+  kube: KubeClient,
+  current: Stored<Fn>,
+  wanted: Stored<Fn>,
+  options: DeployOptions = {},
+): Promise<void> {
+  // The Package is written first, so a changed Function must be validated before that.
+  if (!isDeepStrictEqual(wanted, current)) {
+    await requireVariablesFit(kube, wanted);
+    await kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
+  }
+  if (!options.isDev) await clearDevMark(kube, current);
+  // The update may overwrite the only copy of the present code, so that becomes the first version.
+  if (!current.spec.versioning && wanted.spec.versioning?.mode === "auto")
+    await publish(kube, refOf(current), { isAutomatic: true });
+}
+
+/** Changes the function `current`, and waits until it works. */
 export async function updateFunction(
   connection: Connection,
   current: Stored<Fn>,
   flags: Update,
-  signal?: AbortSignal,
+  options: DeployOptions = {},
 ): Promise<void> {
   const { kube } = connection;
   const wanted = structuredClone(current);
   applyUpdate(wanted, flags);
-  // The Package is written first, so a changed Function must be validated before that.
-  if (!isDeepStrictEqual(wanted, current))
-    await kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
-  const pkg = await packageForUpdate(connection, wanted, flags);
-  // Wait for the Package first, so that the Function's next status describes the new code.
-  if (pkg && !flags.nowait) await requireBuilt(connection, pkg.object, { signal });
+  await prepareUpdate(kube, current, wanted, options);
 
-  const { object: updated } = await editObject(connection, Functions, flags.name, (fn) => {
-    applySettings(fn, flags);
-    if (pkg && (pkg.isChanged || isBuilding(pkg.object) || needsNewPackageRef(fn, pkg.object)))
-      setPackageRef(fn, pkg.object);
+  const { object: updated } = await asOneChange(kube, options.signal, async (change) => {
+    const begin = async (code: Code | undefined) => {
+      if (!isDeepStrictEqual(wanted.spec, current.spec) || (code && isUnpinned(code)))
+        await change.begin(refOf(current));
+    };
+    const pkg = await packageForUpdate(connection, wanted, flags, options, begin);
+    // Wait for the Package first, so that the Function's next status describes the new code.
+    if (pkg && !flags.nowait)
+      await requireBuilt(connection, pkg.object, change).catch((error: unknown) => {
+        // The build goes on after Ctrl-C, and its code must get the new settings.
+        if (!change.signal.aborted) throw error;
+      });
+    return editObject(connection, Functions, flags.name, (fn) => {
+      applySettings(fn, flags);
+      if (pkg && (pkg.isChanged || isBuilding(pkg.object) || needsNewPackageRef(fn, pkg.object)))
+        setPackageRef(fn, pkg.object);
+      change.end(fn);
+    });
   });
-  await (flags.nowait ? requestLoad(kube, updated) : requireLoaded(kube, [updated], signal));
+  await (flags.nowait ? requestLoad(kube, updated) : finishDeploy(kube, [updated], [current], options));
 }

@@ -18,6 +18,7 @@ import { action, duration, oneOf, pair, repeated, text, unlisted } from "../../f
 import { warn } from "../../output/terminal.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { DBTYPE, requirePodLogs } from "./log.ts";
+import { select, SELECTOR } from "../../versions/lookup.ts";
 
 const SHOWN_LINES = 200;
 
@@ -32,6 +33,7 @@ export const test = action({
   summary: "call a function and print its response; the function needs no route",
   flags: {
     ...NAME,
+    ...SELECTOR,
     method: oneOf(HTTP_METHODS, "the HTTP method (default GET)"),
     header: repeated(pair(":", "a request header", "H")),
     body: text("the request body", "b"),
@@ -44,6 +46,7 @@ export const test = action({
     requirePodLogs(flags);
     const connection = await session.connect();
     const { name, header: given = [] } = flags;
+    const { qualifier } = (await select(connection, name, flags)) ?? {};
     // The id is chosen here, so that it is known even if no response arrives.
     const givenId = given.findLast(([key]) => key.toLowerCase() === REQUEST_ID_HEADER)?.[1].trim();
     const requestId = traceContextFrom(givenId, undefined).requestId ?? randomUUID();
@@ -51,7 +54,7 @@ export const test = action({
     const call = { name, requestId, startedAt: performance.now() };
     const seeLog = `See "clad fn log -n ${connection.namespace} --name ${name}".`;
 
-    const status = await callFunction(connection, { ...flags, header }, printBody).catch(
+    const status = await callFunction(connection, { ...flags, header, qualifier }, printBody).catch(
       async (error: unknown) => {
         const failure =
           error instanceof DeadlineError

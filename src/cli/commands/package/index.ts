@@ -2,16 +2,17 @@
 
 import { randomUUID } from "node:crypto";
 import { stripVTControlCharacters } from "node:util";
+import { setCommit } from "../../../api/code-origin.ts";
 import { hasContent, packageNameOf } from "../../../api/defaults.ts";
 import { Functions, Packages, type Archive, type Package } from "../../../api/kinds.ts";
-import { isLastLoaded } from "../../../api/packages.ts";
+import { isCopy } from "../../../api/packages.ts";
 import { UserError } from "../../../base/errors.ts";
 import { formatBytes } from "../../../base/streams.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import { waitAction } from "../../resources/generic-commands.ts";
 import { CODE, codeFrom, packerFor, type Packer } from "../../archive/code.ts";
 import { action, oneOf, required, text, toggle, type Group, type Values } from "../../framework/flags.ts";
-import { requestLoad, requireLoaded } from "../../client/load-check.ts";
+import { requestLoad } from "../../client/load-check.ts";
 import { DELETION, NAME, NO_WAIT, OPTIONAL_NAME } from "../../resources/common-flags.ts";
 import {
   alreadyExists,
@@ -39,14 +40,19 @@ import {
 import {
   bumpPackageRef,
   functionsUsing,
+  isUnpinned,
   replaceChecksums,
   replaceCode,
   requireBuilt,
+  requireOwnedByUser,
 } from "../../resources/packages.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { print } from "../../output/terminal.ts";
 import { download, shownUrl } from "../../client/storage.ts";
 import { requireReady } from "../../resources/wait.ts";
+import { commitOfCode } from "../../versions/commit.ts";
+import { clearDevMark, finishDeploy } from "../../versions/deploy.ts";
+import { asOneChange } from "../../versions/one-change.ts";
 
 export const PACKAGES: Listing<Package> = {
   kind: Packages,
@@ -101,7 +107,11 @@ const create = action({
     await requireTenant(connection);
     const existing = await kube.get(Packages, { namespace, name });
     if (existing) throw alreadyExists(Packages, existing);
-    const pkg = await newPackage(namespace, packerFor(connection));
+    const [pkg, commit] = await Promise.all([
+      newPackage(namespace, packerFor(connection)),
+      commitOfCode(flags),
+    ]);
+    setCommit(pkg, commit);
     const created = await createObject(connection, Packages, pkg);
     if (!flags.nowait) await requireWorking(connection, created);
   },
@@ -119,27 +129,32 @@ const update = action({
   },
   async run(flags, session) {
     const connection = await session.connect();
-    const { spec } = await mustGet(connection, Packages, flags.name);
+    const { kube } = connection;
+    const { spec } = requireOwnedByUser(await mustGet(connection, Packages, flags.name));
     const users = await functionsUsing(connection, flags.name);
     if (users.length > 1 && !flags.force)
       throw new UserError(
         `Package "${flags.name}" is used by ${namesOf(users)}. Pass --force to change it for all of them.`,
       );
 
-    const code = await codeFrom(flags, packerFor(connection), flags.env ?? spec.environment.name);
+    const [code, commit] = await Promise.all([
+      codeFrom(flags, packerFor(connection), flags.env ?? spec.environment.name),
+      commitOfCode(flags),
+    ]);
+    for (const fn of users) await clearDevMark(kube, fn);
     const environment = flags.env ? { namespace: connection.namespace, name: flags.env } : undefined;
-    const { object: pkg, isChanged } = await editObject(connection, Packages, flags.name, (pkg) => {
-      replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment });
-      if (!code) replaceChecksums(pkg, flags);
+    const updatedUsers = await asOneChange(kube, undefined, async (change) => {
+      if (code && isUnpinned(code)) for (const fn of users) await change.begin(refOf(fn));
+      const { object: pkg, isChanged } = await editObject(connection, Packages, flags.name, (pkg) => {
+        replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment }, commit);
+        if (!code) replaceChecksums(pkg, flags);
+      });
+      if (!flags.nowait) await requireWorking(connection, pkg);
+      return isChanged ? Promise.all(users.map((fn) => bumpPackageRef(connection, fn, pkg))) : users;
     });
-    if (!flags.nowait) await requireWorking(connection, pkg);
-    const updatedUsers = isChanged
-      ? await Promise.all(users.map((fn) => bumpPackageRef(connection, fn, pkg)))
-      : users;
-    const { kube } = connection;
     await (flags.nowait
       ? Promise.all(updatedUsers.map((fn) => requestLoad(kube, fn)))
-      : requireLoaded(kube, updatedUsers));
+      : finishDeploy(kube, updatedUsers, users));
   },
 });
 
@@ -153,7 +168,7 @@ const rebuild = action({
   },
   async run({ name, force, nowait }, session) {
     const connection = await session.connect();
-    const pkg = await mustGet(connection, Packages, name);
+    const pkg = requireOwnedByUser(await mustGet(connection, Packages, name));
     if (!hasContent(pkg.spec.source))
       throw new UserError(`Package "${name}" has no source. Give it one with "clad pkg update --src".`);
     const buildstatus = pkg.status?.buildstatus || "pending";
@@ -226,7 +241,7 @@ async function listOrphans(connection: Connection, flags: Partial<Values<typeof 
   const packages = await listObjects(connection, Packages, flags);
   const functions = await listObjects(connection, Functions, flags);
   const used = new Set(functions.map((fn) => keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) })));
-  return packages.filter((pkg) => !used.has(keyOf(refOf(pkg))) && !isLastLoaded(pkg));
+  return packages.filter((pkg) => !used.has(keyOf(refOf(pkg))) && !isCopy(pkg));
 }
 
 const list = action({
@@ -246,7 +261,7 @@ const list = action({
       ? listOrphans(connection, flags)
       : listObjects(connection, Packages, flags));
     const isShown = (pkg: Stored<Package>) =>
-      !isLastLoaded(pkg) && (!flags.status || pkg.status?.buildstatus === flags.status);
+      !isCopy(pkg) && (!flags.status || pkg.status?.buildstatus === flags.status);
     await printObjects(PACKAGES, packages.filter(isShown), flags);
   },
 });
@@ -268,7 +283,11 @@ const remove = action({
         await deleteObject(connection, Packages, { name: metadata.name, ignorenotfound: true });
       return;
     }
-    if (!force) requireUnused(Packages, name, await functionsUsing(connection, name));
+    if (!force) {
+      const pkg = await connection.kube.get(Packages, { namespace: connection.namespace, name });
+      if (pkg) requireOwnedByUser(pkg);
+      requireUnused(Packages, name, await functionsUsing(connection, name));
+    }
     await deleteObject(connection, Packages, { name, ignorenotfound });
   },
 });

@@ -6,6 +6,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { environmentOf, functionsIn, functionOf, stateOf } from "../../../api/function-pods.ts";
+import { parseQualifiedName } from "../../../api/function-target.ts";
 import { Environments, Functions } from "../../../api/kinds.ts";
 import { Annotation } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -154,8 +155,9 @@ function describeTarget({ kind, object, fn }: CycleTarget): string {
 /** Returns why a target was not replaced: the Ready message of its Function or Environment, or where to look. */
 async function explainFailure(
   kube: KubeClient,
-  { tenant: namespace, object, fn }: CycleTarget,
+  { tenant: namespace, object, fn: target }: CycleTarget,
 ): Promise<string> {
+  const fn = target && parseQualifiedName(target).fn;
   const owners: [Kind<HasConditions>, string | undefined][] = [
     [Functions, fn],
     [Environments, environmentOf(object)?.name],
