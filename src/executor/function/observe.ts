@@ -11,7 +11,7 @@ import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
 import { findCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
-import { keyOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { keyOf, namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { classifyQuotaError } from "../scaling/resource-quota.ts";
 import { strategyOf } from "../strategy/select.ts";
@@ -41,13 +41,7 @@ export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState
   };
   try {
     const resolution = resolveInTenant(ref, caches);
-    if (
-      fn &&
-      updatingSince(fn) !== undefined &&
-      !tenantCondition(ref.namespace, caches) &&
-      caches.hasSynced(ref.namespace)
-    )
-      return observeDuringUpdate(fn, resolution, pods, caches);
+    if (fn && isBeingUpdated(fn, caches)) return observeDuringUpdate(fn, resolution, pods, caches);
     // The pods of a Function that does not resolve keep serving, because a restore may still bring the
     // missing object. `PodDeadlines` stops those that hold a withdrawn Secret.
     const own: FunctionState = resolution.ok
@@ -61,6 +55,12 @@ export function observeFunction(ref: Ref, caches: ExecutorCaches): FunctionState
     const message = `The Function or its Environment cannot be read (${messageOf(error)}). Simplify their specs.`;
     return { ...pods, blockingCondition: stalled("Unreadable", message) };
   }
+}
+
+/** A problem of the whole tenant takes precedence over the annotation. */
+function isBeingUpdated(fn: Stored<Fn>, caches: ExecutorCaches): boolean {
+  const tenant = namespaceOf(fn);
+  return updatingSince(fn) !== undefined && !tenantCondition(tenant, caches) && caches.hasSynced(tenant);
 }
 
 /**
@@ -88,12 +88,12 @@ function observeDuringUpdate(
 }
 
 function observeRevision(
-  { ...resolved }: ResolvedFunction,
+  revision: ResolvedFunction,
   pods: FunctionState,
   caches: ExecutorCaches,
 ): FunctionState {
-  if (resolved.env)
-    resolved.archiveDigest = archiveDigestOf(caches.packages.get(packageRefOf(resolved.fn))?.spec.deployment);
+  const archive = revision.env && caches.packages.get(packageRefOf(revision.fn))?.spec.deployment;
+  const resolved = { ...revision, archiveDigest: archive && archiveDigestOf(archive) };
   const capacity = strategyOf(resolved).observe(resolved, pods.serving, caches);
   const blockingCondition = classifyQuotaError(capacity.blockingCondition);
   const load: LoadState =
