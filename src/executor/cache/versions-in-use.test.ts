@@ -16,7 +16,7 @@ const object = (name: string, more: object = {}, metadata: object = {}) =>
 
 function setUp() {
   const [targets, aliases, pods, deployments] = [0, 1, 2, 3].map(() => new Cache<KubeObject>());
-  const podsByFunction = pods!.index((pod) => functionsIn(pod).map(keyOf));
+  const podsByFunction = pods!.index((pod) => functionsIn(pod as FunctionPod).map(keyOf));
   const inUse = new VersionsInUse({
     tenants: { tenantOf: (namespace: string) => namespace },
     targets,
