@@ -3,8 +3,10 @@
 import type { IncomingMessage } from "node:http";
 import { posix } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { LOAD_WITH_VARIABLES_PATH } from "../src/api/load-variables.ts";
 import { isRecord } from "../src/base/data.ts";
 import { splitTarget } from "../src/base/http-server.ts";
+import { IS_BUILT_IN } from "./invocation.ts";
 
 /** The key of the function in a pod that serves only one function. */
 const SINGLE = "";
@@ -14,7 +16,8 @@ type LoadRequest = Record<string, unknown>;
 /** Returns whether the fetcher is asking the runtime to load a function. */
 export function isLoadRequest(request: IncomingMessage): boolean {
   if (request.method !== "POST") return false;
-  return /^(\/v2)?\/specialize$/.test(splitTarget(request.url).path);
+  const { path } = splitTarget(request.url);
+  return /^(\/v2)?\/specialize$/.test(path) || (IS_BUILT_IN && path === LOAD_WITH_VARIABLES_PATH);
 }
 
 function functionUid({ FunctionMetadata: metadata }: LoadRequest): string {

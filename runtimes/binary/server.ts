@@ -34,6 +34,7 @@ import {
 import { isLoadRequest, LoadedFunctions } from "../loaded-functions.ts";
 import { startCommand } from "../process.ts";
 import { captureOutput } from "../request-output.ts";
+import { setVariables } from "../variables.ts";
 import { contentTypeOf } from "./content-type.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
@@ -51,6 +52,7 @@ const specialize: Handler = async (request, response) => {
   const code = typeof filepath === "string" && filepath ? filepath : `${Path.code}/user`;
   const register = functions.registrarFor(code, loadRequest);
   if (!register) throw new HttpError(400, "This pod already holds a function.");
+  setVariables(diskPath(code));
   const file = await entryFile(code, typeof functionName === "string" ? functionName.trim() : "");
   const command = await commandFor(file).catch((error: unknown) => {
     throw new HttpError(500, messageOf(error));

@@ -2,14 +2,17 @@
 
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { join, posix } from "node:path";
+import { inspect } from "node:util";
 import { isRecord, parseJson } from "../../src/base/data.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { bodyOf, splitTarget } from "../../src/base/http-server.ts";
 import { UpgradableRequest } from "../../src/base/http-upgrade.ts";
+import { redactValues } from "../../src/base/redact-values.ts";
 import { MIB, readLimited } from "../../src/base/streams.ts";
 import { allWorkSettled, currentInvocation, IS_BUILT_IN, runInvocation, runLoad } from "../invocation.ts";
 import { isLoadRequest, LoadedFunctions } from "../loaded-functions.ts";
 import { captureOutput } from "../request-output.ts";
+import { setVariables } from "../variables.ts";
 import { installCladdingGlobal } from "./cladding-global.ts";
 import { sendError, sendInstead } from "./failure.ts";
 import { serveFunction, type ServedFunction } from "./function.ts";
@@ -37,13 +40,15 @@ async function specialize(request: IncomingMessage, response: ServerResponse): P
   if (!register) return sendInstead(response, 400, "This pod already holds a function.");
   // This request is not signed, so it may load code only from the folder that the fetcher writes.
   if (inside.startsWith("..")) return sendInstead(response, 400, "filepath must lie in /userfunc.");
+  const code = join(USERFUNC_DIR, inside);
+  const values = setVariables(code);
   try {
     const entryPoint = typeof functionName === "string" ? functionName.trim() : "";
-    const handler = await runLoad(loadRequest, () => loadFunction(join(USERFUNC_DIR, inside), entryPoint));
+    const handler = await runLoad(loadRequest, () => loadFunction(code, entryPoint));
     register(await serveFunction(handler));
     response.writeHead(202).end();
   } catch (error) {
-    console.error(error);
+    console.error(redactValues(inspect(error), values));
     sendInstead(response, 500, messageOf(error));
   }
 }

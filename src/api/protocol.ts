@@ -10,7 +10,9 @@ import type { AddressResolver } from "../kube/address-resolver.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { FunctionPod } from "./function-pods.ts";
 import { Port } from "./names.ts";
+import type { RuntimeName } from "./runtimes.ts";
 import type { Amounts, BudgetName } from "./tenants.ts";
+import type { Variable, VariableSource } from "./variables.ts";
 
 export const REQUEST_ID_HEADER = "x-fission-request-id";
 
@@ -156,14 +158,25 @@ export interface StoredArchive {
   checksum?: { sum?: string };
 }
 
+/** The variables that the fetcher reads and gives to a built-in runtime. */
+export interface VariablesRequest {
+  runtime: RuntimeName;
+  env: Variable[];
+  envFrom: VariableSource[];
+}
+
+export type FileReference = Ref & { mountPath?: string };
+
 export interface SpecializeRequest {
   FetchReq: {
-    fetchType: typeof FETCH_DEPLOYMENT;
+    fetchType: typeof FETCH_DEPLOYMENT | typeof FETCH_CONFIGURED;
     package: Ref;
     filename: string;
     keeparchive: boolean;
-    secretList: Ref[] | null;
-    configMapList: Ref[] | null;
+    secretList: FileReference[] | null;
+    configMapList: FileReference[] | null;
+    /** A string is a `VariablesRequest` that is sealed with the key that signs this request. */
+    variables?: VariablesRequest | string;
     /** The Environment's `imagepullsecret`, for an OCI package that its own pull secrets cannot pull. */
     pullSecret?: string;
     /** The fetcher refuses a Package whose deployment archive has another `archiveDigestOf`. */
@@ -203,6 +216,12 @@ export const DRAIN_PATH = "/cladding/v1/drain";
 
 export const FETCH_SOURCE = 0;
 export const FETCH_DEPLOYMENT = 1;
+
+/**
+ * `FETCH_DEPLOYMENT` for a function with `variables` or a `mountPath`. Fission's fetcher and that of Cladding 0.1.0
+ * would ignore those fields. They reject this type, and so never load the code without them.
+ */
+export const FETCH_CONFIGURED = "configured";
 
 /**
  * Buildermgr to a builder's fetcher: download a source into the shared volume, and upload the build's result.

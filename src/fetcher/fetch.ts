@@ -1,5 +1,5 @@
 /**
- * Writes a function's code, Secrets and ConfigMaps into the pod's volumes.
+ * Writes a function's code, Secrets, ConfigMaps and variables into the pod's volumes.
  *
  * Small writes are synchronous, because a request is waiting and the thread pool takes longer than the write.
  */
@@ -8,35 +8,44 @@ import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:f
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { hasContent } from "../api/defaults.ts";
+import type { ReferenceKind } from "../api/function-references.ts";
 import { Packages, type Archive } from "../api/kinds.ts";
-import { RESERVED_SECRETS } from "../api/names.ts";
-import { isStored, type SpecializeRequest } from "../api/protocol.ts";
+import { folderOf } from "../api/mount-paths.ts";
+import { isStored, type FileReference, type SpecializeRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 import { isZip } from "../base/is-zip.ts";
-import { ConfigMaps, Secrets } from "../kube/kinds.ts";
 import { download, type Downloader } from "./download.ts";
+import { entryReader, type Entries } from "./entries.ts";
 import { FetcherError } from "./errors.ts";
 import { requireExpectedArchive } from "./expected-archive.ts";
 import { requireObject, type KubeReader } from "./kube-reader.ts";
 import { containsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
 import { unzip } from "./unzip.ts";
+import { fetchVariables } from "./variables.ts";
 
 /** The clients, keys and folders that the fetcher works with. */
 export interface Fetcher extends Downloader, KubeReader {
   dirs: { code: string; secrets: string; configMaps: string };
 }
 
-/** Fetches the function's code, Secrets and ConfigMaps. All of them come from the tenant's namespace. */
+/** Fetches the function's code, files and variables in parallel. All of them come from the tenant's namespace. */
 export async function fetchAll(
   fetcher: Fetcher,
   request: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<void> {
-  const { secretList, configMapList } = request.FetchReq;
+  const { secretList, configMapList, filename } = request.FetchReq;
+  const { dirs, namespace } = fetcher;
+  const read = entryReader(fetcher, signal);
+  const fetchFiles = (kind: ReferenceKind, root: string, references: FileReference[] | null) =>
+    (references ?? []).map(async (each) =>
+      writeEntries(join(root, folderOf(each, namespace)), await read(kind, { name: each.name })),
+    );
   await Promise.all([
     fetchCode(fetcher, request, signal),
-    ...(secretList ?? []).map(({ name }) => fetchSecret(fetcher, name, signal)),
-    ...(configMapList ?? []).map(({ name }) => fetchConfigMap(fetcher, name, signal)),
+    fetchVariables(fetcher, request.FetchReq, join(dirs.code, filename), read),
+    ...fetchFiles("Secret", dirs.secrets, secretList),
+    ...fetchFiles("ConfigMap", dirs.configMaps, configMapList),
   ]);
 }
 
@@ -150,24 +159,9 @@ async function saveArchive(
   }
 }
 
-async function fetchSecret(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
-  if (RESERVED_SECRETS.includes(name)) {
-    const message = `Secret ${name} contains Cladding's keys, so a function cannot use it.`;
-    throw new FetcherError(403, "ReservedSecret", message);
-  }
-  const { data } = await requireObject(fetcher, Secrets, name, signal);
-  writeEntries(join(fetcher.dirs.secrets, fetcher.namespace, name), data, "base64");
-}
-
-async function fetchConfigMap(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
-  const { data, binaryData } = await requireObject(fetcher, ConfigMaps, name, signal);
-  const dir = join(fetcher.dirs.configMaps, fetcher.namespace, name);
-  writeEntries(dir, data, "utf8");
-  writeEntries(dir, binaryData, "base64");
-}
-
-/** Writes one file for each key. The API server has validated that the name and keys are plain file names. */
-function writeEntries(dir: string, entries: Record<string, string> | undefined, encoding: BufferEncoding) {
+/** Writes one file for each key. The API server has validated that the keys are plain file names. */
+function writeEntries(dir: string, entries: Entries | undefined) {
   mkdirSync(dir, { recursive: true });
-  for (const [key, value] of Object.entries(entries ?? {})) writeFileSync(join(dir, key), value, encoding);
+  for (const [key, value] of [...(entries?.data ?? []), ...(entries?.binaryData ?? [])])
+    writeFileSync(join(dir, key), value);
 }

@@ -33,8 +33,8 @@ export function unsupportedCodeError(
 ): FetcherError | undefined {
   if (request.FetchReq.fissionImage?.runtime === "python") {
     const { text, name } = pythonEntryPoint(code, request);
-    const found = !new RegExp(`\\b(def|import) ${name}\\b|^${name}\\b`, "m").test(text);
-    const app = found ? unsupportedEntryPoint(text, "app") : undefined;
+    const isMissing = !new RegExp(`\\b(def|import) ${name}\\b|^${name}\\b`, "m").test(text);
+    const app = isMissing ? unsupportedEntryPoint(text, "app") : undefined;
     return app
       ? needsBuiltInRuntime(`it has no function "${name}", but ${app}`, "python", request)
       : undefined;

@@ -37,6 +37,13 @@ export async function requireObject<T extends KubeObject>(
 ): Promise<Stored<T>> {
   const object = await findObject(reader, kind, name, signal);
   if (object) return object;
-  const message = `${kind.kind} ${name} does not exist in ${reader.namespace}. Create it.`;
-  throw new FetcherError(404, `${kind.kind}NotFound`, message);
+  throw notFound(reader, kind.kind, name);
+}
+
+export function notFound({ namespace }: KubeReader, kind: string, name: string): FetcherError {
+  return new FetcherError(
+    404,
+    `${kind}NotFound`,
+    `${kind} ${name} does not exist in ${namespace}. Create it.`,
+  );
 }

@@ -5,9 +5,11 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { KEYS_PATH, type KeyReport } from "../api/key-rotation.ts";
+import { isMountPath } from "../api/mount-paths.ts";
 import { Port } from "../api/names.ts";
 import {
   DRAIN_PATH,
+  FETCH_CONFIGURED,
   FETCH_DEPLOYMENT,
   FIRST_LOAD_PATH,
   LOADED_PATH,
@@ -15,6 +17,7 @@ import {
   SPECIALIZE_PATH,
   SERVER_TIMING_HEADER,
   type FETCHER_STEPS,
+  type FileReference,
   type SpecializeRequest,
 } from "../api/protocol.ts";
 import { fetcherKeyIds } from "../auth/keyring.ts";
@@ -164,13 +167,22 @@ function parseRequest(body: Record<string, unknown>): SpecializeRequest {
   const isNamed = (ref: unknown) => isRecord(ref) && typeof ref.name === "string";
   const isList = (refs: unknown) => !refs || (Array.isArray(refs) && refs.every(isNamed));
 
-  if (!isRecord(fetch) || !isRecord(load) || fetch.fetchType !== FETCH_DEPLOYMENT) {
+  if (
+    !isRecord(fetch) ||
+    !isRecord(load) ||
+    ![FETCH_DEPLOYMENT, FETCH_CONFIGURED].some((type) => type === fetch.fetchType)
+  ) {
     throw new HttpError(400, `Send FetchReq, with fetchType ${FETCH_DEPLOYMENT}, and LoadReq.`);
   }
   if (!isNamed(fetch.package) || !isList(fetch.secretList) || !isList(fetch.configMapList)) {
     throw new HttpError(400, "The package, and each Secret and ConfigMap, needs a name.");
   }
   requirePlainName(fetch.filename);
+  for (const { mountPath = "" } of [
+    fetch.secretList ?? [],
+    fetch.configMapList ?? [],
+  ].flat() as FileReference[])
+    if (!isMountPath(mountPath)) throw new HttpError(400, "A mountPath must stay inside its volume.");
   if (typeof load.functionName !== "string") load.functionName = "";
   return body as unknown as SpecializeRequest;
 }

@@ -6,7 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Optional
 
-from . import entry_point, flask_function, imports, load_errors, logs, sockets, threads, wsgi
+from . import entry_point, flask_function, imports, load_errors, logs, sockets, threads, variables, wsgi
 from .asgi import App, Receive, Scope, Send
 from .entry_point import Kind
 from .lifespan import AsgiApp
@@ -78,10 +78,11 @@ class Functions:
             if not path.is_relative_to("/userfunc"):
                 return 400, "filepath must lie in /userfunc."
             code = USERFUNC_DIR / path.relative_to("/userfunc")
+            values = variables.set_for(code)
             try:
                 app = await load(code, (load_request.get("functionName") or "").strip(), is_alone=key == SINGLE)
             except (Exception, SystemExit) as error:
-                load_errors.log(error, code)
+                load_errors.log(error, code, values)
                 return 500, load_errors.describe(error, code)
             finally:
                 logs.flush()

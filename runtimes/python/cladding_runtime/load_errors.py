@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .logs import logger
 from .settings import IS_BUILT_IN
+from .variables import redact
 
 
 class LoadError(Exception):
@@ -20,12 +21,13 @@ def require_built_in(feature: str) -> None:
         )
 
 
-def log(error: BaseException, code: Path) -> None:
-    """Logs the traceback from where it enters the function's code."""
+def log(error: BaseException, code: Path, values: list[str]) -> None:
+    """Logs the traceback from where it enters the function's code, without the values of its variables."""
     frames = error.__traceback__
     while frames and not Path(frames.tb_frame.f_code.co_filename).is_relative_to(code):
         frames = frames.tb_next
-    logger.error("The function does not load", exc_info=(type(error), error, frames))
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    logger.error("The function does not load\n%s", redact(text.rstrip(), values))
 
 
 def describe(error: BaseException, code: Path) -> str:

@@ -12,6 +12,7 @@ from .functions import Functions
 from .settings import IS_BUILT_IN
 
 CALLER_LEFT = 499
+LOAD_WITH_VARIABLES_PATH = "/cladding/v1/specialize"
 # The status that a message gives to a WebSocket's handshake.
 HANDSHAKE_STATUS = {"websocket.accept": 101, "websocket.close": 403}
 
@@ -48,7 +49,7 @@ class Router:
             return 200, ""
         if route == ("POST", "/specialize"):
             return await self._functions.specialize({"filepath": "/userfunc/user"})
-        if route == ("POST", "/v2/specialize"):
+        if route == ("POST", "/v2/specialize") or (IS_BUILT_IN and route == ("POST", LOAD_WITH_VARIABLES_PATH)):
             body = b"".join([chunk async for chunk in body_chunks(receive)])
             load_request = json.loads(body)
             with logs.loading((load_request.get("FunctionMetadata") or {}).get("name", "")):

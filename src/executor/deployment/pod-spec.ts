@@ -2,9 +2,12 @@
 
 import type { Container, PodSpec, ResourceRequirements } from "kubernetes-types/core/v1.js";
 import { limitsOf } from "../../api/defaults.ts";
+import { fileReferencesOf } from "../../api/function-references.ts";
 import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
-import { FETCHER_CONTAINER, Port, STARTUP_VARIABLE } from "../../api/names.ts";
+import { COPY_PREFIX } from "../../api/load-variables.ts";
+import { folderOf } from "../../api/mount-paths.ts";
+import { FETCHER_CONTAINER, Path, Port, STARTUP_VARIABLE } from "../../api/names.ts";
 import { RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
 import { LOADED_PATH, type StartupRequest } from "../../api/protocol.ts";
@@ -13,11 +16,15 @@ import { parseQuantity } from "../../kube/quantity.ts";
 import type { ResolvedFunction, ResolvedRuntimeFunction } from "../function/types.ts";
 import { runtimePodSpec, type PodPlacement } from "../pod/runtime-pod-spec.ts";
 import { specializeRequest } from "../pod/specialize-request.ts";
+import { withoutExpansion, withVariables } from "../pod/variables.ts";
 
 const KUBERNETES_GRACE_SECONDS = 30;
 
 /** Routers see that a pod is being deleted a moment later than its kubelet does. */
 const WATCH_LAG_SECONDS = 2;
+
+/** The mode of mounted files. They belong to root, and the container may run as any user. */
+const FILE_MODE = 0o755;
 
 type PodOptions = PodPlacement & Pick<StartupRequest["FetchReq"], "fissionImage">;
 
@@ -53,7 +60,7 @@ function newdeployPod(
 ): PodSpec {
   const { fn, env } = resolved;
   const pod = runtimePodSpec(env, settings, placement);
-  const { FetchReq, LoadReq } = specializeRequest(resolved);
+  const { FetchReq, LoadReq } = specializeRequest(resolved, placement);
   // Only these fields are included, because every other change of the metadata would otherwise cause a
   // rollout.
   const { name, namespace, uid } = LoadReq.FunctionMetadata;
@@ -62,14 +69,22 @@ function newdeployPod(
     LoadReq: { ...LoadReq, FunctionMetadata: { name, namespace, uid } },
     timeoutMs: limitsOf(fn).startTimeoutMs,
   };
-  // The kubelet expands $(NAME) in a value, and reads $$ as $.
-  const startup = { name: STARTUP_VARIABLE, value: JSON.stringify(request).replaceAll("$", "$$$$") };
+  const startup = { name: STARTUP_VARIABLE, value: withoutExpansion(JSON.stringify(request)) };
+  // The kubelet always sets the literal values, so that the runtime has them when it starts.
+  const byKubelet = FetchReq.variables
+    ? { env: fn.spec.env?.filter(({ valueFrom }) => !valueFrom) }
+    : fn.spec;
 
   const containers = pod.containers.map((container, index): Container => {
-    if (container.name === FETCHER_CONTAINER) return mergeContainer(container, { env: [startup] });
+    if (container.name === FETCHER_CONTAINER)
+      return withVariables(
+        mergeContainer(container, { env: [startup] }),
+        FetchReq.variables ? {} : fn.spec,
+        COPY_PREFIX,
+      );
     if (index > 0) return container;
     return {
-      ...container,
+      ...withVariables(container, byKubelet),
       resources: overrideResources(container.resources, fn.spec.resources),
       // The probe is on the runtime and not on the fetcher, so that it runs again whenever the runtime
       // restarts.
@@ -104,10 +119,12 @@ function containerPod(fn: Fn, settings: PodSettings, { restricted }: PodPlacemen
     lifecycle:
       userContainer?.lifecycle?.preStop || seconds <= 0 ? undefined : { preStop: { sleep: { seconds } } },
   };
-  const main = mergeContainer(defaults, userContainer);
+  const { volumes, volumeMounts } = mountedFiles(fn);
+  const main = withVariables(mergeContainer({ ...defaults, volumeMounts }, userContainer), fn.spec);
   const base: PodSpec = {
     automountServiceAccountToken: podspec.automountServiceAccountToken,
     terminationGracePeriodSeconds: grace,
+    volumes,
     containers: [
       { ...main, resources: overrideResources(main.resources, resources) },
       ...(podspec.containers ?? []).filter((container) => container !== userContainer),
@@ -116,6 +133,25 @@ function containerPod(fn: Fn, settings: PodSettings, { restricted }: PodPlacemen
   // Fission's CLI writes an entry with an empty name if the user gives no pull Secret.
   const imagePullSecrets = podspec.imagePullSecrets?.filter(({ name }) => name);
   return mergePod(patchPod(base, settings.podSpecPatch), { ...podspec, imagePullSecrets });
+}
+
+/** Returns a read-only volume for each Secret and ConfigMap of a `container` function that has a `mountPath`. */
+function mountedFiles(fn: Fn): Pick<PodSpec, "volumes"> & Pick<Container, "volumeMounts"> {
+  const mounts = (["Secret", "ConfigMap"] as const).flatMap((kind) =>
+    fileReferencesOf(fn, kind)
+      .filter(({ mountPath }) => mountPath)
+      .map((reference, index) => {
+        const name = `cladding-${kind.toLowerCase()}-${index}`;
+        const mountPath = `${kind === "Secret" ? Path.secrets : Path.configMaps}/${folderOf(reference, "")}`;
+        const source =
+          kind === "Secret"
+            ? { secret: { secretName: reference.name, defaultMode: FILE_MODE } }
+            : { configMap: { name: reference.name, defaultMode: FILE_MODE } };
+        return { volume: { name, ...source }, mount: { name, mountPath, readOnly: true } };
+      }),
+  );
+  if (mounts.length === 0) return {};
+  return { volumes: mounts.map(({ volume }) => volume), volumeMounts: mounts.map(({ mount }) => mount) };
 }
 
 /**

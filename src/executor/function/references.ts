@@ -3,6 +3,7 @@
  * too.
  */
 
+import { secretNamesOf } from "../../api/function-references.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
 import { namespaceOf, type KubeObject } from "../../kube/objects.ts";
@@ -27,7 +28,7 @@ export function crossNamespaceReferences(
   );
 }
 
-/** Returns the name of the first Secret that the Function lists and that holds Cladding's keys. */
-export function reservedSecretOf({ spec }: Fn): string | undefined {
-  return spec.secrets?.find(({ name }) => RESERVED_SECRETS.includes(name))?.name;
+/** Returns the name of the first Secret that the Function reads and that holds Cladding's keys. */
+export function reservedSecretOf(fn: Fn): string | undefined {
+  return secretNamesOf(fn).find((name) => RESERVED_SECRETS.includes(name));
 }

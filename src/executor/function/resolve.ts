@@ -7,58 +7,59 @@ import { INVALID_NAME } from "../../api/conditions.ts";
 import { limitsOf, packageNameOf, poolSizeOf } from "../../api/defaults.ts";
 import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
+import { hasMountPaths, mountPathProblem } from "../../api/mount-paths.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import { isFissionStatus } from "../../api/packages.ts";
 import { unsafeSetting } from "../../api/pods/security.ts";
 import { RUNTIME_NAMES } from "../../api/runtimes.ts";
+import { environmentProblem, hasVariables, variablesProblem } from "../../api/variables.ts";
 import { hashObject } from "../../base/data.ts";
 import { currentCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
-import { namespaceOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
+import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { mainContainerOf, servingPortOf } from "../deployment/pod-spec.ts";
-import { secretsAnnotation } from "../pod/loaded-secrets.ts";
 import { environmentRevision } from "../pool/desired.ts";
 import { crossNamespaceReferences, referencesOf, reservedSecretOf } from "./references.ts";
-import type { CacheLookup, DependencyCaches, ResolvedFunction } from "./types.ts";
+import { SYNCING, unresolved, type Resolution } from "./resolution.ts";
+import { resolveReferences, resolveVersions } from "./resolve-references.ts";
+import type { DependencyCaches, ResolvedFunction } from "./types.ts";
 
-/** What a reference resolves to, or the condition that says why it does not resolve and how to fix that. */
-export type Resolution<T> = { ok: true; value: T } | { ok: false; condition: ConditionState };
-
-export const unresolved = (condition: ConditionState): Resolution<never> => ({ ok: false, condition });
-
-export const SYNCING = progressing("Syncing", "Waiting for the namespace's objects to be listed.");
+export { resolveVersions, SYNCING, unresolved, type Resolution };
 
 export function resolveFunction(fn: Stored<Fn>, caches: DependencyCaches): Resolution<ResolvedFunction> {
-  const namespace = namespaceOf(fn);
   const invalid = validateSpec(fn);
   if (invalid) return unresolved(invalid);
 
   const { executor, onceOnly } = limitsOf(fn);
   const runtime = executor === "container" ? undefined : resolveRuntime(fn, caches);
   if (runtime?.ok === false) return runtime;
-  const secrets = resolveVersions("Secret", namespace, fn.spec.secrets, caches.secrets);
-  if (!secrets.ok) return secrets;
-  const configMaps = resolveVersions("ConfigMap", namespace, fn.spec.configmaps, caches.configMaps);
-  if (!configMaps.ok) return configMaps;
+  const references = resolveReferences(fn, runtime?.value.env, caches);
+  if (!references.ok) return references;
 
+  const { versions, ...held } = references.value;
   const { env, download, inputs } = runtime?.value ?? {};
   // An undefined entry does not change the hash. A new entry must be undefined for all existing Functions, or
   // an upgrade of Cladding would replace their pods.
   const revision = hashObject({
     ...inputs,
-    secrets: secrets.value,
-    configMaps: configMaps.value,
+    ...versions,
+    referencesChangedAt: held.referencesChangedAt,
+    variables: hasVariables(fn) ? [fn.spec.env ?? [], fn.spec.envFrom ?? []] : undefined,
+    mountPaths: hasMountPaths(fn)
+      ? [fn.spec.secrets, fn.spec.configmaps].map((list) =>
+          (list ?? []).map(({ mountPath = "" }) => mountPath),
+        )
+      : undefined,
     onceOnly: onceOnly || undefined,
     deployment: executor === "poolmgr" ? undefined : deploymentInputs(fn, env),
   });
-  const heldSecrets = secretsAnnotation(
-    (fn.spec.secrets ?? []).map(({ name }) => caches.secrets.get({ namespace, name })),
-  );
-  return { ok: true, value: { fn, env, revision, download, heldSecrets } };
+  return { ok: true, value: { fn, env, revision, download, ...held } };
 }
 
 function resolveRuntime(fn: Stored<Fn>, caches: DependencyCaches) {
   const env = resolveEnvironment(fn, caches);
   if (!env.ok) return env;
+  const problem = environmentProblem(fn, env.value) ?? mountPathProblem(fn, env.value);
+  if (problem) return unresolved(stalled(problem.reason, problem.message));
   const pkg = resolvePackage(fn, caches);
   if (!pkg.ok) return pkg;
   const inputs = {
@@ -112,13 +113,18 @@ export function validateSpec(fn: Stored<Fn>): ConditionState | undefined {
     return stalled("CrossNamespaceReference", message);
   }
   if (reserved) {
-    const message = `Secret ${reserved} holds Cladding's keys. Remove it from spec.secrets.`;
+    const message = `Secret ${reserved} holds Cladding's keys. Remove it from the Function.`;
     return stalled("ReservedSecret", message);
   }
+  const problem = variablesProblem(fn) ?? mountPathProblem(fn);
+  if (problem) return stalled(problem.reason, problem.message);
   return limitsOf(fn).executor === "container" ? validatePodSpec(fn) : undefined;
 }
 
-export function resolveEnvironment(fn: Fn, caches: DependencyCaches): Resolution<Stored<Environment>> {
+export function resolveEnvironment(
+  fn: Fn,
+  caches: Pick<DependencyCaches, "environments">,
+): Resolution<Stored<Environment>> {
   const [namespace, name] = [namespaceOf(fn), fn.spec.environment.name ?? ""];
   const env = caches.environments.get({ namespace, name });
   if (!env) {
@@ -143,7 +149,10 @@ export function packageRefOf(fn: Fn): Ref {
 }
 
 /** Resolves to the Function's Package once that is ready to run. */
-export function resolvePackage(fn: Stored<Fn>, caches: DependencyCaches): Resolution<Stored<Package>> {
+export function resolvePackage(
+  fn: Stored<Fn>,
+  caches: Pick<DependencyCaches, "packages">,
+): Resolution<Stored<Package>> {
   const { namespace, name } = packageRefOf(fn);
   const pkg = caches.packages.get({ namespace, name });
   if (!pkg) {
@@ -161,30 +170,6 @@ export function resolvePackage(fn: Stored<Fn>, caches: DependencyCaches): Resolu
     return unresolved(stalled("PackageNotReady", `Package "${name}" is not ready. ${ready.message}`));
   const message = `Waiting for Package "${name}" to get its status from the buildermgr. ${ready?.message ?? ""}`;
   return unresolved(progressing("PackagePending", message.trim()));
-}
-
-/**
- * Resolves to `NAME@RESOURCE-VERSION` for each object. These are part of the revision, so an edit replaces
- * the pods.
- */
-export function resolveVersions(
-  kind: "Secret" | "ConfigMap",
-  namespace: string,
-  references: { name: string }[] | null | undefined,
-  cache: CacheLookup<KubeObject>,
-): Resolution<string[]> {
-  const versions = [];
-  for (const { name } of references ?? []) {
-    if (!cache.isSynced(namespace)) return unresolved(SYNCING);
-    const object = cache.get({ namespace, name });
-    if (!object) {
-      const fix = `kubectl create ${kind === "Secret" ? "secret generic" : "configmap"} ${name} -n ${namespace} --from-literal KEY=VALUE`;
-      const message = `${kind} "${name}" does not exist in ${namespace}. Run "${fix}".`;
-      return unresolved(stalled(`${kind}NotFound`, message));
-    }
-    versions.push(`${name}@${object.metadata.resourceVersion}`);
-  }
-  return { ok: true, value: versions };
 }
 
 /**

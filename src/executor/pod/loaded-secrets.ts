@@ -5,6 +5,7 @@
 
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { executorOf, isReady, isShared, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { secretNamesOf } from "../../api/function-references.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../../api/names.ts";
 import { hashObject } from "../../base/data.ts";
@@ -13,6 +14,7 @@ import { currentCondition } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { mountedReferences } from "../pool/kubelet-references.ts";
+import { CHANGED_SECRET_SINCE } from "./secret-versions.ts";
 
 /**
  * The prefix of the pod annotations that list one function's Secrets, as `NAME` or `NAME@CLEARED-AT`. A
@@ -71,18 +73,21 @@ function recordedSecrets({ metadata }: FunctionPod): Omit<HeldSecret, "namespace
 }
 
 /**
- * Returns how much longer a pod may serve with a Secret that its Function no longer names. Normally, such a
- * pod is replaced at once. This limit applies when neither the new code nor the code that last loaded works
- * without the Secret. It does not apply to a shared pod, which also holds the Secrets of other functions.
+ * Returns how much longer a pod may serve with a Secret that has changed, or that its Function no longer
+ * names. Normally, such a pod is replaced at once. This limit applies when neither the new code nor the code
+ * that last loaded works after that change.
+ * It does not apply to a shared pod, which also holds the Secrets of other functions.
  */
 export function unnamedSecretGraceMs(pod: FunctionPod, fn: Fn, now = Date.now()): number {
-  const since = unnamedSecretSince(pod);
   const isFailing = currentCondition(fn, "Ready")?.status === "False";
-  return since && isFailing && holdsUnnamedSecret(pod, fn) ? since + UNNAMED_SECRET_GRACE_MS - now : Infinity;
+  const unnamedSince = isFailing && holdsUnnamedSecret(pod, fn) ? unnamedSecretSince(pod) : undefined;
+  const changedSince = Date.parse(pod.metadata.annotations?.[CHANGED_SECRET_SINCE] ?? "") || Infinity;
+  return Math.min(unnamedSince ?? Infinity, changedSince) + UNNAMED_SECRET_GRACE_MS - now;
 }
 
 export function holdsUnnamedSecret(pod: FunctionPod, fn: Fn): boolean {
-  const isNamed = ({ name }: { name: string }) => fn.spec.secrets?.some((each) => each.name === name);
+  const named = secretNamesOf(fn);
+  const isNamed = ({ name }: { name: string }) => named.includes(name);
   return !isShared(pod) && !recordedSecrets(pod).every(isNamed);
 }
 

@@ -3,10 +3,14 @@
 import { packageNameOf } from "../../api/defaults.ts";
 import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Environment } from "../../api/kinds.ts";
+import { hasMountPaths } from "../../api/mount-paths.ts";
 import { Path } from "../../api/names.ts";
-import { FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../../api/protocol.ts";
+import { FETCH_CONFIGURED, FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../../api/protocol.ts";
+import { builtInRuntimeOf } from "../../api/runtimes.ts";
+import { seal } from "../../auth/seal.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
+import { fetcherReadsVariables } from "./variables.ts";
 
 /** Matches Fission's images for Node.js and Python, from any registry. It does not match `python-fastapi-env`. */
 const FISSION_IMAGE = /(?:^|\/)fission\/(node|python)-env(?:-[\d.]+|-debian|-buster)?(?:[:@]|$)/;
@@ -29,21 +33,28 @@ export function fissionImageOf({
  */
 export function specializeRequest(
   resolved: ResolvedRuntimeFunction,
-  name = "deployarchive",
+  {
+    name = "deployarchive",
+    inWorkloadNamespace = false,
+  }: { name?: string; inWorkloadNamespace?: boolean } = {},
 ): SpecializeRequest {
   const { fn, env } = resolved;
   const namespace = namespaceOf(fn);
   const filename = env.spec.version < 2 ? "user" : name;
-  const inOwnNamespace = (references?: { name: string }[] | null) =>
-    references?.map(({ name }) => ({ namespace, name })) ?? null;
+  const inOwnNamespace = (references?: { name: string; mountPath?: string }[] | null) =>
+    references?.map(({ name, mountPath }) => ({ namespace, name, mountPath: mountPath || undefined })) ??
+    null;
+  const runtime = fetcherReadsVariables(fn, env, inWorkloadNamespace) ? builtInRuntimeOf(env) : undefined;
+  const variables = runtime && { runtime, env: fn.spec.env ?? [], envFrom: fn.spec.envFrom ?? [] };
   return {
     FetchReq: {
-      fetchType: FETCH_DEPLOYMENT,
+      fetchType: variables || hasMountPaths(fn) ? FETCH_CONFIGURED : FETCH_DEPLOYMENT,
       package: { namespace, name: packageNameOf(fn) },
       filename,
       keeparchive: env.spec.keeparchive ?? false,
       secretList: inOwnNamespace(fn.spec.secrets),
       configMapList: inOwnNamespace(fn.spec.configmaps),
+      variables,
       pullSecret: env.spec.imagepullsecret || undefined,
       archiveDigest: resolved.archiveDigest,
     },
@@ -62,14 +73,20 @@ export function specializeRequest(
 
 /**
  * Returns the request for a warm pod. It includes the archive's URL only if that is in Cladding's storage,
- * because another server's URL may hold credentials and the request is not encrypted.
+ * because another server's URL may hold credentials and the request is not encrypted. For that reason, the
+ * variables are sealed with `key`, which signs the request.
  */
 export function directRequest(
   resolved: ResolvedRuntimeFunction,
   controlPlane: string,
   name?: string,
+  key?: Buffer,
 ): SpecializeRequest {
-  const { FetchReq, LoadReq } = specializeRequest(resolved, name);
+  const { FetchReq, LoadReq } = specializeRequest(resolved, { name });
+  const variables = key && FetchReq.variables ? seal(key, FetchReq.variables) : FetchReq.variables;
   const stored = isStored(resolved.download, controlPlane) ? resolved.download : undefined;
-  return { FetchReq: { ...FetchReq, stored, fissionImage: fissionImageOf(resolved.env) }, LoadReq };
+  return {
+    FetchReq: { ...FetchReq, variables, stored, fissionImage: fissionImageOf(resolved.env) },
+    LoadReq,
+  };
 }

@@ -12,6 +12,7 @@ import { withoutReservedKeys, workloadDeployment } from "../../api/pods/deployme
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
+import { changedAtAnnotation } from "../pod/changed-references.ts";
 import { runtimePodSpec } from "../pod/runtime-pod-spec.ts";
 
 /** Returns the pool's name. It contains no UID, so that a restored Environment finds its pool again. */
@@ -28,11 +29,18 @@ export function environmentRevision({ spec }: Environment): string {
   return hashObject({ version, runtime, resources: resources ?? {}, keeparchive: keeparchive ?? false });
 }
 
+interface PoolOptions {
+  namespace?: string;
+  maxReplicas?: number;
+  /** When a Secret or ConfigMap that the pods read last changed. */
+  changedAt?: string;
+}
+
 export function desiredPool(
   env: Stored<Environment>,
   current: Deployment | undefined,
   settings: PodSettings,
-  { namespace = namespaceOf(env), maxReplicas = Infinity }: { namespace?: string; maxReplicas?: number } = {},
+  { namespace = namespaceOf(env), maxReplicas = Infinity, changedAt }: PoolOptions = {},
 ): Manifest<Deployment> {
   const { name } = env.metadata;
   const inWorkloadNamespace = namespace !== namespaceOf(env);
@@ -61,6 +69,7 @@ export function desiredPool(
           ...withoutReservedKeys(env.metadata.annotations),
           ...(settings.authEnabled && { [Annotation.keyScheme]: "namespace" }),
           ...runtimeAnnotation(env),
+          ...changedAtAnnotation(changedAt),
           [Annotation.environmentRevision]: environmentRevision(env),
         },
       },

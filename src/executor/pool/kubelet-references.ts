@@ -1,15 +1,15 @@
-/** Finds the Secrets and ConfigMaps that the kubelet needs in order to start an Environment's pods. */
+/** Finds the Secrets and ConfigMaps that the kubelet needs in order to start a pod. */
 
 import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
-import { namespaceOf } from "../../kube/objects.ts";
 import type { DependencyCaches } from "../function/types.ts";
 
 /** An object that the kubelet reads for a pod. The kubelet looks for it in the pod's own namespace. */
 export interface KubeletReference {
   kind: "Secret" | "ConfigMap";
   name: string;
+  optional?: boolean;
 }
 
 type Named = { name?: string; optional?: boolean } | undefined;
@@ -21,13 +21,18 @@ export function kubeletReferences({ spec: { runtime, imagepullsecret } }: Enviro
     ...(runtime.container ? inContainer(runtime.container) : []),
     ...mountedReferences(pod),
     ...[{ name: imagepullsecret }, ...(pod.imagePullSecrets ?? [])].flatMap((secret) =>
-      required(secret, undefined),
+      referenceTo(secret, undefined),
     ),
-  ];
+  ].filter(({ optional }) => !optional);
 }
 
 /** Returns the required references that containers can read, as variables or as files. */
 export function mountedReferences(pod: Partial<PodSpec>): KubeletReference[] {
+  return podReferences(pod).filter(({ optional }) => !optional);
+}
+
+/** Returns all references that containers can read, including the optional ones. */
+export function podReferences(pod: Partial<PodSpec>): KubeletReference[] {
   const containers = [pod.containers ?? [], pod.initContainers ?? []].flat();
   return [...containers.flatMap(inContainer), ...(pod.volumes ?? []).flatMap(inVolume)];
 }
@@ -37,14 +42,13 @@ export function mountedReferences(pod: Partial<PodSpec>): KubeletReference[] {
  * to look.
  */
 export function missingReference(
-  env: Environment,
+  references: KubeletReference[],
   namespace: string,
   { secrets, configMaps }: Pick<DependencyCaches, "secrets" | "configMaps">,
 ): ConditionState | undefined {
-  if (namespace === namespaceOf(env)) return undefined;
-  const missing = kubeletReferences(env).find(({ kind, name }) => {
+  const missing = references.find(({ kind, name, optional }) => {
     const cache = kind === "Secret" ? secrets : configMaps;
-    return cache.isSynced(namespace) && !cache.get({ namespace, name });
+    return !optional && cache.isSynced(namespace) && !cache.get({ namespace, name });
   });
   if (!missing) return undefined;
   return stalled(
@@ -55,19 +59,19 @@ export function missingReference(
 
 function inContainer({ env = [], envFrom = [] }: Container): KubeletReference[] {
   return [
-    ...env.flatMap(({ valueFrom }) => required(valueFrom?.secretKeyRef, valueFrom?.configMapKeyRef)),
-    ...envFrom.flatMap(({ secretRef, configMapRef }) => required(secretRef, configMapRef)),
+    ...env.flatMap(({ valueFrom }) => referenceTo(valueFrom?.secretKeyRef, valueFrom?.configMapKeyRef)),
+    ...envFrom.flatMap(({ secretRef, configMapRef }) => referenceTo(secretRef, configMapRef)),
   ];
 }
 
 function inVolume({ secret, configMap, projected }: Volume): KubeletReference[] {
   return [
-    ...required(secret && { ...secret, name: secret.secretName }, configMap),
-    ...(projected?.sources ?? []).flatMap((source) => required(source.secret, source.configMap)),
+    ...referenceTo(secret && { ...secret, name: secret.secretName }, configMap),
+    ...(projected?.sources ?? []).flatMap((source) => referenceTo(source.secret, source.configMap)),
   ];
 }
 
-function required(secret: Named, configMap: Named): KubeletReference[] {
+function referenceTo(secret: Named, configMap: Named): KubeletReference[] {
   const { name, optional } = secret ?? configMap ?? {};
-  return name && !optional ? [{ kind: secret ? "Secret" : "ConfigMap", name }] : [];
+  return name ? [{ kind: secret ? "Secret" : "ConfigMap", name, optional }] : [];
 }

@@ -27,9 +27,10 @@ import { adopt, isStatusFrozen } from "../fission/adoption.ts";
 import { OrphanGrace } from "../function/orphan-grace.ts";
 import { unsafePodSpec } from "../function/resolve.ts";
 import { statusDebouncer } from "../function/status-debounce.ts";
+import { changedAtOf, hasCurrentReferences } from "../pod/changed-references.ts";
 import type { PodDeadlines } from "../pod/deadlines.ts";
 import { desiredPool, environmentRevision, poolRef } from "./desired.ts";
-import { missingReference } from "./kubelet-references.ts";
+import { kubeletReferences, missingReference } from "./kubelet-references.ts";
 import { poolCondition, warmPods } from "./status.ts";
 
 export interface EnvironmentControllerDeps extends ControllerDeps {
@@ -111,8 +112,15 @@ async function syncPool(
 
   const namespace = tenant.functionNamespace;
   const current = caches.deployments.get(poolRef({ namespace, name: env.metadata.name }));
-  const pods = caches.podsOfEnvironment(refOf(env)).filter((pod) => namespaceOf(pod) === namespace);
-  const desired = desiredPool(env, current, settings, { namespace, maxReplicas: tenant.budget.functionPods });
+  const changedAt = changedAtOf(pools);
+  const pods = caches
+    .podsOfEnvironment(refOf(env))
+    .filter((pod) => namespaceOf(pod) === namespace && hasCurrentReferences(pod, changedAt));
+  const desired = desiredPool(env, current, settings, {
+    namespace,
+    changedAt,
+    maxReplicas: tenant.budget.functionPods,
+  });
   // A selector is immutable, and that of a restored Deployment may name an old UID or another tenant.
   if (current && hashObject([current.spec?.selector]) !== hashObject([desired.spec?.selector])) {
     await deleteChildren(context, Deployments, [current]);
@@ -126,5 +134,6 @@ async function syncPool(
   // Functions may be starting from the other pools, so those stay until this pool has a ready pod.
   const others = pools.filter((pool) => pool !== current);
   if (settled && warmPods(env, pods).some(isReady)) await deleteChildren(context, Deployments, others);
-  return missingReference(env, namespace, caches) ?? poolCondition(env, settled, pods);
+  const elsewhere = namespace === namespaceOf(env) ? [] : kubeletReferences(env);
+  return missingReference(elsewhere, namespace, caches) ?? poolCondition(env, settled, pods);
 }
