@@ -7,14 +7,14 @@ import re
 from typing import TYPE_CHECKING, Optional
 
 from cladding_runtime import logs
-from cladding_runtime.settings import IS_BUILT_IN, USERFUNC_DIR
+from cladding_runtime.load_errors import require_built_in
+from cladding_runtime.settings import USERFUNC_DIR
 
 if TYPE_CHECKING:
     from requests import Response
     from requests.adapters import HTTPAdapter
 
-if not IS_BUILT_IN:
-    raise ModuleNotFoundError("No module named 'cladding'", name="cladding")
+require_built_in("The module cladding")
 
 __all__ = ["invoke", "invoke_async"]
 

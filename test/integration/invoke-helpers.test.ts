@@ -174,6 +174,12 @@ def main():
     expect(others).toEqual([302, "first", false]);
   });
 
+  test("does not advise installing a package when the runtime is not built in", async () => {
+    const server = await startRuntime(files, "python");
+    const response = await server.specialize("code", "from cladding import invoke", {});
+    expect(await response.text()).toMatch(/^The module cladding needs .*--runtime python/);
+  });
+
   test("calls from async code, and explains mistakes", async () => {
     const run = await startPod("python");
     const code = `
