@@ -1,7 +1,7 @@
 /** Starts the build manager (buildermgr), which builds the Packages that have a source and writes every Package's status. */
 
 import { Packages } from "../api/kinds.ts";
-import { transformPackage } from "../api/packages.ts";
+import { transformPackage, versionOfPackage } from "../api/packages.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { withBareMetadata } from "../api/transforms.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
@@ -25,7 +25,11 @@ export async function startBuildManager(
   settings: BuildSettings,
 ): Promise<RunningComponent> {
   const { buildTimeoutMs, retryAfterMs, rebuildAfterMs } = settings;
-  const packages = context.tenants.informerFor(Packages, (pkg) => transformPackage(withBareMetadata(pkg)));
+  const packages = context.tenants.informerFor(Packages, (pkg) => {
+    // A version's source is kept only for a rollback. It is never built, and needs no builder.
+    if (versionOfPackage(pkg)) delete pkg.spec.source;
+    return transformPackage(withBareMetadata(pkg));
+  });
   const builds = new RunningBuilds(context, buildTimeoutMs, (pod) => builders.retire(pod));
   const builders: BuilderCache = new BuilderCache(context, packages, (env) =>
     builds.runningFor(env).map(({ pod }) => pod),

@@ -6,7 +6,7 @@
 import { withoutGrants } from "../api/grants.ts";
 import { Identities } from "../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
-import { API_VERSION } from "../api/names.ts";
+import { Label, API_VERSION } from "../api/names.ts";
 import {
   allowedOf,
   budgetOf,
@@ -46,6 +46,8 @@ export type TenantPhase =
 export interface Tenant {
   phase: TenantPhase;
   budget: Amounts;
+  /** `objects` or `objectBytes`, while that budget is used up. */
+  exhaustedBudget?: string;
   allow: Allowed;
   routes: RouteClaim[];
   /** The other tenants whose archives this tenant may read. */
@@ -279,10 +281,12 @@ export class TenantSet {
     const isIdentitySynced = !status?.identity || keys.length === 0 || keys.includes(status.identity);
     const placement = this.#placementOf(object);
     const provisioned = isIdentitySynced && placement.namespaces.length > 0;
+    const exhaustedBudget = object.metadata?.labels?.[Label.overBudget];
     const phase = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
     return {
       phase: isDeleting(object) ? "leaving" : phase,
       budget: budgetOf(spec, this.#options.defaults),
+      ...(exhaustedBudget && { exhaustedBudget }),
       allow: allowedOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
       archivesOf: spec.archivesOf,

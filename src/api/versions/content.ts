@@ -70,11 +70,22 @@ export function unversionedFieldsOf(spec: Fn["spec"]) {
   return { idletimeout, retainPods, provisionedConcurrency, tool, versioning };
 }
 
+/** Returns a Function's spec without the fields that have no effect on its pods, given its executor type. */
+export function effectiveSpec(full: Fn["spec"]): Fn["spec"] {
+  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = full;
+  const executor = executorTypeOf({ spec: full });
+  const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
+  return executor === "poolmgr"
+    ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
+    : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined };
+}
+
 /**
  * Returns a hash of the settings that affect how the code runs. It leaves out the name of the Package, the
  * namespaces of references and empty values, because clients write those differently.
  */
-export function settingsHashOf(spec: Fn["spec"]): string {
+export function settingsHashOf(given: Fn["spec"]): string {
+  const spec = effectiveSpec(given);
   const unversioned = Object.keys(unversionedFieldsOf(spec)).map((field) => [field, undefined] as const);
   const local = (references: Fn["spec"]["secrets"]) =>
     references?.map((each) => ({ ...each, namespace: "" }));

@@ -28,6 +28,11 @@ export function copyLabels(fn: string, version: string): Record<string, string> 
   return { [Label.versionOf]: fn, [Label.functionVersion]: version };
 }
 
+export function isOwnedCopy({ metadata }: Stored<Package>, version: Version): boolean {
+  const isLabelled = metadata.labels?.[Label.functionVersion] === version.metadata.name;
+  return isLabelled && metadata.ownerReferences?.[0]?.uid === version.metadata.uid;
+}
+
 /**
  * Makes a version the owner of its Package. If that Package is missing, this makes it from `source`, provided
  * that `source` still holds the version's code. It returns whether the version has a Package afterwards.
@@ -48,11 +53,7 @@ export async function ensureCopy(
   const copy = await kube.get(Packages, ref, { signal });
   // A user's Package may have the same name. It must not be deleted with the version.
   if (copy && !holdsCode(copy)) return false;
-  if (
-    copy?.metadata.ownerReferences?.[0]?.uid === version.metadata.uid &&
-    copy.metadata.labels?.[Label.functionVersion]
-  )
-    return true;
+  if (copy && isOwnedCopy(copy, version)) return true;
   if (copy && (await kube.patch(Packages, ref, { metadata }, { signal }).catch(ignoreStatus(404))))
     return true;
   if (!source || !holdsCode(source)) return false;

@@ -1,7 +1,7 @@
 /** A cache in which each FunctionVersion appears as a Function, beside the Functions themselves. */
 
 import type { Logger } from "../../base/log.ts";
-import { Cache } from "../../kube/cache.ts";
+import { Cache, type Index } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
 import {
   controlledBy,
@@ -16,6 +16,7 @@ import { isVersionName, qualifiedName } from "../function-target.ts";
 import { Functions, type Fn, type FunctionVersion } from "../kinds.ts";
 import { Annotation } from "../names.ts";
 import { specOf } from "./content.ts";
+import { newestFirst } from "./history.ts";
 
 export function functionRefOfVersion(version: FunctionVersion): Ref {
   return { namespace: namespaceOf(version), name: version.spec.functionName };
@@ -56,17 +57,26 @@ export function functionAt(fn: Stored<Fn>, version: Stored<FunctionVersion>): St
 export class TargetCache extends Cache<Fn> {
   readonly functions: Informer<Fn>;
   readonly versions: Informer<FunctionVersion>;
+  readonly #versionsByFunction: Index<Stored<FunctionVersion>>;
 
   constructor(functions: Informer<Fn>, versions: Informer<FunctionVersion>, log?: Logger) {
     super(log);
     this.functions = functions;
     this.versions = versions;
-    const versionsOf = versions.index((version) => [keyOf(functionRefOfVersion(version))]);
+    this.#versionsByFunction = versions.index((version) => [keyOf(functionRefOfVersion(version))]);
     functions.onChange(({ object, deleted }) => {
       this.applyWatchEvent(object, deleted);
-      for (const version of versionsOf(keyOf(refOf(object)))) this.#update(version, false);
+      for (const version of this.#versionsByFunction(keyOf(refOf(object)))) this.#update(version, false);
     });
     versions.onChange(({ object, deleted }) => this.#update(object, deleted));
+  }
+
+  /** Returns the versions of a Function, newest first. */
+  versionsOf(ref: Ref): Stored<FunctionVersion>[] {
+    const fn = this.functions.get(ref);
+    return newestFirst(
+      this.#versionsByFunction(keyOf(ref)).filter((version) => fn && belongsTo(version, fn)),
+    );
   }
 
   isSynced(namespace: string): boolean {
