@@ -34,6 +34,7 @@ const FLAG_KINDS: Record<string, Kind> = {
   newfunction: kinds.Functions,
   oldfunction: kinds.Functions,
   alias: kinds.FunctionAliases,
+  "tool-alias": kinds.FunctionAliases,
   "function-alias": kinds.FunctionAliases,
   version: kinds.FunctionVersions,
   "function-version": kinds.FunctionVersions,

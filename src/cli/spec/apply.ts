@@ -106,6 +106,8 @@ export async function validate(
 export interface ApplyOptions extends DeployOptions {
   /** Runs when the specs and their archives have no error, before the cluster is asked about them. */
   onRead?: (specs: Specs) => Promise<void>;
+  /** Leaves out the last line, for a caller that reports the result itself. */
+  isQuiet?: boolean;
 }
 
 export async function apply(flags: ApplyFlags, session: Session, options: ApplyOptions = {}): Promise<void> {
@@ -145,9 +147,9 @@ export async function apply(flags: ApplyFlags, session: Session, options: ApplyO
   await deleteAll(kube, toDelete, isDryRun);
   if (toDelete.length === 0 && !steps.some(({ needsWrite }) => needsWrite)) print("Everything up to date.");
   if (isDryRun) return;
-  if (!flags.wait) return keepAsReleases(kube, unchangedFunctions(steps));
+  if (!flags.wait) return keepAsReleases(kube, options.isDev ? [] : unchangedFunctions(steps));
   await waitUntilReady(kube, applied, storedFunctions(steps), options);
-  if (!options.isDev) print("Everything is ready.");
+  if (!options.isQuiet) print("Everything is ready.");
 }
 
 /**

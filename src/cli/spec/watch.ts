@@ -1,18 +1,24 @@
 /** Implements `spec apply --watch`, and lists the files that a spec directory depends on. */
 
 import { stat } from "node:fs/promises";
+import { Functions } from "../../api/kinds.ts";
 import { terminationSignal } from "../../base/time.ts";
+import { refOf } from "../../kube/objects.ts";
 import type { Session } from "../framework/context.ts";
 import { warn } from "../output/terminal.ts";
+import { DevMarks } from "../versions/dev-marks.ts";
 import { redeployOnChange } from "../watch/redeploy.ts";
 import { apply, type ApplyFlags } from "./apply.ts";
 import { filesOfUpload } from "./archives.ts";
-import { Diagnostics, type Specs } from "./model.ts";
+import { Diagnostics, entriesOf, type Specs } from "./model.ts";
 import { readSpecs, specFiles, type SpecLocation } from "./read.ts";
 
 export async function applyOnChange(flags: ApplyFlags, session: Session): Promise<void> {
   // Fail now on the errors that editing a file cannot fix.
-  await Promise.all([session.connect(), specFiles(flags)]);
+  const [{ kube }] = await Promise.all([session.connect(), specFiles(flags)]);
+  const marks = new DevMarks(kube);
+  const onRead = (specs: Specs) =>
+    marks.renew(flags["dry-run"] ? [] : entriesOf(specs, Functions).map(({ object }) => refOf(object)));
   const announce = (signal: AbortSignal) => {
     if (!signal.aborted) warn("Watching for changes. Press Ctrl-C to stop.");
     return false;
@@ -20,11 +26,13 @@ export async function applyOnChange(flags: ApplyFlags, session: Session): Promis
   await redeployOnChange(
     {
       files: specFileLister(flags),
-      deploy: async (signal) => void (await apply(flags, session, { signal }).then(() => announce(signal))),
+      deploy: async (signal) =>
+        void (await apply(flags, session, { signal, onRead, isDev: true }).then(() => announce(signal))),
       afterFailure: (signal) => Promise.resolve(announce(signal)),
     },
     terminationSignal(),
   );
+  await marks.removeAll();
 }
 
 /**

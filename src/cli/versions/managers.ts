@@ -1,9 +1,10 @@
 /** Recognizes the tools that keep an object equal to a file, and so undo a change made with a command. */
 
+import { SPEC_UID_ANNOTATION } from "../../api/canary-alias.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 
 /** The annotations that make an object belong to a spec directory. */
-export const SPEC_OWNER = { name: "fission-name", uid: "fission-uid" } as const;
+export const SPEC_OWNER = { name: "fission-name", uid: SPEC_UID_ANNOTATION } as const;
 
 export function belongsToSpecs({ metadata }: KubeObject): boolean {
   return Boolean(metadata?.annotations?.[SPEC_OWNER.uid]);

@@ -123,7 +123,7 @@ function specProject(flags: DevFlags, session: Session): Project {
         for (const namespace of namespacesOf(specs)) await cluster.enter(namespace);
         await onFunctions(entriesOf(specs, Functions).map(({ object }) => refOf(object)));
       };
-      await apply({ ...flags, wait: true }, session, { signal, onRead, isDev: true });
+      await apply({ ...flags, wait: true }, session, { signal, onRead, isDev: true, isQuiet: true });
     },
     whatStays({ connection: { namespace } }) {
       const location = [

@@ -7,13 +7,13 @@ import { findCondition } from "../../../kube/conditions.ts";
 import type { Ref } from "../../../kube/objects.ts";
 import type { Session } from "../../framework/context.ts";
 import { print } from "../../output/terminal.ts";
+import { DevMarks } from "../../versions/dev-marks.ts";
 import { redeployOnChange } from "../../watch/redeploy.ts";
 import { Addresses } from "./addresses.ts";
 import { DevCluster } from "./cluster.ts";
 import type { DevFlags } from "./flags.ts";
 import { LogStreams } from "./log-streams.ts";
 import { openProject } from "./project.ts";
-import { DevMarks } from "./marks.ts";
 
 export async function runDev(flags: DevFlags, session: Session): Promise<void> {
   const project = await openProject(flags, session);

@@ -64,6 +64,7 @@ export const SETTINGS = {
   "tool-description": text("the description of the MCP tool, which tells a model what the tool does"),
   "tool-input-schema": text("a file with the JSON Schema of the MCP tool's input"),
   "tool-name": text("the name of the MCP tool (default: NAMESPACE-NAME)"),
+  "tool-alias": text('serve the MCP tool from this alias of the function; "" removes it'),
   ...COMMON,
 };
 
@@ -181,6 +182,7 @@ function applyTool(spec: Fn["spec"], flags: Settings): void {
   assignGiven(spec.tool, {
     description: flags["tool-description"],
     toolName: flags["tool-name"],
+    alias: flags["tool-alias"],
     inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
   });
   if (expose && !spec.tool.description?.trim())

@@ -1,9 +1,9 @@
-/** Marks the functions of a `clad dev` session, so that its versions do not push releases out of retention. */
+/** Marks the functions of `clad dev` or `spec apply --watch`, so that their versions do not push releases out of retention. */
 
-import { MINUTE } from "../../../base/time.ts";
-import type { KubeClient } from "../../../kube/client.ts";
-import { keyOf, type Ref } from "../../../kube/objects.ts";
-import { setDevMark } from "../../versions/deploy.ts";
+import { MINUTE } from "../../base/time.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { keyOf, type Ref } from "../../kube/objects.ts";
+import { setDevMark } from "./deploy.ts";
 
 /** A mark expires, and most saves must not pay for renewing it. */
 const RENEW_AFTER_MS = MINUTE;
