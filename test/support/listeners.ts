@@ -6,6 +6,7 @@ import { createConnection, type AddressInfo } from "node:net";
 import { onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer, type ClientOptions } from "ws";
 import type { Fn } from "../../src/api/kinds.ts";
+import { UNRECORDED } from "../../src/api/identities.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
 import type { MasterKeyring } from "../../src/auth/keyring.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
@@ -22,8 +23,10 @@ import { FunctionMetrics } from "../../src/router/telemetry/metrics.ts";
 import { ConnectionLimiter } from "../../src/router/limits/connection-limiter.ts";
 import { LoadBalancer } from "../../src/router/balancer/load-balancer.ts";
 import { BodyBuffer } from "../../src/router/limits/body-buffer.ts";
+import { functionCallHandler } from "../../src/router/server/function-calls.ts";
 import { internalListener } from "../../src/router/server/internal.ts";
 import { publicListener, type PublicSettings } from "../../src/router/server/public.ts";
+import type { Tenant } from "../../src/tenancy/tenant-set.ts";
 import { request } from "./load.ts";
 import { limiterWith, routeTable, triggerWith, type Spec } from "./routes.ts";
 
@@ -43,11 +46,20 @@ interface Setup {
   pod?: RequestListener;
   maxConnections?: number;
   bodyBytes?: number;
+  /** Whether functions have tokens, as they do while internal authentication is on. */
+  hasKeys?: boolean;
 }
 
 export const keys: MasterKeyring = (service, namespace) => [
   deriveKey(Buffer.from("master"), service, namespace),
 ];
+
+/** The tenants whose functions can call: every name except `gone`, which has left. One is `suspended`. */
+const callers = {
+  get: (name: string) =>
+    name === "gone" ? undefined : ({ phase: name === "suspended" ? name : "active" } as Tenant),
+  identities: { of: () => UNRECORDED },
+};
 
 const neverResolves = () => new Promise<never>(() => undefined);
 
@@ -124,6 +136,7 @@ export async function startListeners({
   pod = echo,
   maxConnections = 1000,
   bodyBytes,
+  hasKeys = true,
 }: Setup = {}) {
   const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1", annotations };
   const fn = { metadata, spec: { environment: {}, package: {}, concurrency: 1, ...spec } };
@@ -169,13 +182,19 @@ export async function startListeners({
   const shared = { registry, tenantLimiter, requestMetrics };
   const [outer, inner] = [new ConnectionLimiter(maxConnections), new ConnectionLimiter(maxConnections)];
   const internal = { ...shared, connections: inner, bodies: new BodyBuffer(bodyBytes), table };
+  const serveRoute = publicListener(table, { ...internal, authChecks: {} }, all);
+  const serveCall = functionCallHandler(
+    { ...internal, tenants: callers, serveRoute },
+    hasKeys ? keys : undefined,
+    all,
+  );
   return {
     router: await open(
       publicListener(table, { ...shared, connections: outer, authChecks, protectedPaths }, all),
       outer,
     ),
     internal: await open(
-      internalListener({ ...internal, grantsOf: () => [], usageReportOf }, keys, all),
+      internalListener({ ...internal, grantsOf: () => [], usageReportOf, serveCall }, keys, all),
       inner,
     ),
     pod: started,

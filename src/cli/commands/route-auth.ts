@@ -53,19 +53,21 @@ export function applyAuth(spec: HttpTrigger["spec"], flags: AuthFlags): void {
     throw new UserError('--auth oidc needs --audience, which is the "aud" claim that a token must have.');
 }
 
-/**
- * Throws if the cluster would not protect this route, and writes nothing. An API server with an older CRD would drop
- * `auth` without an error, and the route would be open.
- */
+/** Throws if the cluster would not protect this route. It writes nothing. */
 export async function requireProtectable({ kube }: Connection, trigger: HttpTrigger): Promise<void> {
   if (!authOf(trigger)) return;
   const [ref, options] = [refOf(trigger), { dryRun: "All" } as const];
   const saved = (await kube.get(HttpTriggers, ref))
     ? await kube.patch(HttpTriggers, ref, { spec: { auth: trigger.spec.auth } }, options)
     : await kube.create(HttpTriggers, trigger, options);
-  if (!saved.spec.auth)
+  requireAuthKept(trigger, saved);
+}
+
+/** Throws if a dry run has dropped `auth`. An API server with an older CRD does that, and the route would be open. */
+export function requireAuthKept(wanted: HttpTrigger, saved: HttpTrigger): void {
+  if (authOf(wanted) && !saved.spec.auth)
     throw new UserError(
-      "This cluster cannot protect routes, because it runs Fission or an older Cladding. Ask an administrator to upgrade it.",
+      `HTTPTrigger "${refOf(wanted).name}" cannot be protected, because this cluster runs Fission or an older Cladding. Ask an administrator to upgrade it.`,
     );
 }
 
