@@ -41,6 +41,10 @@ export function ignoredInFunction(fn: Fn): string {
           "not for poolmgr; use concurrency and retainPods",
         ]
       : [poolFields, "only for poolmgr"],
+    [
+      { provisionedConcurrency: executor !== "poolmgr" && spec.provisionedConcurrency },
+      "only for poolmgr; use MinScale",
+    ],
   ];
   if (executor === "container") {
     const { packageref, functionName } = spec.package;

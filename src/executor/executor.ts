@@ -13,6 +13,7 @@ import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { refOf } from "../kube/objects.ts";
 import { aliasController } from "./aliases/controller.ts";
+import { WarmUps } from "./aliases/warm-ups.ts";
 import { FunctionEvents } from "./cache/event-handlers.ts";
 import { ExecutorCaches } from "./cache/informers.ts";
 import { AddressLeases } from "./fission/address-leases.ts";
@@ -25,10 +26,14 @@ import { PodLifecycle } from "./pool/pod-lifecycle.ts";
 import { runReaper } from "./pool/reaper.ts";
 import { environmentController } from "./pool/reconcile.ts";
 import { Specializer } from "./pool/specializer.ts";
+import { provisionedController } from "./provisioned/controller.ts";
+import { Provisioner } from "./provisioned/provisioner.ts";
+import { provisionedSettings } from "./provisioned/settings.ts";
 import { IdleTracker } from "./scaling/idle-tracker.ts";
 import { Permits } from "./scaling/permits.ts";
 import { PodBudget } from "./scaling/pod-budget.ts";
 import { quotaRetrier } from "./scaling/resource-quota.ts";
+import { routerQuery } from "./scaling/routers.ts";
 import { Scaler } from "./scaling/scaler.ts";
 import type { LeaderServices } from "./server/leader-proxy.ts";
 import { executorRoutes } from "./server/routes.ts";
@@ -51,10 +56,20 @@ export async function startExecutor(
   const events = new FunctionEvents(caches, budget, log);
   const deps = { kube, log, metrics, addresses, settings, caches, budget, lifecycle, idleTracker, deadlines };
 
-  let leader: LeaderServices | undefined;
+  const provisioner = new Provisioner(deps, provisionedSettings());
+
+  let leader: (LeaderServices & { warmUps: WarmUps }) | undefined;
   const functions = functionController({ ...deps, events, scaler: () => leader?.scaler });
   const environments = environmentController(deps);
-  const aliases = aliasController(deps);
+  const aliases = aliasController({
+    ...deps,
+    events,
+    provisioner,
+    queryRouters: routerQuery(context, peers),
+    warmUps: () => leader?.warmUps,
+  });
+  const provisioned = provisionedController({ ...deps, events, provisioner });
+  provisioner.onChange((target) => events.emit(target));
   events.onChange((ref) => leader?.scaler.reconcile(ref));
   caches.pods.onChange(({ object, deleted }) => deleted && idleTracker.forget(object));
 
@@ -68,6 +83,7 @@ export async function startExecutor(
       const scaler = new Scaler({
         ...deps,
         leaderSignal,
+        provisioner,
         specializer: new Specializer({ lifecycle, fetcher, pods, usageMetrics, log, tracer, leaderSignal }),
         retryQuota: quotaRetrier(kube),
         enqueue: (target) => functions.enqueue(target),
@@ -75,15 +91,24 @@ export async function startExecutor(
       });
       const permits = new Permits({ ...deps, scaler, leaderSignal });
       const leases = new AddressLeases({ ...deps, scaler, permits, leaderSignal });
-      leader = { pods, scaler, permits, leases, leaderSignal };
+      const warmUps = new WarmUps({
+        ...deps,
+        scaler,
+        provisioner,
+        leaderSignal,
+        enqueue: (alias) => aliases.enqueue(alias),
+      });
+      leader = { pods, scaler, permits, leases, warmUps, leaderSignal };
       onAbort(leaderSignal, () => (leader = undefined));
 
       usageMetrics.onStartedLeading(leaderSignal);
-      void runReaper({ ...deps, scaler, permits }, leaderSignal);
+      void runReaper({ ...deps, scaler, permits, warmUps }, leaderSignal);
+      void provisioner.run(leaderSignal);
       void deadlines.run(leaderSignal);
       environments.start(leaderSignal);
       functions.start(leaderSignal);
       aliases.start(leaderSignal);
+      provisioned.start(leaderSignal);
       for (const fn of [...caches.functions.all(), ...caches.versionsInUse.all()]) events.emit(refOf(fn));
     },
     budgetUsageOf: (tenant) => ({ functionPods: budget.usedBy(tenant) }),

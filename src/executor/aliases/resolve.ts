@@ -1,9 +1,10 @@
-/** Resolves an alias's spec to versions, and computes its history and its `EnvDrift` condition. It is pure. */
+/** Resolves an alias's spec to versions, and computes its history and its `EnvDrift` condition. */
 
-import { isVersionName } from "../../api/function-target.ts";
+import { sharesOf, targetsInSpec, targetsInStatus } from "../../api/alias-targets.ts";
+import { isVersionName, qualifiedName } from "../../api/function-target.ts";
 import type { Environment, FunctionAlias, FunctionVersion } from "../../api/kinds.ts";
 import type { AliasTargets } from "../../api/protocol.ts";
-import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
+import { ready, stalled, timestamp, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
 import { unresolved, type Resolution } from "../function/resolve.ts";
 
@@ -16,7 +17,7 @@ export function resolveAlias(
   alias: FunctionAlias,
   versions: Stored<FunctionVersion>[],
 ): Resolution<AliasTargets> {
-  const { functionName, packageDigest, secondaryVersion, weight } = alias.spec;
+  const { functionName, packageDigest, secondaryVersion } = alias.spec;
   const list = `Run "clad fn versions -n ${namespaceOf(alias)} --name ${functionName}" to list its versions.`;
   const missing = [alias.spec.version, secondaryVersion].find(
     (name) => name && !versions.some(({ metadata }) => metadata.name === name),
@@ -35,35 +36,55 @@ export function resolveAlias(
     const message = `No version of function "${functionName}" has the digest ${packageDigest ?? ""}. ${list}`;
     return unresolved(stalled("DigestUnmatched", message));
   }
-  // A digest can select the secondary version.
-  const isSplit = secondaryVersion && secondaryVersion !== version && weight !== undefined;
-  return { ok: true, value: isSplit ? { version, secondaryVersion, weight } : { version } };
+  return { ok: true, value: targetsInSpec({ spec: { ...alias.spec, version } }) ?? { version } };
 }
 
 /** Returns the targets in the status, unless they are from a time when the alias named another Function. */
-export function currentTargets({ spec, status }: FunctionAlias): AliasTargets | undefined {
-  const { resolvedVersion: version, resolvedSecondaryVersion: secondaryVersion } = status ?? {};
-  if (!version || !isVersionName(spec.functionName, version)) return undefined;
-  return secondaryVersion ? { version, secondaryVersion, weight: status?.resolvedWeight } : { version };
+export function currentTargets(alias: FunctionAlias): AliasTargets | undefined {
+  const targets = targetsInStatus(alias);
+  return targets && isVersionName(alias.spec.functionName, targets.version) ? targets : undefined;
+}
+
+/** Returns the status fields that move the alias to `to`. `left` is the version that is its primary one until then. */
+export function movedFields(
+  alias: FunctionAlias,
+  to: AliasTargets,
+  history: History,
+  left: FunctionVersion | undefined,
+): FunctionAlias["status"] {
+  const version = currentTargets(alias)?.version ?? to.version;
+  const entry = { version, packageDigest: left?.spec.packageDigest, switchedAt: timestamp(new Date()) };
+  // In a merge patch, `null` removes a field.
+  const removed = null as never;
+  return {
+    resolvedVersion: to.version,
+    resolvedSecondaryVersion: to.secondaryVersion ?? removed,
+    resolvedWeight: to.weight ?? removed,
+    history: version === to.version ? history : [...history, entry].slice(-MAX_HISTORY),
+  };
 }
 
 export function isSameTargets(a: Partial<AliasTargets> | undefined, b: AliasTargets): boolean {
   return a?.version === b.version && a.secondaryVersion === b.secondaryVersion && a.weight === b.weight;
 }
 
-/** Returns the percentage of requests by version, for the versions that get any. */
-export function sharesOf(targets: AliasTargets | undefined): Map<string, number> {
-  const { version = "", secondaryVersion = "", weight = 100 } = targets ?? {};
-  const shares: [string, number][] = [
-    [version, weight],
-    [secondaryVersion, 100 - weight],
-  ];
-  return new Map(shares.filter(([name, share]) => name && share > 0));
+/** Returns the percentage of requests by qualified name, for the versions that get any. */
+export function requestShares(
+  { spec }: FunctionAlias,
+  targets: AliasTargets | undefined,
+): Map<string, number> {
+  return new Map(
+    usedVersions(targets).map(([version, share]) => [qualifiedName(spec.functionName, version), share]),
+  );
 }
 
 export function describeTargets(targets: AliasTargets): string {
-  const shares = [...sharesOf(targets)];
+  const shares = usedVersions(targets);
   return shares.map(([name, share]) => (shares.length > 1 ? `${name} (${share}%)` : name)).join(" and ");
+}
+
+function usedVersions(targets: AliasTargets | undefined): [version: string, share: number][] {
+  return Object.entries(targets ? sharesOf(targets) : {}).filter(([, share]) => share > 0);
 }
 
 /** Returns `EnvDrift`, or `undefined` if the version does not record its Environment's generation. */

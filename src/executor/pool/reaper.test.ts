@@ -40,8 +40,9 @@ function install(spec: object, context: object = {}) {
   const caches = {
     tenants,
     hasSynced: () => true,
+    aliases: { all: () => [] },
     pods: { all: () => [pod] },
-    functions: { get: () => ({ metadata: {}, spec }) },
+    targets: { get: () => ({ metadata: {}, spec }) },
   } as unknown as ExecutorCaches;
   const patch = (_: unknown, __: unknown, { metadata }: FunctionPod) =>
     Promise.resolve(void drains.push(Date.parse(metadata.annotations![Annotation.drainUntil]!)));
@@ -81,7 +82,12 @@ test("a pod is not idle while a ready router does not respond, and is idle once 
     leader.abort();
     router.close();
   });
-  const others = { permits: { onRouterUsage() {} }, budget: new PodBudget(caches), log: stdoutLogger };
+  const others = {
+    warmUps: { targets: () => [] },
+    permits: { onRouterUsage() {} },
+    budget: new PodBudget(caches),
+    log: stdoutLogger,
+  };
   void runReaper({ caches, lifecycle, idleTracker, ...others } as unknown as ReaperDeps, leader.signal);
 
   await sleepOrAbort(3500);

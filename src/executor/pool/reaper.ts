@@ -14,22 +14,18 @@ import type { Logger } from "../../base/log.ts";
 import { periodic } from "../../base/periodic.ts";
 import { SECOND } from "../../base/time.ts";
 import { isDeleting, namespaceOf, type Ref } from "../../kube/objects.ts";
-import type { ExecutorCaches } from "../cache/informers.ts";
+import { keepAliasPods, type AliasPods, type KeptPodsDeps } from "../aliases/kept-pods.ts";
 import { observeFunction } from "../function/observe.ts";
 import { RESTORE_GRACE_MS } from "../function/orphan-grace.ts";
 import { unnamedSecretGraceMs } from "../pod/loaded-secrets.ts";
-import type { IdleTracker } from "../scaling/idle-tracker.ts";
+import { isProvisioned } from "../provisioned/labels.ts";
 import type { Permits } from "../scaling/permits.ts";
-import type { PodBudget } from "../scaling/pod-budget.ts";
 import type { Scaler } from "../scaling/scaler.ts";
 import { strategyOfPods } from "../strategy/select.ts";
 import type { PodLifecycle } from "./pod-lifecycle.ts";
 
-export interface ReaperDeps {
-  caches: ExecutorCaches;
+export interface ReaperDeps extends KeptPodsDeps {
   lifecycle: PodLifecycle;
-  idleTracker: IdleTracker;
-  budget: PodBudget;
   scaler: Pick<Scaler, "isStarting" | "startsIn">;
   permits: Permits;
   log: Logger;
@@ -86,27 +82,41 @@ async function sweep(deps: ReaperDeps, begin: BeginStep, signal: AbortSignal) {
     (functionsIn(pod).length === 0 && !scaler.isStarting(pod));
   const serving = inState("serving");
   for (const pod of serving) if (isFinished(pod)) begin("retire", pod);
-  for (const [tenant, pods] of groupBy(serving, tenantOf)) scaleDownTenant(tenant, pods, deps, begin);
+  // A provisioned pod counts as in use, so its idle timeout begins when it loses the label.
+  for (const pod of serving) if (isProvisioned(pod)) idleTracker.touch(pod);
+  const aliasPods = keepAliasPods(deps, Date.now());
+  for (const [tenant, pods] of groupBy(serving, tenantOf))
+    scaleDownTenant(tenant, pods, aliasPods, deps, begin);
 }
 
-function scaleDownTenant(tenant: string, pods: FunctionPod[], deps: ReaperDeps, begin: BeginStep): void {
+function scaleDownTenant(
+  tenant: string,
+  pods: FunctionPod[],
+  { releasable, movingTenants }: AliasPods,
+  deps: ReaperDeps,
+  begin: BeginStep,
+): void {
   const { budget, idleTracker, scaler } = deps;
   const kept = new Set(pods);
   const instances = pods.flatMap((pod) => functionsIn(pod).map(({ name }) => ({ pod, name })));
   for (const [name, ofFunction] of groupBy(instances, (instance) => instance.name)) {
     const functionPods = ofFunction.map(({ pod }) => pod);
-    for (const pod of unneededPods({ namespace: tenant, name }, functionPods, deps)) {
+    const released = functionPods.filter((pod) => releasable.has(pod) && idleTracker.idleInMs([pod], 0) <= 0);
+    for (const pod of [...released, ...unneededPods({ namespace: tenant, name }, functionPods, deps)]) {
       begin("retire", pod, name);
       kept.delete(pod);
     }
   }
 
   // The budget may have been lowered. This waits while a pod is starting, because a replacement takes one
-  // extra pod.
-  const limit = Math.max(budget.poolPodLimit(tenant), 0);
+  // extra pod. So does the move of an alias.
+  const limit = Math.max(budget.poolPodLimit(tenant), 0) + Number(movingTenants.has(tenant));
   if (kept.size <= limit || scaler.startsIn(tenant).length > 0) return;
-  const lastUsedFirst = [...kept].sort((a, b) => idleTracker.idleMs(a) - idleTracker.idleMs(b));
-  for (const pod of lastUsedFirst.slice(limit)) begin("retire", pod);
+  const mostNeededFirst = [...kept].sort(
+    (a, b) =>
+      Number(releasable.has(a)) - Number(releasable.has(b)) || idleTracker.idleMs(a) - idleTracker.idleMs(b),
+  );
+  for (const pod of mostNeededFirst.slice(limit)) begin("retire", pod);
 }
 
 function unneededPods(ref: Ref, pods: FunctionPod[], { caches, idleTracker }: ReaperDeps): FunctionPod[] {

@@ -3,8 +3,10 @@ import type { FunctionPod } from "../../api/function-pods.ts";
 import { OVER_POD_BUDGET, OVER_QUOTA } from "../../api/protocol.ts";
 import { progressing, stalled } from "../../kube/conditions.ts";
 import type { FunctionState, ResolvedRuntimeFunction } from "../function/types.ts";
-import { chooseTrialPod, countFailure, decide, isLoadOverBudget, replacedPods } from "./decide.ts";
-import type { PodStart, ScaleAction, ScaleObservation, ScaleState } from "./decide.ts";
+import { decide } from "./decide.ts";
+import { countFailure } from "./failures.ts";
+import { chooseTrialPod, isLoadOverBudget, replacedPods } from "./starts.ts";
+import type { PodStart, ScaleAction, ScaleObservation, ScaleState } from "./types.ts";
 
 const NOW = 1_000_000;
 const BROKEN = stalled("LoadFailed", "broken");
@@ -40,6 +42,9 @@ interface Given extends Partial<FunctionState> {
   /** The pods that one request asks for, and how long it has waited. */
   wants?: number;
   waitedMs?: number;
+  isWarmUp?: boolean;
+  provisioned?: number;
+  isPoolAwaited?: boolean;
   starts?: PodStart[];
   otherStarts?: number;
   assumedPods?: number;
@@ -58,7 +63,7 @@ function observationOf({
   return {
     exists: true,
     function: functionState(given),
-    requests: wants ? [{ pods: wants, since: NOW - waitedMs }] : [],
+    requests: wants ? [{ pods: wants, since: NOW - waitedMs, isWarmUp: given.isWarmUp }] : [],
     starts,
     tenantStarts: [...starts, ...Array.from({ length: otherStarts }, (_, i) => start(`other${i}`))],
     assumedPods: given.assumedPods ?? 0,
@@ -67,6 +72,9 @@ function observationOf({
     freeBudget: () => given.free ?? Infinity,
     overBudgetMessage: () => "budget",
     isOnUnreachableNode: ({ metadata }) => metadata.name === "unreachable",
+    provisionedPods: given.provisioned ?? 0,
+    maxStartsAhead: 4,
+    isPoolAwaited: () => given.isPoolAwaited ?? false,
   };
 }
 

@@ -25,6 +25,7 @@ function setUp() {
       loads: { expireFallbackFailure: () => false },
       deploymentsOf: () => [],
     },
+    provisioner: { podsOf: () => 0, settings: {} },
     budget: { freePods: () => Infinity },
     specializer: { run: (pod: object) => new Promise(() => started.push(pod)) },
     leaderSignal: leader.signal,

@@ -1,8 +1,8 @@
 /** Holds the routers' requests for pods, and starts pods for them. `decide.ts` makes the decisions. */
 
+import { executorTypeOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import type { FunctionTarget } from "../../api/function-target.ts";
-import type { PodDemand } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { Listeners } from "../../base/listeners.ts";
@@ -15,8 +15,14 @@ import { observeFunction } from "../function/observe.ts";
 import type { FunctionState, ResolvedFunction } from "../function/types.ts";
 import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
 import type { Specializer } from "../pool/specializer.ts";
+import type { Provisioner } from "../provisioned/provisioner.ts";
 import { strategyOf } from "../strategy/select.ts";
-import { chooseTrialPod, countFailure, decide, isLoadOverBudget, replacedPods } from "./decide.ts";
+import { decide } from "./decide.ts";
+import { countFailure } from "./failures.ts";
+import type { IdleTracker } from "./idle-tracker.ts";
+import type { PodBudget } from "./pod-budget.ts";
+import type { QuotaRetrier } from "./resource-quota.ts";
+import { chooseTrialPod, isLoadOverBudget, replacedPods } from "./starts.ts";
 import type {
   PodStart,
   ScaleAction,
@@ -24,10 +30,7 @@ import type {
   ScaleRequest,
   ScaleState,
   StartFailures,
-} from "./decide.ts";
-import type { IdleTracker } from "./idle-tracker.ts";
-import type { PodBudget } from "./pod-budget.ts";
-import type { QuotaRetrier } from "./resource-quota.ts";
+} from "./types.ts";
 
 export interface ScalerOptions {
   caches: ExecutorCaches;
@@ -35,6 +38,7 @@ export interface ScalerOptions {
   specializer: Specializer;
   lifecycle: PodLifecycle;
   idleTracker: IdleTracker;
+  provisioner: Provisioner;
   retryQuota: QuotaRetrier;
   leaderSignal: AbortSignal;
   /** Queues the Function in its controller, which scales its Deployment and writes its status. */
@@ -48,6 +52,7 @@ interface PendingRequest extends ScaleRequest {
 }
 
 interface ScaleEntry {
+  target: FunctionTarget;
   state: ScaleState;
   requests: Set<PendingRequest>;
   starts: Set<PodStart>;
@@ -63,6 +68,8 @@ export class Scaler {
   readonly #entries = new Map<string, ScaleEntry>();
   /** The starts of all functions, by the UID of the pod. */
   readonly #starts = new Map<string, PodStart>();
+  /** The UIDs of the replaced pods whose write is in progress. */
+  readonly #retiring = new Set<string>();
   readonly #demandSources = new Listeners<[FunctionTarget]>();
 
   constructor(options: ScalerOptions) {
@@ -81,7 +88,7 @@ export class Scaler {
    */
   ensure(
     target: FunctionTarget,
-    demand: PodDemand,
+    demand: Omit<ScaleRequest, "since" | "trace">,
     signal: AbortSignal,
     trace?: TraceContext,
   ): Promise<FunctionPod[]> {
@@ -116,6 +123,12 @@ export class Scaler {
 
   hasRequests(target: FunctionTarget): boolean {
     return Boolean(this.#entries.get(keyOf(target))?.requests.size);
+  }
+
+  /** Returns the most pods that an alias waits for before it moves to this version, or 0. */
+  warmUpPods(target: FunctionTarget): number {
+    const requests = [...(this.#entries.get(keyOf(target))?.requests ?? [])];
+    return Math.max(0, ...requests.map(({ pods, isWarmUp }) => (isWarmUp ? pods : 0)));
   }
 
   isStarting(pod: FunctionPod): boolean {
@@ -167,7 +180,7 @@ export class Scaler {
   }
 
   #observe(target: FunctionTarget, observed: FunctionState): ScaleObservation<PendingRequest> {
-    const { caches, budget, specializer } = this.#options;
+    const { caches, budget, specializer, provisioner } = this.#options;
     const { requests = [], starts = [] } = this.#entries.get(keyOf(target)) ?? {};
     const tenantStarts = this.startsIn(target.namespace);
     return {
@@ -180,9 +193,21 @@ export class Scaler {
       pods: () => caches.podsOfFunction(target),
       replicas: () => replicasOf(caches.deploymentsOf(target)),
       freeBudget: () => budget.freePods(target.namespace, tenantStarts),
-      overBudgetMessage: () => budget.exceededMessage(target.namespace),
+      overBudgetMessage: () =>
+        budget.exceededMessage(target.namespace) + provisioner.budgetNote(target.namespace),
       isOnUnreachableNode: (pod) => specializer.isOnUnreachableNode(pod),
+      provisionedPods: provisioner.podsOf(target),
+      maxStartsAhead: provisioner.settings.maxInflightPerFunction,
+      isPoolAwaited: () => this.#isPoolAwaited(target.namespace, observed.resolved?.env?.metadata.name),
     };
+  }
+
+  #isPoolAwaited(tenant: string, environment: string | undefined): boolean {
+    return [...this.#entries.values()].some(({ target, requests }) => {
+      if (target.namespace !== tenant || [...requests].every(({ isWarmUp }) => isWarmUp)) return false;
+      const fn = this.#options.caches.targets.get(target);
+      return fn !== undefined && executorTypeOf(fn) === "poolmgr" && fn.spec.environment.name === environment;
+    });
   }
 
   #apply(target: FunctionTarget, action: ScaleAction<PendingRequest>, observed: FunctionState): void {
@@ -217,7 +242,7 @@ export class Scaler {
   }
 
   async #startPod(target: FunctionTarget, start: PodStart, trace?: TraceContext): Promise<void> {
-    const { caches, budget, specializer, lifecycle, idleTracker, onStartEnded } = this.#options;
+    const { caches, budget, specializer, onStartEnded } = this.#options;
     const { pod, resolved } = start;
     const entry = this.#entryOf(target);
     const code = resolved.isFallback ? "fallback" : "own";
@@ -238,10 +263,7 @@ export class Scaler {
       onLoaded: async (signal) => {
         setFailures(undefined);
         caches.loads.record(resolved);
-        if (start.isTrial) return;
-        const observation = this.#observe(target, observeFunction(target, caches));
-        const replaced = replacedPods(resolved, observation, (each) => idleTracker.idleMs(each));
-        await Promise.all(replaced.map((each) => lifecycle.retireFunction(each, target.name, signal)));
+        if (!start.isTrial) await this.#retireReplaced(target, resolved, signal);
       },
     });
     if (failure) {
@@ -261,8 +283,37 @@ export class Scaler {
     onStartEnded(target);
   }
 
+  /** Retires the outdated pods that a new pod of `started` replaces. */
+  async #retireReplaced(
+    target: FunctionTarget,
+    started: ResolvedFunction,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { caches, lifecycle, idleTracker, provisioner } = this.#options;
+    // The new pod gets its label before an old one goes. If that fails, the provisioned controller retries it.
+    if (provisioner.podsOf(target) > 0) await provisioner.labelPods(target, signal).catch(() => undefined);
+
+    // Other starts may end at the same time, and each must replace another pod.
+    const stays = ({ metadata }: FunctionPod) => !this.#retiring.has(metadata.uid);
+    const remaining = (state: FunctionState): FunctionState => ({
+      ...state,
+      serving: state.serving.filter(stays),
+      outdated: state.outdated.filter(stays),
+      fallback: state.fallback && remaining(state.fallback),
+    });
+    const observation = this.#observe(target, remaining(observeFunction(target, caches)));
+    await Promise.all(
+      replacedPods(started, observation, (pod) => idleTracker.idleMs(pod)).map((pod) => {
+        const { uid } = pod.metadata;
+        this.#retiring.add(uid);
+        return lifecycle.retireFunction(pod, target.name, signal).finally(() => this.#retiring.delete(uid));
+      }),
+    );
+  }
+
   #entryOf(target: FunctionTarget): ScaleEntry {
     const create = (): ScaleEntry => ({
+      target,
       state: { own: {}, fallback: {} },
       requests: new Set(),
       starts: new Set(),
