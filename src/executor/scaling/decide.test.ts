@@ -308,3 +308,64 @@ test.each([
   expect(decideWith(existing)).toEqual(Array(starts).fill("startPod"));
   expect(decideWith([...existing, ...pods("a", "b", "c").slice(0, starts)])).toEqual(["respond"]);
 });
+
+describe("pods that are loaded ahead of requests", () => {
+  const many = pods("w1", "w2", "w3", "w4", "w5", "w6", "w7");
+  const warmUp = { wants: 3, isWarmUp: true };
+
+  test.each<[string, Given, number]>([
+    ["start with no request", { provisioned: 2 }, 2],
+    ["include the pods that serve or start", { provisioned: 3, serving: [a], starts: [start("w1")] }, 1],
+    ["leave one warm pod in the pool", { provisioned: 5 }, 2],
+    [
+      "take the only pod of a pool of one",
+      { provisioned: 2, warm: pods("w1"), resolved: resolvedWith({}, { poolsize: 1 }) },
+      1,
+    ],
+    ["start at most four at a time", { provisioned: 5, warm: many }, 4],
+    ["wait while a router waits for the pool", { provisioned: 2, isPoolAwaited: true }, 0],
+    ["do not hold up the function's own request", { provisioned: 5, wants: 3, isPoolAwaited: true }, 3],
+    ["stay within the budget", { provisioned: 5, free: 1 }, 1],
+    ["stay within the concurrency", { provisioned: 9, serving: pods("a", "b", "c", "d") }, 1],
+    ["wait for the backoff after a failure", { provisioned: 2, state: failed(NOW + 1) }, 0],
+    ["are retried one at a time", { provisioned: 2, state: failed(NOW) }, 1],
+    ["are replaced together", { provisioned: 2, ...updating }, 2],
+    ["of a warm-up leave one warm pod too", warmUp, 2],
+    ["of a warm-up do not wait for routers with the first pod", { ...warmUp, isPoolAwaited: true }, 1],
+    ["of a warm-up exceed a full budget by the first pod", { ...warmUp, free: 0 }, 1],
+    ["of a warm-up do not exceed it by a second", { ...warmUp, free: 0, serving: [a] }, 0],
+    ["of a warm-up do not add to another one's excess", { ...warmUp, free: -1 }, 0],
+  ])("%s", (_, given, count) => {
+    const { actions } = decisionFor({
+      resolved: resolvedWith({ concurrency: 5 }, { poolsize: 3 }),
+      ...given,
+    });
+    expect(actions.filter(({ type }) => type === "startPod")).toHaveLength(count);
+  });
+
+  test("get the code that last loaded while the function's own code fails", () => {
+    const { actions } = decisionFor({ ...withFallback, provisioned: 2 });
+    expect(actions.map(describeAction)).toEqual(["start old in w1", "start old in w2"]);
+  });
+
+  test("are tried again without an event, but only while some are missing", () => {
+    expect(decisionFor({ provisioned: 1, free: 0 }).requeueAfterMs).toBe(1000);
+    expect(decisionFor({ provisioned: 1, serving: [a] })).toEqual({ actions: [] });
+  });
+
+  test("of a Deployment's warm-up are not left to the autoscaler", () => {
+    const { actions } = decisionFor({ ...deployed, ...warmUp, serving: [a], replicas: 1 });
+    expect(actions.map(describeAction)).toEqual(["scaleFromZero"]);
+  });
+
+  test.each([
+    [0, 3],
+    [2, 2],
+    [3, 1],
+    [9, 1],
+  ])("with %i provisioned, a new pod replaces %i of three idle ones", (provisioned, count) => {
+    const outdated = pods("a", "b", "c");
+    const observation = observationOf({ provisioned, outdated, serving: [...outdated, pod("new")] });
+    expect(replacedPods(POOLED, observation, () => 60_000)).toHaveLength(count);
+  });
+});
