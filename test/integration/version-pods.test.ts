@@ -243,14 +243,17 @@ test("the annotation that clad upgrade cycle sets replaces a version's pod, and 
 });
 
 test("a version's pod counts toward the tenant's budget", async () => {
-  await cluster.deploy(namespace, "capped", functionReturning("one"));
-  const pinned = await pin("capped");
-  await cluster.changeTenant(namespace, { budget: { functionPods: 0 } });
-  await eventually(async () => {
-    expect(await podsOf("capped-v1")).toEqual([]);
-    expect(await cluster.call(pinned)).toMatchObject({
-      status: 429,
-      text: expect.stringContaining("budget_exceeded") as string,
-    });
-  });
+  const live = await cluster.deploy(namespace, "capped", functionReturning("one"));
+  const load = await underLoad(
+    cluster.access.router!,
+    await pin("capped"),
+    async () => {
+      // The budget has room only for the version's pod, which stays because it is the one in use.
+      await sleepOrAbort(2000);
+      await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
+      expect((await cluster.waitForResponse(live, 429)).text).toContain("budget_exceeded");
+    },
+    1,
+  );
+  expect(load.failures).toEqual([]);
 });

@@ -38,6 +38,7 @@ import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from ".
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { whenSynced, type TenantSet } from "../../tenancy/tenant-set.ts";
+import { referencesIn } from "../pod/changed-references.ts";
 import { heldSecrets } from "../pod/loaded-secrets.ts";
 import { LoadTracker } from "../function/load-tracker.ts";
 import { kubeletReferences } from "../pool/kubelet-references.ts";
@@ -97,6 +98,7 @@ export class ExecutorCaches {
   /** One index of the Functions, and one of the versions that are in use. */
   readonly #functionsByDependency: Index<Stored<Fn>>[];
   readonly #environmentsByReference: Index<Stored<Environment>>;
+  readonly #deploymentsByReference: Index<Stored<Deployment>>;
 
   constructor({ tenants, fission }: KeyedContext) {
     const functionObjects = { scope: { labelSelector: FUNCTION_SELECTOR } };
@@ -149,6 +151,9 @@ export class ExecutorCaches {
       cache.index(dependencyKeys),
     );
     this.#environmentsByReference = this.environments.index(referenceKeys);
+    this.#deploymentsByReference = this.deployments.index((deployment) =>
+      referencesIn(deployment).flatMap(({ kind, name }) => keysFor(deployment, kind, name)),
+    );
 
     tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
     for (const cache of [
@@ -254,7 +259,9 @@ export class ExecutorCaches {
       this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
     );
     const users = namespace === tenant ? this.#functionsByDependency : [this.#environmentsByReference];
-    const isNamed = ({ kind }: Kind) => users.some((index) => index.has(`${kind} ${tenant}`));
+    const isNamed = ({ kind }: Kind) =>
+      this.#deploymentsByReference.has(`${kind} ${namespace}`) ||
+      users.some((index) => index.has(`${kind} ${tenant}`));
     this.deployments.setOpen(namespace, allowed && inUse);
     this.pods.setOpen(namespace, allowed && inUse);
     for (const informer of [this.services, this.autoscalers])

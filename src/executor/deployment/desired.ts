@@ -19,6 +19,7 @@ import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { deploymentOwnerOf, functionLabels, versionNameOf } from "../function/identity.ts";
 import type { ResolvedFunction } from "../function/types.ts";
+import { changedAtAnnotation } from "../pod/changed-references.ts";
 import { SHARED_MOUNTS } from "../pod/runtime-pod-spec.ts";
 import { fissionImageOf } from "../pod/specialize-request.ts";
 import { functionPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
@@ -85,6 +86,7 @@ export function desiredDeployment(
     ...(fissionImage && { [Annotation.fissionImage]: fissionImage.runtime }),
     ...(archiveDigest && { [ARCHIVE_DIGEST]: archiveDigest }),
     ...resolved.heldSecrets,
+    ...changedAtAnnotation(resolved.referencesChangedAt),
     ...(resolved.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,
     ...(!env && { [Annotation.port]: String(servingPortOf(mainContainerOf(fn))) }),

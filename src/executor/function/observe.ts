@@ -106,7 +106,13 @@ function observeRevision(
 }
 
 /** The reasons for which an update can fail before any pod is started. */
-const UNUSABLE_UPDATE_REASONS = ["PackageNotReady", "EnvironmentNotFound", "EnvironmentHasNoPool"];
+const UNUSABLE_UPDATE_REASONS = [
+  "PackageNotReady",
+  "EnvironmentNotFound",
+  "EnvironmentHasNoPool",
+  "VariablesNotSupported",
+  "InvalidMountPath",
+];
 
 function isUnusableUpdate(
   fn: Stored<Fn>,

@@ -3,7 +3,6 @@
  * its status. Its keys are qualified names, so it also keeps the Deployment and the status of each version in use.
  */
 
-import { isDeploymentBacked, isReady, isShared, isUnadopted } from "../../api/function-pods.ts";
 import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
@@ -19,22 +18,15 @@ import {
   type DeploymentReconcilerDeps,
 } from "../deployment/reconcile.ts";
 import { removeFissionFinalizer } from "../fission/adoption.ts";
-import { hasSecretsAnnotation } from "../pod/loaded-secrets.ts";
 import { classifyQuotaError } from "../scaling/resource-quota.ts";
-import { strategyOf } from "../strategy/select.ts";
 import { loadedCondition, readyCondition, type StatusInputs } from "./conditions.ts";
 import { versionNameOf } from "./identity.ts";
 import { adoptRestoredCopy, saveLastLoaded } from "./last-loaded.ts";
 import { loadRequestOf } from "./load-tracker.ts";
 import { observeFunction } from "./observe.ts";
+import { annotatePods, retireUnreadyPods } from "./pod-updates.ts";
 import { packageRefOf, SYNCING } from "./resolve.ts";
-import {
-  podsOfOtherCode,
-  Rollouts,
-  ROUTER_WAIT_MS,
-  WAITING_FOR_ROUTERS,
-  type RolloutDeps,
-} from "./rollout.ts";
+import { Rollouts, ROUTER_WAIT_MS, WAITING_FOR_ROUTERS, type RolloutDeps } from "./rollout.ts";
 import { statusDebouncer } from "./status-debounce.ts";
 import type { FunctionState } from "./types.ts";
 import { updateExpiry, updatingSince } from "./update-in-progress.ts";
@@ -155,34 +147,4 @@ function isLoadRequestAnswered(
   // Until a build ends, the Package holds the earlier code, but the request is for the code that is being
   // built.
   return !["pending", "running"].includes(caches.packages.get(packageRefOf(fn))?.status?.buildstatus ?? "");
-}
-
-/** Retires the pool pods of earlier code that are not ready. Nothing replaces them, and they may recover. */
-async function retireUnreadyPods(
-  { resolved, isLoaded }: FunctionState,
-  { caches, lifecycle }: FunctionControllerDeps,
-  signal: AbortSignal,
-): Promise<void> {
-  for (const pod of resolved && isLoaded ? podsOfOtherCode(resolved, caches) : [])
-    if (!isReady(pod) && !isDeploymentBacked(pod) && !isShared(pod)) await lifecycle.retire(pod, signal);
-}
-
-/**
- * Adds the metadata that is missing on pods from Fission or Cladding 0.1.0, and marks pods that hold an
- * unnamed Secret.
- */
-async function annotatePods(
-  fn: Stored<Fn> | undefined,
-  { resolved, serving, outdated }: FunctionState,
-  { caches, lifecycle }: FunctionControllerDeps,
-  signal: AbortSignal,
-): Promise<void> {
-  for (const pod of serving) {
-    if (isUnadopted(pod) && resolved?.env && strategyOf(resolved).specialization)
-      await lifecycle.adopt(pod, resolved, signal);
-    else if (resolved?.fn.spec.secrets?.length && !hasSecretsAnnotation(pod) && !outdated.includes(pod))
-      await lifecycle.recordSecrets(pod, resolved, signal);
-  }
-  if (fn && caches.tenants.hasRoleBindings(namespaceOf(fn)))
-    for (const pod of caches.podsOfFunction(refOf(fn))) await lifecycle.recordUnnamedSecret(pod, fn, signal);
 }

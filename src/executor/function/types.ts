@@ -3,12 +3,13 @@
  * has.
  */
 
+import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
 import type { StoredArchive } from "../../api/protocol.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
-import type { KubeObject, Stored } from "../../kube/objects.ts";
+import type { KubeObject, Ref, Stored } from "../../kube/objects.ts";
 
 /** A Function that runs in an Environment's runtime, with everything that is needed to start a pod for it. */
 export interface ResolvedRuntimeFunction {
@@ -22,6 +23,10 @@ export interface ResolvedRuntimeFunction {
   archiveDigest?: string;
   /** The pod annotation that records which Secrets the pod was given. */
   heldSecrets?: Record<string, string>;
+  /** The version of each Secret that a new pod reads. */
+  secretVersions?: string[];
+  /** When a Secret or ConfigMap that the kubelet gives to the function's pods last changed. */
+  referencesChangedAt?: string;
   /** Set if this is the code that last loaded. `fn` has then been changed to name the copy of that code. */
   isFallback?: true;
 }
@@ -40,6 +45,9 @@ export interface DependencyCaches {
   packages: CacheLookup<Package>;
   secrets: CacheLookup<KubeObject>;
   configMaps: CacheLookup<KubeObject>;
+  workloadNamespaceOf: (fn: Stored) => string;
+  poolsOf: (environment: Ref) => Stored<Deployment>[];
+  deploymentsOf: (fn: Ref) => Stored<Deployment>[];
 }
 
 /** Whether a revision's code has loaded in any pod. */

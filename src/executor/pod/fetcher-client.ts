@@ -6,6 +6,7 @@ import type { FunctionPod } from "../../api/function-pods.ts";
 import { Port } from "../../api/names.ts";
 import {
   FAILURE_REASON_HEADER,
+  FETCH_CONFIGURED,
   FETCHER_STEPS,
   REQUEST_ID_HEADER,
   SERVER_TIMING_HEADER,
@@ -47,9 +48,9 @@ export type FetcherClient = (path: string, load: PodLoad) => Promise<ConditionSt
 
 /**
  * The pod has mounted keys that the executor does not have, as after a restore into a cluster with another
- * master key.
+ * master key. Or its fetcher is from before an upgrade, and cannot set variables or mount paths.
  */
-export class StaleKeysError extends Error {}
+export class OutdatedPodError extends Error {}
 
 export function fetcherClient({ addresses, fission, tenants, controlPlane }: KeyedContext): FetcherClient {
   return async (path, load) => {
@@ -58,19 +59,19 @@ export function fetcherClient({ addresses, fission, tenants, controlPlane }: Key
     const origin = addresses.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
-    const body = directRequest(resolved, controlPlane, specializationOf(resolved).fileName);
-    const response = await sendTraced(
-      origin,
-      signedPost(fission.keyFor("fetcher", tenant, pod), path, body, signal),
-      load,
-    );
+    const key = fission.keyFor("fetcher", tenant, pod);
+    const body = directRequest(resolved, controlPlane, specializationOf(resolved).fileName, key);
+    const response = await sendTraced(origin, signedPost(key, path, body, signal), load);
     const text = await textOf(response);
     if (isSuccess(response)) return undefined;
     const [reason, isUnauthorized] = [response.headers[FAILURE_REASON_HEADER], response.status === 401];
     if (isUnauthorized) authFailures.add("refused", "fetcher");
     if (isUnauthorized || reason === "FetchFailed") tenants.health.requestRepair(tenant);
     if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
-    throw new (isUnauthorized ? StaleKeysError : Error)(`the fetcher answered ${response.status}: ${text}`);
+    const isTooOld = response.status === 400 && body.FetchReq.fetchType === FETCH_CONFIGURED;
+    throw new (isUnauthorized || isTooOld ? OutdatedPodError : Error)(
+      `the fetcher answered ${response.status}: ${text}`,
+    );
   };
 }
 

@@ -21,9 +21,10 @@ import { isDeleting, namespaceOf, refOf } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { fissionPodRevision } from "../fission/adoption.ts";
 import { observeFunction } from "../function/observe.ts";
-import type { ResolvedFunction, ResolvedRuntimeFunction } from "../function/types.ts";
+import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import { holdsUnnamedSecret, unnamedSecretSince } from "../pod/loaded-secrets.ts";
 import { runtimeContainerName } from "../pod/runtime-pod-spec.ts";
+import { secretVersionsAnnotation } from "../pod/secret-versions.ts";
 import { specializationOf } from "../strategy/select.ts";
 import { isStable } from "./status.ts";
 
@@ -117,20 +118,19 @@ export class PodLifecycle {
    */
   async adopt(pod: FunctionPod, resolved: ResolvedRuntimeFunction, signal: AbortSignal): Promise<void> {
     const revision = fissionPodRevision(pod, resolved);
-    const loaded = revision === resolved.revision ? resolved : { ...resolved, revision, heldSecrets: {} };
+    const loaded =
+      revision === resolved.revision
+        ? resolved
+        : { ...resolved, revision, heldSecrets: {}, secretVersions: [] };
     await this.#patchIfUnchanged(pod, servingMetadata(pod, loaded), signal);
   }
 
-  /**
-   * Adds the annotation that lists the pod's Secrets. Pods that Fission or Cladding 0.1.0 has started lack
-   * it.
-   */
-  async recordSecrets(
+  async annotate(
     pod: FunctionPod,
-    { heldSecrets }: ResolvedFunction,
+    annotations: Record<string, string> | undefined,
     signal: AbortSignal,
   ): Promise<void> {
-    await this.#patch(pod, { annotations: heldSecrets }, signal);
+    if (annotations) await this.#patch(pod, { annotations }, signal);
   }
 
   /**
@@ -258,6 +258,7 @@ function servingMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
   const annotations: Record<string, string> = {
     ...specializationOf(resolved).revisionAnnotation,
     ...heldSecrets,
+    ...secretVersionsAnnotation(pod, resolved.secretVersions),
     [Annotation.specializedFor]: podAndContainerId(pod, runtime),
     [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     ...(fn.spec.streaming && {

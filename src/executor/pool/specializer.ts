@@ -12,7 +12,7 @@ import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import type { UsageMetrics } from "../metrics.ts";
-import { StaleKeysError } from "../pod/fetcher-client.ts";
+import { OutdatedPodError } from "../pod/fetcher-client.ts";
 import type { PodLifecycle } from "./pod-lifecycle.ts";
 import { specialize, type SpecializeDeps } from "./specialize.ts";
 
@@ -130,7 +130,7 @@ export class Specializer {
     return {
       condition: stalled("StartFailed", `No pod could be started: ${messageOf(error)}`),
       tolerated:
-        isUnreachable || error instanceof StaleKeysError ? POOL_FAULTS_TOLERATED : POD_FAULTS_TOLERATED,
+        isUnreachable || error instanceof OutdatedPodError ? POOL_FAULTS_TOLERATED : POD_FAULTS_TOLERATED,
     };
   }
 }

@@ -10,6 +10,7 @@ import {
   revisionIn,
   type FunctionPod,
 } from "../../api/function-pods.ts";
+import { hasMountPaths } from "../../api/mount-paths.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { currentCondition, progressing, stalled } from "../../kube/conditions.ts";
 import { namespaceOf, refOf } from "../../kube/objects.ts";
@@ -22,6 +23,7 @@ import {
 } from "../fission/adoption.ts";
 import { controlledByFunction, functionLabels, versionNameOf } from "../function/identity.ts";
 import type { Capacity, ResolvedRuntimeFunction } from "../function/types.ts";
+import { hasCurrentReferences } from "../pod/changed-references.ts";
 import { poolRef } from "../pool/desired.ts";
 import { poolCondition, warmPods } from "../pool/status.ts";
 import type { ExecutorStrategy } from "./strategy.ts";
@@ -84,7 +86,10 @@ export function observePool(resolved: ResolvedRuntimeFunction, caches: ExecutorC
   // Until then, the pods in the old namespace are not outdated.
   const namespaces = [caches.workloadNamespaceOf(fn), ...caches.poolsOf(refOf(env)).map(namespaceOf)];
   const mayStay = (pod: FunctionPod) =>
-    namespaces.includes(namespaceOf(pod)) && !needsReplacement(pod, isFissionPod(pod), caches);
+    namespaces.includes(namespaceOf(pod)) &&
+    hasCurrentReferences(pod, resolved.referencesChangedAt) &&
+    !(isFissionPod(pod) && hasMountPaths(fn)) &&
+    !needsReplacement(pod, isFissionPod(pod), caches);
   const revisionOf = (pod: FunctionPod) =>
     isUnadopted(pod) ? fissionPodRevision(pod, resolved) : revisionIn(pod, fn);
   return {
