@@ -16,6 +16,7 @@ import { aliasController } from "./aliases/controller.ts";
 import { WarmUps } from "./aliases/warm-ups.ts";
 import { FunctionEvents } from "./cache/event-handlers.ts";
 import { ExecutorCaches } from "./cache/informers.ts";
+import { referenceController } from "./deployment/reference-controller.ts";
 import { AddressLeases } from "./fission/address-leases.ts";
 import { InterimLeases } from "./fission/interim-leases.ts";
 import { functionController } from "./function/reconcile.ts";
@@ -37,6 +38,7 @@ import { routerQuery } from "./scaling/routers.ts";
 import { Scaler } from "./scaling/scaler.ts";
 import type { LeaderServices } from "./server/leader-proxy.ts";
 import { executorRoutes } from "./server/routes.ts";
+import { versionCollector } from "./versions/collector.ts";
 
 export async function startExecutor(
   context: ElectedContext,
@@ -61,6 +63,8 @@ export async function startExecutor(
   let leader: (LeaderServices & { warmUps: WarmUps }) | undefined;
   const functions = functionController({ ...deps, events, scaler: () => leader?.scaler });
   const environments = environmentController(deps);
+  const references = referenceController(deps);
+  const versions = versionCollector(deps);
   const aliases = aliasController({
     ...deps,
     events,
@@ -105,10 +109,8 @@ export async function startExecutor(
       void runReaper({ ...deps, scaler, permits, warmUps }, leaderSignal);
       void provisioner.run(leaderSignal);
       void deadlines.run(leaderSignal);
-      environments.start(leaderSignal);
-      functions.start(leaderSignal);
-      aliases.start(leaderSignal);
-      provisioned.start(leaderSignal);
+      for (const controller of [environments, references, functions, versions, aliases, provisioned])
+        controller.start(leaderSignal);
       for (const fn of [...caches.functions.all(), ...caches.versionsInUse.all()]) events.emit(refOf(fn));
     },
     budgetUsageOf: (tenant) => ({ functionPods: budget.usedBy(tenant) }),

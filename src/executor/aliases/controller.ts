@@ -5,10 +5,9 @@
 
 import { functionNotFound } from "../../api/conditions.ts";
 import { isReady } from "../../api/function-pods.ts";
-import { functionRefOf, qualifiedName } from "../../api/function-target.ts";
+import { functionRefOf } from "../../api/function-target.ts";
 import { FunctionAliases, type FunctionAlias } from "../../api/kinds.ts";
 import { ALIAS_PATH, type AliasTargets } from "../../api/protocol.ts";
-import { functionRefOfVersion } from "../../api/versions/target-cache.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
@@ -57,7 +56,6 @@ const functionOf = (alias: Alias): Ref => ({ namespace: namespaceOf(alias), name
 export function aliasController(deps: AliasControllerDeps): Controller<FunctionAlias> {
   const { kube, caches, provisioner } = deps;
   const aliasesByFunction = caches.aliases.index((alias) => [keyOf(functionOf(alias))]);
-  const versionsByFunction = caches.versions.index((version) => [keyOf(functionRefOfVersion(version))]);
   const aliasesOf = (target: Ref) => aliasesByFunction(keyOf(functionRefOf(target))).map(refOf);
   /** Since when each alias has waited for the routers, by `keyOf`. */
   const confirmingSince = new Map<string, number>();
@@ -68,9 +66,7 @@ export function aliasController(deps: AliasControllerDeps): Controller<FunctionA
     signal: AbortSignal,
   ): Promise<ReconcileResult<FunctionAlias>> {
     const ref = refOf(alias);
-    const versions = versionsByFunction(keyOf(functionOf(alias))).filter(({ metadata }) =>
-      caches.targets.get({ ...ref, name: qualifiedName(alias.spec.functionName, metadata.name) }),
-    );
+    const versions = caches.targets.versionsOf(functionOf(alias));
     const resolution = resolveAlias(alias, versions);
     const from = currentTargets(alias);
     const isMoving = resolution.ok && from !== undefined && !isSameTargets(from, resolution.value);

@@ -4,7 +4,7 @@
  */
 
 import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
-import { limitsOf, sharesPods } from "../../api/defaults.ts";
+import { executorTypeOf } from "../../api/defaults.ts";
 import { isRoutable, type FunctionPod } from "../../api/function-pods.ts";
 import { parseQualifiedName, type FunctionTarget } from "../../api/function-target.ts";
 import type { FunctionAlias } from "../../api/kinds.ts";
@@ -17,6 +17,7 @@ import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/obj
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { observeFunction } from "../function/observe.ts";
 import type { FunctionState } from "../function/types.ts";
+import { poolPodLimitOf } from "../provisioned/allocate.ts";
 import type { Provisioner } from "../provisioned/provisioner.ts";
 import type { IdleTracker } from "../scaling/idle-tracker.ts";
 import type { Scaler } from "../scaling/scaler.ts";
@@ -174,9 +175,8 @@ function refusalOf(error: unknown): ConditionState {
 function mostPodsOf(target: FunctionTarget, { targets, environments }: ExecutorCaches): number {
   const fn = targets.get(target);
   if (!fn) return 1;
-  const { executor, maxPods, onceOnly } = limitsOf(fn);
   const { MinScale = 0, MaxScale = 0 } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
-  if (executor !== "poolmgr") return Math.max(MinScale, MaxScale, 1);
+  if (executorTypeOf(fn) !== "poolmgr") return Math.max(MinScale, MaxScale, 1);
   const env = environments.get({ ...target, name: fn.spec.environment.name ?? "" });
-  return env && sharesPods(env) && !onceOnly ? 1 : maxPods;
+  return poolPodLimitOf(fn, env).pods;
 }

@@ -1,5 +1,7 @@
 /** Divides a tenant's provisioned pods among its Functions and aliases, and an alias's among its versions. It is pure. */
 
+import { limitsOf, sharesPods } from "../../api/defaults.ts";
+import type { Environment, Fn } from "../../api/kinds.ts";
 import type { ProvisionedSettings } from "./settings.ts";
 
 export interface PodLimit {
@@ -10,6 +12,14 @@ export interface PodLimit {
 
 export function lowestLimit(first: PodLimit, ...others: PodLimit[]): PodLimit {
   return others.reduce((lowest, limit) => (limit.pods < lowest.pods ? limit : lowest), first);
+}
+
+/** Returns the most pods that a `poolmgr` function can have. */
+export function poolPodLimitOf(fn: Fn, env: Environment | undefined): PodLimit {
+  const { maxPods, onceOnly } = limitsOf(fn);
+  return env && sharesPods(env) && !onceOnly
+    ? { pods: 1, message: "All functions of this Environment share one pod." }
+    : { pods: maxPods, message: `The function's concurrency is ${maxPods}. Raise it with --concurrency.` };
 }
 
 /** Returns the limit on all provisioned pods of a tenant. A fifth of its budget stays free for cold starts. */

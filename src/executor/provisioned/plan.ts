@@ -1,9 +1,16 @@
 /** Computes how many provisioned pods each of a tenant's Functions, aliases and versions gets. It is pure. */
 
-import { executorTypeOf, limitsOf, sharesPods } from "../../api/defaults.ts";
+import { executorTypeOf } from "../../api/defaults.ts";
 import type { Environment, Fn } from "../../api/kinds.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
-import { fairShares, lowestLimit, splitPods, tenantLimit, type PodLimit } from "./allocate.ts";
+import {
+  fairShares,
+  lowestLimit,
+  poolPodLimitOf,
+  splitPods,
+  tenantLimit,
+  type PodLimit,
+} from "./allocate.ts";
 import type { AskedPods } from "./schedules.ts";
 import type { ProvisionedSettings } from "./settings.ts";
 
@@ -80,19 +87,12 @@ function wrongExecutor({ targets }: Demand): ConditionState | undefined {
 }
 
 function ownLimit({ targets }: Demand, { maxPerFunction }: ProvisionedSettings): PodLimit {
-  const limits = targets.map(({ fn, env }) => {
-    const { maxPods, onceOnly } = limitsOf(fn);
-    return env && sharesPods(env) && !onceOnly
-      ? { pods: 1, isShared: true }
-      : { pods: maxPods, isShared: false };
-  });
-  const pods = limits.reduce((sum, limit) => sum + limit.pods, 0);
   const ofInstall = {
     pods: maxPerFunction,
     message: `A function or an alias can have ${maxPerFunction} provisioned pod(s). An administrator can raise executor.provisionedConcurrency.maxPerFunction.`,
   };
-  const message = limits.every(({ isShared }) => isShared)
-    ? "All functions of this Environment share one pod."
-    : `The function's concurrency allows ${pods} pod(s). Raise it with --concurrency.`;
-  return targets.length > 0 ? lowestLimit(ofInstall, { pods, message }) : ofInstall;
+  // Each version of a split may get all but one of the pods, so the limit of each applies to the total.
+  const extra = targets.length - 1;
+  const limits = targets.map(({ fn, env }) => poolPodLimitOf(fn, env));
+  return lowestLimit(ofInstall, ...limits.map((limit) => ({ ...limit, pods: limit.pods + extra })));
 }

@@ -182,7 +182,7 @@ test.each<[string, Given, string[]]>([
   ],
   ["a request times out", { wants: 1, waitedMs: 120_000, warm: [] }, ["reject 424"]],
 
-  ["a Deployment scales from zero", { ...deployed, wants: 1 }, ["scaleFromZero"]],
+  ["a Deployment scales from zero", { ...deployed, wants: 1 }, ["scaleDeployment"]],
   ["a Deployment's replica is in the budget already", { ...deployed, wants: 1, replicas: 1, free: 0 }, []],
   ["one pod of a Deployment is enough", { ...deployed, wants: 3, replicas: 1, serving: [a] }, ["respond"]],
   [
@@ -355,7 +355,7 @@ describe("pods that are loaded ahead of requests", () => {
 
   test("of a Deployment's warm-up are not left to the autoscaler", () => {
     const { actions } = decisionFor({ ...deployed, ...warmUp, serving: [a], replicas: 1 });
-    expect(actions.map(describeAction)).toEqual(["scaleFromZero"]);
+    expect(actions.map(describeAction)).toEqual(["scaleDeployment"]);
   });
 
   test.each([

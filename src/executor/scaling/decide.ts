@@ -133,6 +133,6 @@ function unblock(
   if (!resolved || requests.length === 0) return actions;
   if (blockingCondition?.reason === QUOTA_EXCEEDED) actions.push({ type: "retryQuota", resolved });
   const needed = Math.max(...requests.map(({ pods, isWarmUp }) => (isWarmUp ? pods : 1)));
-  if (strategyOf(resolved).isAutoscaled && replicas() < needed) actions.push({ type: "scaleFromZero" });
+  if (strategyOf(resolved).isAutoscaled && replicas() < needed) actions.push({ type: "scaleDeployment" });
   return actions;
 }

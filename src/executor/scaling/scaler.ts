@@ -229,7 +229,7 @@ export class Scaler {
         return action.request.settle(action.pods);
       case "reject":
         return action.request.settle(new HttpError(action.status, action.message));
-      case "scaleFromZero":
+      case "scaleDeployment":
         return enqueue(target);
       case "recordSlowLoad":
         caches.loads.recordSlow(action.resolved);

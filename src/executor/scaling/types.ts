@@ -98,7 +98,7 @@ export type ScaleAction<Request extends ScaleRequest = ScaleRequest> =
   | { type: "respond"; request: Request; pods: FunctionPod[] }
   | { type: "reject"; request: Request; status: number; message: string }
   /** Have the Function controller scale the Deployment up, from zero or for a warm-up. */
-  | { type: "scaleFromZero" }
+  | { type: "scaleDeployment" }
   | { type: "recordSlowLoad" | "retryQuota"; resolved: ResolvedFunction }
   | { type: "requestTenantRepair" };
 
