@@ -18,13 +18,10 @@ import { fetcherReadsVariables } from "../pod/variables.ts";
 import { missingReference } from "../pool/kubelet-references.ts";
 import { SYNCING, unresolved, type Resolution } from "./resolution.ts";
 import type { CacheLookup, DependencyCaches, ResolvedFunction } from "./types.ts";
-import type { ExecutorCaches } from "../cache/informers.ts";
 
 const KINDS = ["Secret", "ConfigMap"] as const;
 
-type ResolvedReferences = Pick<ResolvedFunction, "heldSecrets"> & {
-  secretVersions: string[];
-  referencesChangedAt?: string;
+type ResolvedReferences = Pick<ResolvedFunction, "heldSecrets" | "secretVersions" | "referencesChangedAt"> & {
   /** The versions that are part of the revision. `referencesChangedAt` stands for all that only the kubelet reads. */
   versions: { secrets: string[]; configMaps: string[] };
 };
@@ -32,9 +29,8 @@ type ResolvedReferences = Pick<ResolvedFunction, "heldSecrets"> & {
 export function resolveReferences(
   fn: Stored<Fn>,
   env: Stored<Environment> | undefined,
-  dependencies: DependencyCaches,
+  caches: DependencyCaches,
 ): Resolution<ResolvedReferences> {
-  const caches = dependencies as ExecutorCaches;
   const [namespace, podNamespace] = [namespaceOf(fn), caches.workloadNamespaceOf(fn)];
   const isByFetcher = fetcherReadsVariables(fn, env, podNamespace !== namespace);
   const areVariablesInTenant = isByFetcher || podNamespace === namespace;

@@ -28,6 +28,8 @@ const LOG_LINES = 5000;
 const TENANT_KINDS: Kind[] = [
   fission.Environments,
   fission.Functions,
+  fission.FunctionVersions,
+  fission.FunctionAliases,
   fission.Packages,
   fission.HttpTriggers,
   fission.TimeTriggers,

@@ -2,15 +2,11 @@
 
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../../../base/data.ts";
+import { MIN_SECRET_LENGTH, REDACTED } from "../../../base/redact-values.ts";
 import { LAST_APPLIED } from "../../../kube/metadata.ts";
-
-export const REDACTED = "[redacted]";
 
 /** Fields that contain code, build output, or a copy of the whole object. */
 const REDACTED_FIELDS = new Set(["literal", "buildlog", "managedFields", LAST_APPLIED]);
-
-/** Shorter values, such as `true` or a port number, would also match much unrelated text. */
-const MIN_SECRET_LENGTH = 6;
 
 /** Returns a function that redacts the values of these Secrets, and the credentials in any URL. */
 export function scrubberFor(secrets: Secret[]): (text: string) => string {
