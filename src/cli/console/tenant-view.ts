@@ -4,11 +4,12 @@ import { stripVTControlCharacters } from "node:util";
 import { LATENCY_BOUNDS } from "../../api/usage-report.ts";
 import { executorTypeOf, hasContent } from "../../api/defaults.ts";
 import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
-import { Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
+import { FunctionAliases, Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
 import { HTTP_METHODS, Label } from "../../api/names.ts";
 import { transformPackage } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { KIB } from "../../base/streams.ts";
+import { ignoreStatus } from "../../kube/client.ts";
 import type { CallResult, Row, TenantPage, TenantRow } from "../../console/api-types.ts";
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import type { Stored } from "../../kube/objects.ts";
@@ -31,12 +32,20 @@ export async function tenantView(connection: Connection, row: TenantRow | undefi
   const notes: string[] = [];
   const orNote = <T>(what: string, read: Promise<T>) =>
     read.catch((error: unknown) => void notes.push(`${what} are not shown. ${formatError(error)}`));
-  const [routes = [], packages, pods = [], activity] = await Promise.all([
+  const [routes = [], packages, pods = [], activity, aliases = []] = await Promise.all([
     orNote("Routes", listObjects(connection, HttpTriggers)),
     orNote("Builds", kube.list(Packages, { namespace }, { transform: transformPackage })),
     orNote("Pods", listPods(connection, { labelSelector: Label.executorType })),
     orNote("Charts", fetchUsageReport(connection, namespace)),
+    listObjects(connection, FunctionAliases).catch(ignoreStatus(403, 404)),
   ]);
+  for (const alias of aliases) {
+    const ready = currentCondition(alias, "Ready");
+    if (ready?.status === "False")
+      notes.push(
+        `Alias "${alias.metadata.name}" of function "${alias.spec.functionName}" does not work. ${ready.message}`,
+      );
+  }
 
   return {
     conditions: row?.conditions ?? [],

@@ -1,6 +1,7 @@
 /** Checks what one function depends on, with the same rules that the executor and the propagator use. */
 
 import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
+import { referencesOf } from "../../../api/function-references.ts";
 import { parseQualifiedName } from "../../../api/function-target.ts";
 import * as kinds from "../../../api/kinds.ts";
 import { transformPackage } from "../../../api/packages.ts";
@@ -143,15 +144,15 @@ async function checkSecrets(
   { secrets, configMaps, inspector }: NamespaceSnapshot,
 ): Promise<CheckResult> {
   const namespace = namespaceOf(fn);
-  const named = fn.spec.secrets?.map(({ name }) => keyOf({ namespace, name })) ?? [];
-  if (named.length + (fn.spec.configmaps?.length ?? 0) === 0)
-    return ok("The function uses no Secret or ConfigMap.");
+  const [ownSecrets, ownConfigMaps] = [referencesOf(fn, "Secret"), referencesOf(fn, "ConfigMap")];
+  const named = ownSecrets.map(({ name }) => keyOf({ namespace, name }));
+  if (named.length + ownConfigMaps.length === 0) return ok("The function uses no Secret or ConfigMap.");
   if (named.length > 0 && !secrets.isSynced())
     return unchecked("You may not list Secrets in this namespace.");
 
   for (const found of [
-    resolveVersions("Secret", namespace, fn.spec.secrets, secrets),
-    resolveVersions("ConfigMap", namespace, fn.spec.configmaps, configMaps),
+    resolveVersions("Secret", namespace, ownSecrets, secrets),
+    resolveVersions("ConfigMap", namespace, ownConfigMaps, configMaps),
   ])
     if (!found.ok) return resultOf(found.condition);
 

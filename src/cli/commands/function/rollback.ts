@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { setCommit } from "../../../api/code-origin.ts";
-import { configMapNamesOf, secretNamesOf } from "../../../api/function-references.ts";
+import { referencesOf, type ReferenceKind } from "../../../api/function-references.ts";
 import { parseQualifiedName } from "../../../api/function-target.ts";
 import {
   Environments,
@@ -201,6 +201,9 @@ async function requireRunnable(
   version: Version,
 ): Promise<Package | undefined> {
   const fn = { spec: version.spec.snapshot };
+  const required = (kind: ReferenceKind) => [
+    ...new Set(referencesOf(fn, kind).flatMap(({ name, optional }) => (optional ? [] : name))),
+  ];
   // A user may have the right to change Functions, but not to read Secrets.
   const missing = async (kind: Kind, names: string[]) => {
     if (names.length === 0) return [];
@@ -211,8 +214,8 @@ async function requireRunnable(
   const [pkg, ...lists] = await Promise.all([
     hasPackage(fn) ? kube.get(Packages, packageRefOfVersion(version)) : undefined,
     missing(Environments, hasPackage(fn) ? [fn.spec.environment.name ?? ""] : []),
-    missing(Secrets, secretNamesOf(fn)),
-    missing(ConfigMaps, configMapNamesOf(fn)),
+    missing(Secrets, required("Secret")),
+    missing(ConfigMaps, required("ConfigMap")),
   ]);
   const unchanged = `Nothing was changed, because version ${version.metadata.name}`;
   if (hasPackage(fn) && !pkg)
