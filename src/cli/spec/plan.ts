@@ -1,6 +1,6 @@
 /** Computes the writes of an apply, and validates each one with a server-side dry run before any is made. */
 
-import { Packages, type Archive, type Package } from "../../api/kinds.ts";
+import { HttpTriggers, Packages, type Archive, type HttpTrigger, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { withRetry } from "../../base/http-client.ts";
@@ -31,6 +31,7 @@ import {
 } from "./ownership.ts";
 import { ARCHIVE_PARTS, specReferencesOf, uploadNameOf } from "./references.ts";
 import { checkVariables } from "./variables.ts";
+import { requireAuthKept } from "../commands/route-auth.ts";
 
 export interface ApplyStep {
   entry: SpecEntry;
@@ -153,7 +154,11 @@ export async function dryRun(kube: KubeClient, steps: ApplyStep[], diagnostics: 
     try {
       // Retry on a conflict. The API server reports conflicts before it validates, so a concurrent status
       // update would hide an error.
-      await retryOnConflict(kube, step, (stored) => write(kube, step, stored, { dryRun: "All" }));
+      const saved = await retryOnConflict(kube, step, (stored) =>
+        write(kube, step, stored, { dryRun: "All" }),
+      );
+      if (step.entry.kind === HttpTriggers)
+        requireAuthKept(step.desired(step.stored) as HttpTrigger, saved as HttpTrigger);
     } catch (error) {
       if (!hasStatus(error, 400, 403, 409, 413, 422)) throw error;
       const causes = validationErrorsOf(error);

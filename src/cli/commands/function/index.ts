@@ -18,11 +18,12 @@ import { DELETION } from "../../resources/common-flags.ts";
 import { aliasesOf } from "../../versions/lookup.ts";
 import { rollback } from "./rollback.ts";
 import { gcVersions, publish, versions } from "./versions.ts";
+import { AUTH } from "../route-auth.ts";
 
 const create = action({
   names: ["create"],
   summary: "create a function; with --url or --prefix, also create a route to it",
-  flags: { ...SETTINGS, ...PATH, ...SPEC },
+  flags: { ...SETTINGS, ...PATH, ...AUTH, ...SPEC },
   async run(flags, session) {
     const writer = await specWriterFor(flags, session);
     return writer ? createInSpecs(writer, flags) : createFunction(await session.connect(), flags);

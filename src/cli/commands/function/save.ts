@@ -29,8 +29,9 @@ import { commitOfCode } from "../../versions/commit.ts";
 import { clearDevMark, finishDeploy, type DeployOptions } from "../../versions/deploy.ts";
 import { asOneChange } from "../../versions/one-change.ts";
 import { requireVariablesFit } from "./variable-flags.ts";
+import { hasAuthFlags, requireAuthKept, type AuthFlags } from "../route-auth.ts";
 
-export type Creation = Settings & Partial<Values<typeof PATH>>;
+export type Creation = Settings & Partial<Values<typeof PATH>> & AuthFlags;
 
 function newFunction(namespace: string, flags: Settings): Fn {
   const fn: Fn = {
@@ -101,9 +102,11 @@ async function existingPackage({ kube, namespace }: Connection, name: string): P
 /** Returns the Function and the route that the flags describe, and throws if the flags contradict each other. */
 export function newObjects(namespace: string, flags: Creation) {
   const fn = newFunction(namespace, flags);
-  const { url, prefix, method, pkgname } = flags;
-  const route =
-    (url ?? prefix) ? newRoute(namespace, { url, prefix, method, function: [flags.name] }) : undefined;
+  const { url, prefix, method, pkgname, auth, audience, issuer, "allow-tenant": tenants } = flags;
+  const settings = { url, prefix, method, auth, audience, issuer, "allow-tenant": tenants };
+  const route = (url ?? prefix) ? newRoute(namespace, { ...settings, function: [flags.name] }) : undefined;
+  if (!route && hasAuthFlags(flags))
+    throw new UserError("--auth protects a route, so it needs --url or --prefix.");
   if (pkgname && hasCodeFlags(flags)) throw new UserError("Give --pkgname or code, not both.");
   return { fn, route };
 }
@@ -133,7 +136,8 @@ export async function createFunction(
   if (await kube.get(Functions, refOf(fn))) throw alreadyExists(Functions, fn);
   await Promise.all([
     kube.create(Functions, fn, { dryRun: "All" }),
-    route && kube.create(HttpTriggers, route, { dryRun: "All" }),
+    route &&
+      kube.create(HttpTriggers, route, { dryRun: "All" }).then((saved) => requireAuthKept(route, saved)),
   ]);
   const existing = pkgname ? await existingPackage(connection, pkgname) : undefined;
   if (existing) setPackageRef(fn, existing);
