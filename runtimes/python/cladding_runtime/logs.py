@@ -200,6 +200,10 @@ def set_up() -> None:
         each.propagate = False
     logger.setLevel(logging.DEBUG)
     logging.getLogger("uvicorn.error").addFilter(is_worth_logging)
+    set_up_sentry()
+
+
+def set_up_sentry() -> None:
     if os.environ.get("SENTRY_DSN"):
         import sentry_sdk
 
