@@ -141,7 +141,9 @@ test("an alias's pods follow its weights, and are ready before it moves", async 
 });
 
 test("a function with a Deployment is told to use --minscale", async () => {
-  const InvokeStrategy = { ExecutionStrategy: { ExecutorType: "newdeploy", MinScale: 0 } } as const;
+  const InvokeStrategy = {
+    ExecutionStrategy: { ExecutorType: "newdeploy", MinScale: 0, MaxScale: 1 },
+  } as const;
   await create("deployed", { provisionedConcurrency: { target: 2 }, InvokeStrategy });
   expect(await waitFor("deployed", "ProvisionedIgnored")).toContain("--minscale");
 });

@@ -5,7 +5,7 @@ import { progressing, stalled } from "../../kube/conditions.ts";
 import type { FunctionState, ResolvedRuntimeFunction } from "../function/types.ts";
 import { decide } from "./decide.ts";
 import { countFailure } from "./failures.ts";
-import { chooseTrialPod, isLoadOverBudget, replacedPods } from "./starts.ts";
+import { chooseTrialPod, isLoadOverBudget, replacedPods, waitsForPool } from "./starts.ts";
 import type { PodStart, ScaleAction, ScaleObservation, ScaleState } from "./types.ts";
 
 const NOW = 1_000_000;
@@ -341,6 +341,18 @@ describe("pods that are loaded ahead of requests", () => {
       ...given,
     });
     expect(actions.filter(({ type }) => type === "startPod")).toHaveLength(count);
+  });
+
+  test.each<[string, Given, boolean]>([
+    ["that has no pod yet", { wants: 1 }, true],
+    ["that needs more pods than are starting", { wants: 2, starts: [start("w1")] }, true],
+    ["whose pod is loading", { wants: 1, starts: [start("w1")] }, false],
+    ["whose function does not resolve", { wants: 1, resolved: undefined }, false],
+    ["for a Deployment", { wants: 1, ...deployed }, false],
+    ["of a warm-up", warmUp, false],
+  ])("whether they give way to a request %s", (_, given, expected) => {
+    expect(waitsForPool(observationOf(given), "node")).toBe(expected);
+    expect(waitsForPool(observationOf(given), "python")).toBe(false);
   });
 
   test("get the code that last loaded while the function's own code fails", () => {

@@ -1,6 +1,5 @@
 /** Holds the routers' requests for pods, and starts pods for them. `decide.ts` makes the decisions. */
 
-import { executorTypeOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import type { FunctionTarget } from "../../api/function-target.ts";
 import { getOrCreate } from "../../base/data.ts";
@@ -22,7 +21,7 @@ import { countFailure } from "./failures.ts";
 import type { IdleTracker } from "./idle-tracker.ts";
 import type { PodBudget } from "./pod-budget.ts";
 import type { QuotaRetrier } from "./resource-quota.ts";
-import { chooseTrialPod, isLoadOverBudget, replacedPods } from "./starts.ts";
+import { chooseTrialPod, isLoadOverBudget, replacedPods, waitsForPool } from "./starts.ts";
 import type {
   PodStart,
   ScaleAction,
@@ -204,9 +203,8 @@ export class Scaler {
 
   #isPoolAwaited(tenant: string, environment: string | undefined): boolean {
     return [...this.#entries.values()].some(({ target, requests }) => {
-      if (target.namespace !== tenant || [...requests].every(({ isWarmUp }) => isWarmUp)) return false;
-      const fn = this.#options.caches.targets.get(target);
-      return fn !== undefined && executorTypeOf(fn) === "poolmgr" && fn.spec.environment.name === environment;
+      if (target.namespace !== tenant || requests.size === 0) return false;
+      return waitsForPool(this.#observe(target, observeFunction(target, this.#options.caches)), environment);
     });
   }
 

@@ -96,6 +96,20 @@ function startsAhead(observed: FunctionState, observation: ScaleObservation, sta
   return Math.min(missing, observation.maxStartsAhead, starting + spare, room);
 }
 
+/**
+ * Returns whether a router needs another warm pod from this Environment's pool. One that waits for a slow load or
+ * for a build does not, so it does not hold up the pods that other functions load ahead of requests.
+ */
+export function waitsForPool(observation: ScaleObservation, environment: string | undefined): boolean {
+  const { function: own, requests, starts, assumedPods } = observation;
+  const observed = own.fallback ?? own;
+  const { resolved, serving, previousExecutorPods } = observed;
+  if (!resolved?.env || resolved.env.metadata.name !== environment || strategyOf(resolved).isAutoscaled)
+    return false;
+  const pods = serving.length + previousExecutorPods.length + startsOf(observed, starts).length - assumedPods;
+  return requests.some((request) => !request.isWarmUp && podsFor(request, resolved) > pods);
+}
+
 /** Returns the observation as it will be once these pods have begun to start. */
 export function withStarts<T extends ScaleObservation>(observation: T, actions: StartAction[]): T {
   const added = actions.map(({ pod, resolved }) => ({ pod, resolved, isTrial: false }));
