@@ -36,6 +36,7 @@ test.each<[string, Code, string, string | undefined]>([
   ["node", { "index.mjs": "export async function fetch() {}" }, "{}", "a Fetch handler"],
   ["node", "export default async () => { fetch(url); await fetch(url)", "{}", undefined],
   ["node", "import 'a'; export default { fetch() {} }", '{"code":"ERR_MODULE_NOT_FOUND"}', undefined],
+  ["python", "from cladding import invoke", "<!doctype html>", "it imports the module cladding"],
   ["python", APP, "<!doctype html>", 'no function "main", but a FastAPI app'],
   ["python", `${APP}def main():\n    return app.title`, "<!doctype html>", undefined],
 ])("when %s-env fails to load %j with %s, the cause is %s", (runtime, code, response, cause) => {

@@ -33,6 +33,8 @@ export function unsupportedCodeError(
 ): FetcherError | undefined {
   if (request.FetchReq.fissionImage?.runtime === "python") {
     const { text, name } = pythonEntryPoint(code, request);
+    if (/^(from|import) cladding\b/m.test(text))
+      return needsBuiltInRuntime("it imports the module cladding", "python", request);
     const isMissing = !new RegExp(`\\b(def|import) ${name}\\b|^${name}\\b`, "m").test(text);
     const app = isMissing ? unsupportedEntryPoint(text, "app") : undefined;
     return app
