@@ -43,8 +43,7 @@ export async function requireLoaded(
   const waiting = new Map(
     requested.map((fn) => [keyOf(refOf(fn)), { fn, staysBlocked: persistsFor(FAILURE_GRACE_MS) }]),
   );
-  const timeoutMs =
-    options.timeoutMs ?? Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs)) + MARGIN_MS;
+  const timeoutMs = options.timeoutMs ?? longestStartMs(functions) + MARGIN_MS;
   const failures: string[] = [];
   let [lastResultAt, lastWarnedAt] = [performance.now(), performance.now()];
 
@@ -79,6 +78,10 @@ export async function requireLoaded(
   working.forEach(warnAboutCaveats);
   if (failures.length > 0) throw new UserError(failures.join("\n"));
   return working;
+}
+
+function longestStartMs(functions: Fn[]): number {
+  return Math.max(...functions.map((fn) => limitsOf(fn).startTimeoutMs));
 }
 
 /** Returns the first of the conditions that is not decided yet. An older executor does not write them at all. */

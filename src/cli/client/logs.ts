@@ -13,6 +13,7 @@ import { refOf } from "../../kube/objects.ts";
 import { listAndWatch } from "../../kube/reflector.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { runsFunction } from "../versions/pods.ts";
+import type { Selection } from "../versions/lookup.ts";
 
 export interface LogEntry {
   time: string;
@@ -28,8 +29,8 @@ export interface LogQuery {
   /** The function's name. */
   name: string;
   pod?: string;
-  /** Selects the pods of these versions, in place of all of the function's pods. */
-  versions?: string[];
+  /** Selects the pods of some versions, in place of all of the function's pods. */
+  selection?: Selection;
   /** How many of the last lines to read. The default is all of them. */
   tailLines?: number;
   /** For `follow`: the time of the last line that has been read already from each log, by `sourceKey`. */
@@ -87,8 +88,8 @@ export function sourceKey({ pod, container }: LogSource): string {
 }
 
 /** Returns the containers of a pod that have a log of the query's function. */
-function sourcesOf(pod: FunctionPod, { name: fn, versions }: LogQuery): LogSource[] {
-  if (!runsFunction(pod, fn, versions)) return [];
+function sourcesOf(pod: FunctionPod, { name: fn, selection }: LogQuery): LogSource[] {
+  if (!runsFunction(pod, fn) || selection?.hasPod(pod) === false) return [];
   return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
     containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
   );

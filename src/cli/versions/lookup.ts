@@ -1,9 +1,11 @@
 /** Finds the versions and aliases of a function, and reads the flags `--version` and `--alias`. */
 
+import type { FunctionPod } from "../../api/function-pods.ts";
 import { versionName } from "../../api/function-target.ts";
 import {
   FunctionAliases,
   FunctionVersions,
+  type Fn,
   type FunctionAlias,
   type FunctionVersion,
 } from "../../api/kinds.ts";
@@ -12,6 +14,7 @@ import type { Stored } from "../../kube/objects.ts";
 import type { Connection } from "../framework/context.ts";
 import { text, type Values } from "../framework/flags.ts";
 import { listObjects } from "../resources/crud.ts";
+import { runsFunction, versionsIn } from "./pods.ts";
 
 export const VERSION = { version: text("use this version of the function, by name or number") };
 export const SELECTOR = { alias: text("use the versions that this alias serves"), ...VERSION };
@@ -94,24 +97,27 @@ export interface Selection {
   /** The part of a qualified name after the colon. */
   qualifier: string;
   versions: string[];
+  /** Returns whether a pod serves the alias, or runs the version. The live function's pods serve no alias. */
+  hasPod(pod: FunctionPod): boolean;
 }
 
 /** Returns what `--alias` or `--version` selects, or `undefined` if neither is given. */
 export async function select(
   connection: Connection,
-  fn: string,
+  live: Stored<Fn>,
   { alias, version }: Selector,
 ): Promise<Selection | undefined> {
+  const fn = live.metadata.name;
   if (alias !== undefined && version !== undefined)
     throw new UserError("--alias and --version are mutually exclusive. Give only one of them.");
   // An unset shell variable must not select the live function.
   if (alias === "" || version === "")
     throw new UserError(`--${alias === "" ? "alias" : "version"} is empty.`);
   if (alias) {
-    const shares = sharesOf(await mustGetAlias(connection, fn, alias));
-    return { qualifier: alias, versions: shares.map((share) => share.version) };
+    const versions = sharesOf(await mustGetAlias(connection, fn, alias)).map((share) => share.version);
+    return { qualifier: alias, versions, hasPod: (pod) => runsFunction(pod, fn, versions) };
   }
   if (!version) return undefined;
   const { name } = (await mustGetVersion(connection, fn, version)).metadata;
-  return { qualifier: name, versions: [name] };
+  return { qualifier: name, versions: [name], hasPod: (pod) => versionsIn(pod, live).includes(name) };
 }

@@ -48,7 +48,7 @@ import {
   sharesOf,
   type Selector,
 } from "../../versions/lookup.ts";
-import { runsFunction, versionsIn } from "../../versions/pods.ts";
+import { runsFunction } from "../../versions/pods.ts";
 import { ALIASES, provisionedPodsOf } from "../alias.ts";
 import { versionFields } from "./versions.ts";
 import { namesIn } from "./variable-flags.ts";
@@ -122,26 +122,23 @@ export const pods = action({
   async run(flags, session) {
     const connection = await session.connect();
     const fn = await mustGet(connection, Functions, flags.name);
-    const { versions } = (await select(connection, flags.name, flags)) ?? {};
-    const isShown = (pod: FunctionPod) =>
-      flags.version ? runsVersion(pod, fn, versions?.[0]) : runsFunction(pod, flags.name, versions);
+    const selection = await select(connection, fn, flags);
+    const isShown = (pod: FunctionPod) => selection?.hasPod(pod) ?? runsFunction(pod, flags.name);
     await printPods(connection, flags, isShown, fn);
   },
 });
 
-const runsVersion = (pod: FunctionPod, fn: Stored<Fn>, version = "") => versionsIn(pod, fn).includes(version);
-
 /** Returns the live Function and the version that the flags select. For a split alias, that is its primary version. */
 async function getSelected(connection: Connection, flags: Selector & { name: string }) {
   const live = await mustGet(connection, Functions, flags.name);
-  const selection = await select(connection, flags.name, flags);
+  const selection = await select(connection, live, flags);
   const [name] = selection?.versions ?? [];
   if (selection && !name)
     throw new UserError(
       `Alias "${flags.alias}" has no version yet. See "clad alias get --name ${flags.alias}".`,
     );
   const version = name ? await mustGetVersion(connection, flags.name, name) : undefined;
-  return { live, version, fn: version ? { ...live, spec: version.spec.snapshot } : live };
+  return { live, selection, version, fn: version ? { ...live, spec: version.spec.snapshot } : live };
 }
 
 export const get = action({
@@ -169,7 +166,7 @@ export const describe = action({
   async run(flags, session) {
     const connection = await session.connect();
     const [{ kube, namespace }, { name }] = [connection, flags];
-    const { live, version, fn } = await getSelected(connection, flags);
+    const { live, selection, version, fn } = await getSelected(connection, flags);
     const { spec } = fn;
     const [pkg, triggers, allPods, environments, allAliases = []] = await Promise.all([
       packageNameOf(fn) ? kube.get(Packages, { namespace, name: packageNameOf(fn) }) : undefined,
@@ -225,7 +222,7 @@ export const describe = action({
     );
     print(`\nRoutes:${routes.length > 0 ? "" : " none"}`);
     if (routes.length > 0) await printObjects(ROUTES, routes, {});
-    const pods = allPods.filter((pod) => (shown ? runsVersion(pod, live, shown) : runsFunction(pod, name)));
+    const pods = allPods.filter((pod) => selection?.hasPod(pod) ?? runsFunction(pod, name));
     print(`\nPods:${pods.length > 0 ? `\n${podTable(pods, false, live)}` : " none"}`);
   },
 });

@@ -76,12 +76,12 @@ export const log = action({
     const { kube } = connection;
     const { name, pod, recordcount } = flags;
     const fn = await mustGet(connection, Functions, name);
-    const { versions } = (await select(connection, name, flags)) ?? {};
+    const selection = await select(connection, fn, flags);
     const printer = new LogPrinter(kube, fn, flags.detail);
     const show = (entry: LogEntry) => printer.add(entry);
 
     const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
-    const query = { namespaces, name, pod, versions };
+    const query = { namespaces, name, pod, selection };
     // An id that was cut from a response's headers can end with a carriage return.
     const requestId = flags["request-id"]?.trim();
     if (requestId === "") throw new UserError(`--request-id is empty. ${WHERE_TO_FIND_ID}`);
@@ -180,7 +180,7 @@ function whyNoLines(sources: LogSource[], query: LogQuery): string {
   return `Only a built-in runtime adds the id to log lines, and this function's pods run an image. Leave --request-id out${fix}.`;
 }
 
-function noPodMessage({ name, pod, versions }: LogQuery): string {
-  const of = versions ? ` of ${versions.join(" or ")}` : "";
+function noPodMessage({ name, pod, selection }: LogQuery): string {
+  const of = selection ? ` of ${selection.versions.join(" or ")}` : "";
   return `Function "${name}" has no pod${pod ? ` ${pod}` : ""}${of} now, and logs are deleted with their pod.`;
 }

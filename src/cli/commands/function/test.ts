@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import { pipeline } from "node:stream/promises";
+import { Functions } from "../../../api/kinds.ts";
 import { HTTP_METHODS } from "../../../api/names.ts";
 import { REQUEST_ID_HEADER } from "../../../api/protocol.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -19,6 +20,7 @@ import { warn } from "../../output/terminal.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { DBTYPE, requirePodLogs } from "./log.ts";
 import { select, SELECTOR } from "../../versions/lookup.ts";
+import { mustGet } from "../../resources/crud.ts";
 
 const SHOWN_LINES = 200;
 
@@ -46,7 +48,11 @@ export const test = action({
     requirePodLogs(flags);
     const connection = await session.connect();
     const { name, header: given = [] } = flags;
-    const { qualifier } = (await select(connection, name, flags)) ?? {};
+    const isLive = (flags.alias ?? flags.version) === undefined;
+    const selection = isLive
+      ? undefined
+      : await select(connection, await mustGet(connection, Functions, name), flags);
+    const qualifier = selection?.qualifier;
     // The id is chosen here, so that it is known even if no response arrives.
     const givenId = given.findLast(([key]) => key.toLowerCase() === REQUEST_ID_HEADER)?.[1].trim();
     const requestId = traceContextFrom(givenId, undefined).requestId ?? randomUUID();
