@@ -26,7 +26,8 @@ test.each<[string, Numbers, Numbers, Numbers, number, Numbers]>([
   ["a small step adds no pod", { a: 80, b: 20 }, { a: 70, b: 30 }, { a: 1, b: 1 }, 0, { b: 1 }],
   ["two new versions share the pods", { a: 100 }, { b: 75, c: 25 }, { a: 4 }, 0, { b: 3, c: 1 }],
   ["equal shares need nothing", { a: 100 }, { a: 100 }, { a: 4 }, 3, {}],
-])("%s", (_, from, to, inUse, provisioned, expected) => {
+])("%s", (_, from, to, ...rest) => {
+  const [inUse, provisioned, expected] = rest;
   const shares = (of: Numbers) => new Map(Object.entries(of));
   const pods = podsBeforeMove(shares(from), shares(to), (name) => inUse[name] ?? 0, provisioned);
   expect(Object.fromEntries(pods)).toEqual(expected);

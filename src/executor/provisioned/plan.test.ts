@@ -95,7 +95,8 @@ describe("the plan and the status", () => {
       "Unknown ProvisionedWarming",
       "resolve",
     ],
-  ])("%s", (_, own, { others = [], enabled = true, ...given }, allowed, condition, message) => {
+  ])("%s", (_, own, { others = [], enabled = true, ...given }, ...expected) => {
+    const [allowed, condition, message] = expected;
     const provision = planProvisions([own, ...others], given, { ...SETTINGS, enabled }).get("f");
     const { conditions, fields } = provisionedStatus({}, provision, { ready: allowed, ...given });
     expect(fields).toMatchObject({ provisionedTarget: allowed, provisionedSpecTarget: own.asked.pods });

@@ -322,6 +322,7 @@ describe("pods that are loaded ahead of requests", () => {
       { provisioned: 2, warm: pods("w1"), resolved: resolvedWith({}, { poolsize: 1 }) },
       1,
     ],
+    ["begin with one if the code has never loaded", { provisioned: 2, isLoaded: false }, 1],
     ["start at most four at a time", { provisioned: 5, warm: many }, 4],
     ["wait while a router waits for the pool", { provisioned: 2, isPoolAwaited: true }, 0],
     ["do not hold up the function's own request", { provisioned: 5, wants: 3, isPoolAwaited: true }, 3],
@@ -338,6 +339,7 @@ describe("pods that are loaded ahead of requests", () => {
   ])("%s", (_, given, count) => {
     const { actions } = decisionFor({
       resolved: resolvedWith({ concurrency: 5 }, { poolsize: 3 }),
+      isLoaded: true,
       ...given,
     });
     expect(actions.filter(({ type }) => type === "startPod")).toHaveLength(count);
@@ -357,7 +359,7 @@ describe("pods that are loaded ahead of requests", () => {
 
   test("get the code that last loaded while the function's own code fails", () => {
     const { actions } = decisionFor({ ...withFallback, provisioned: 2 });
-    expect(actions.map(describeAction)).toEqual(["start old in w1", "start old in w2"]);
+    expect(actions.map(describeAction)).toEqual(["start old in w1"]);
   });
 
   test("are tried again without an event, but only while some are missing", () => {

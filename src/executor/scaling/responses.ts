@@ -27,7 +27,7 @@ export function responseTo<Request extends ScaleRequest>(
   const { resolved, serving, previousExecutorPods, blockingCondition } = observed;
   const pods = [...serving, ...previousExecutorPods];
   const requested = podsFor(request, resolved);
-  if (pods.length >= requested || (isLeftToAutoscaler(observed) && !request.isWarmUp))
+  if (pods.length >= requested || isLeftToAutoscaler(request, observed))
     return { type: "respond", request, pods };
 
   const reject = (status: number, message: string) => ({ type: "reject", request, status, message }) as const;
@@ -50,9 +50,9 @@ export function responseTo<Request extends ScaleRequest>(
   return isOverBudget ? reject(OVER_POD_BUDGET, observation.overBudgetMessage()) : undefined;
 }
 
-/** Returns whether the function has its first pod, after which only its autoscaler adds more. */
-function isLeftToAutoscaler({ resolved, serving }: FunctionState): boolean {
-  return resolved !== undefined && serving.length > 0 && strategyOf(resolved).isAutoscaled;
+/** Returns whether the function has its first pod, after which only its autoscaler or a warm-up adds more. */
+function isLeftToAutoscaler({ isWarmUp }: ScaleRequest, { resolved, serving }: FunctionState): boolean {
+  return !isWarmUp && resolved !== undefined && serving.length > 0 && strategyOf(resolved).isAutoscaled;
 }
 
 /** Returns whether a request has been blocked for so long that a stale cache cannot be the cause. */

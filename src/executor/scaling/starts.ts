@@ -87,13 +87,14 @@ export function missingPods(
  * router waits for the pool, and they leave one warm pod in a pool that has several.
  */
 function startsAhead(observed: FunctionState, observation: ScaleObservation, starting: number): number {
-  const { resolved, serving, warm } = observed;
+  const { resolved, serving, warm, isLoaded } = observed;
   const missing = missingPods(observed, observation);
   if (missing <= 0 || !resolved?.env || observation.isPoolAwaited()) return 0;
   const spare = freePods(warm, observation).length - Number(poolSizeOf(resolved.env) > 1);
   // The reaper tolerates one pod above `concurrency`.
   const room = limitsOf(resolved.fn).maxPods + 1 - serving.length;
-  return Math.min(missing, observation.maxStartsAhead, starting + spare, room);
+  // The first pod shows that the code loads, so that broken code does not use up the pool.
+  return Math.min(missing, isLoaded ? observation.maxStartsAhead : 1, starting + spare, room);
 }
 
 /**
