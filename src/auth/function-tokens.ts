@@ -5,7 +5,6 @@
 
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { MINUTE, SECOND } from "../base/time.ts";
-import type { Ref } from "../kube/objects.ts";
 
 export const TOKEN_LIFETIME_MS = 10 * MINUTE;
 
@@ -13,12 +12,16 @@ export const TOKEN_LIFETIME_MS = 10 * MINUTE;
 const TOKEN = /^(([a-z0-9-]{1,63})\/([a-z0-9.-]{1,253})\/(\d{1,12}))\/([0-9a-f]{64})$/;
 
 export interface TokenClaims {
-  fn: Ref;
+  fn: { namespace: string; name: string };
   /** In milliseconds since 1970. */
   expiresAt: number;
 }
 
-export function issueFunctionToken(fetcherKey: Buffer, { namespace, name }: Ref, now = Date.now()): string {
+export function issueFunctionToken(
+  fetcherKey: Buffer,
+  { namespace, name }: TokenClaims["fn"],
+  now = Date.now(),
+): string {
   const claims = `${namespace}/${name}/${Math.floor((now + TOKEN_LIFETIME_MS) / SECOND)}`;
   return `${claims}/${signatureOf(fetcherKey, claims).toString("hex")}`;
 }

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../../test/support/commands.ts";
+import type { TokenFile } from "../api/function-calls.ts";
 import type { SpecializeRequest } from "../api/protocol.ts";
 import { issueFunctionToken, TOKEN_LIFETIME_MS, verifiedClaims } from "../auth/function-tokens.ts";
 import type { Keys } from "../auth/keyring.ts";
@@ -20,7 +21,8 @@ function pod(hasKeys = true) {
   const state = { keys: [FIRST] as Keys };
   const keys = hasKeys ? () => state.keys : undefined;
   const source = { addresses: clusterResolver, controlPlane: "cladding", namespace: "shop", keys };
-  const read = (name: string) => JSON.parse(readFileSync(join(files.dir, `.token-${name}`), "utf8"));
+  const read = (name: string) =>
+    JSON.parse(readFileSync(join(files.dir, `.token-${name}`), "utf8")) as TokenFile;
   return {
     state,
     dir: files.dir,

@@ -28,7 +28,6 @@ export class TokenFiles {
   readonly #log: Logger;
   /** By function name. `key` is absent until this process has written the file. */
   readonly #issued = new Map<string, { key?: Buffer; at: number }>();
-  #timer?: NodeJS.Timeout;
 
   constructor(fetcher: Source, log: Logger) {
     this.#fetcher = fetcher;
@@ -74,8 +73,8 @@ export class TokenFiles {
   }
 
   #track(name: string): void {
+    if (this.#issued.size === 0) setInterval(() => this.renew(), CHECK_INTERVAL_MS).unref();
     this.#issued.set(name, { at: 0 });
-    this.#timer ??= setInterval(() => this.renew(), CHECK_INTERVAL_MS).unref();
     this.renew();
   }
 

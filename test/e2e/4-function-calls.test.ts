@@ -2,7 +2,7 @@
 
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { eventually } from "../support/eventually.ts";
-import { callerIn, ECHO, PYTHON_RELAY, RELAY, SHELL_RELAY } from "../support/function-calls.ts";
+import { callerIn, ECHO, jsonIn, PYTHON_RELAY, RELAY, SHELL_RELAY } from "../support/function-calls.ts";
 import {
   callOnceRouted,
   cluster,
@@ -31,7 +31,7 @@ describe.runIf(ownNode)("calls between functions", () => {
 
   test.for(Object.entries(RELAYS))("a %s function calls one that has no route", async ([env, code]) => {
     const response = await post(`${await cluster.deploy(home, env, code, { env })}?to=echo`);
-    expect([callerIn(response), JSON.parse(response.text).body]).toEqual([`${home}/${env}`, "hello"]);
+    expect([callerIn(response), jsonIn(response).body]).toEqual([`${home}/${env}`, "hello"]);
   });
 
   test("a tenant route accepts another tenant only once it is listed", async () => {

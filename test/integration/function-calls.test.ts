@@ -1,13 +1,22 @@
 /** Tests `invoke` and `tenant` routes on the embedded cluster, with the built-in runtimes. */
 
 import { beforeAll, describe, expect, test } from "vitest";
+import type { TokenFile } from "../../src/api/function-calls.ts";
 import { REQUEST_ID_HEADER } from "../../src/api/protocol.ts";
 import { Namespaces } from "../../src/kube/kinds.ts";
 import { MAX_CALL_DEPTH } from "../../src/router/auth/function-call.ts";
 import type { DeployOptions } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, withoutPython } from "../support/fixtures.ts";
-import { callerIn, ECHO, PYTHON_RELAY, RELAY, SHELL_RELAY } from "../support/function-calls.ts";
+import {
+  callerIn,
+  ECHO,
+  jsonIn,
+  PYTHON_RELAY,
+  reasonIn,
+  RELAY,
+  SHELL_RELAY,
+} from "../support/function-calls.ts";
 import { request } from "../support/load.ts";
 import { namesOn } from "../support/reused-name.ts";
 
@@ -18,7 +27,6 @@ const NEWDEPLOY = {
 const runtime = (name: "node" | "python" | "binary") => ({ runtime: { name } });
 const deploy = (name: string, code: string, options?: DeployOptions) =>
   cluster.deploy(home, name, code, options);
-const reasonIn = ({ status, text }: { status: number; text: string }) => [status, JSON.parse(text).reason];
 
 async function onboardGuest(spec = {}) {
   await cluster.tenant(guest, { [`runs-in.cladding.dev/${guest}-pods`]: "true" }, spec);
@@ -44,7 +52,7 @@ describe("a call by name", () => {
       body: "hi",
       headers,
     });
-    const received = JSON.parse(response.text);
+    const received = jsonIn(response);
     expect(received).toMatchObject({ path: "/items?q=%C3%A9", method: "POST", body: "hi" });
     expect(received.headers).toMatchObject({
       traceparent,
@@ -68,7 +76,9 @@ describe("a call by name", () => {
     const later = new Promise((resolve) => setTimeout(resolve, 50)).then(() => Cladding.invoke("echo"));
     export default async () => ({ status: 200, body: [atLoad, await (await later).clone().text()] });`;
   const callersAt = async (path: string) =>
-    JSON.parse((await cluster.waitForResponse(path, 200)).text).map((text: string) => callerIn({ text }));
+    (JSON.parse((await cluster.waitForResponse(path, 200)).text) as string[]).map((text) =>
+      callerIn({ text }),
+    );
 
   test("works while the code loads and in the background, in a Deployment and in a shared pod", async () => {
     await cluster.environment(home, "shared", {
@@ -87,7 +97,7 @@ describe("a call by name", () => {
     await cluster.environment(home, "binary", runtime("binary"));
     const path = await deploy("script", SHELL_RELAY, { env: "binary" });
     const response = await cluster.call(`${path}?to=echo`, { method: "POST", body: "from a script" });
-    expect([callerIn(response), JSON.parse(response.text).body]).toEqual([`${home}/script`, "from a script"]);
+    expect([callerIn(response), jsonIn(response).body]).toEqual([`${home}/script`, "from a script"]);
     expect((await cluster.call(`${path}?to=absent`)).status).toBe(500);
   });
 
@@ -95,12 +105,12 @@ describe("a call by name", () => {
     await cluster.environment(home, "python", runtime("python"));
     const path = await deploy("snake", PYTHON_RELAY, { env: "python" });
     const response = await cluster.call(`${path}?to=echo`, { method: "POST", body: "from Python" });
-    expect([callerIn(response), JSON.parse(response.text).body]).toEqual([`${home}/snake`, "from Python"]);
+    expect([callerIn(response), jsonIn(response).body]).toEqual([`${home}/snake`, "from Python"]);
   });
 
   test("fails no call while the tenant's keys are rotated, and the old token then stops working", async () => {
     const code = `export default async () => ({ status: 200, body: (await import("node:fs")).readFileSync(process.env.USERFUNC_DIR + "/.token-leak", "utf8") });`;
-    const { url, token } = JSON.parse((await cluster.call(await deploy("leak", code))).text);
+    const { url, token } = JSON.parse((await cluster.call(await deploy("leak", code))).text) as TokenFile;
     const { origin, pathname } = new URL(url);
     const withToken = () =>
       request(origin, `${pathname}echo`, { headers: { "x-fission-auth-function-token": token } });
@@ -140,15 +150,15 @@ describe("a function that calls itself", () => {
 
   test("does not wait for its own pod", async () => {
     const path = await deploy("narrow", ENDLESS, { spec: { concurrency: 1, requestsPerPod: 2 } });
-    expect(JSON.parse((await cluster.call(path)).text)).toMatchObject({ number: 2, reason: "call_deadlock" });
+    expect(jsonIn(await cluster.call(path))).toMatchObject({ number: 2, reason: "call_deadlock" });
     const code = `const body = await (await Cladding.invoke("early")).text(); export default async () => ({ status: 200, body });`;
-    expect(JSON.parse((await cluster.call(await deploy("early", code))).text).reason).toBe("call_deadlock");
+    expect(jsonIn(await cluster.call(await deploy("early", code))).reason).toBe("call_deadlock");
   });
 
   test("counts toward its tenant's budget", async () => {
     await cluster.changeTenant(home, { budget: { concurrentRequests: 5 } });
     await eventually(async () =>
-      expect(JSON.parse((await cluster.call(`/${home}/endless`)).text).reason).toBe("budget_exceeded"),
+      expect(jsonIn(await cluster.call(`/${home}/endless`)).reason).toBe("budget_exceeded"),
     );
     await cluster.changeTenant(home, { budget: null });
   });
@@ -188,7 +198,7 @@ describe("a tenant route", () => {
     await cluster.clad(`tenant disable -n ${guest} --force`);
     await namesOn(cluster).deleteNamespace(guest);
     await onboardGuest();
-    const [, entry] = /add "(.+?)"/.exec(JSON.parse((await fromGuest(403)).text).message)!;
+    const [, entry] = /add "(.+?)"/.exec(jsonIn(await fromGuest(403)).message)!;
     await allow(entry!);
     expect(callerIn(await fromGuest(200))).toBe(`${guest}/relay`);
   });

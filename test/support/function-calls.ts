@@ -1,4 +1,6 @@
-/** The code of functions that call other functions. */
+/** The code of functions that call other functions, and readers for their responses. */
+
+import type { RouterError } from "../../src/api/protocol.ts";
 
 /** Responds with what it has received. */
 export const ECHO = `export default { async fetch(request) {
@@ -23,7 +25,17 @@ export const SHELL_RELAY = `#!/bin/sh
 clad-invoke -d @- "\${REQUEST_URI#*to=}"
 `;
 
-export const callerIn = ({ text }: { text: string }) => {
-  const { headers } = JSON.parse(text) as { headers: Record<string, string> };
+/** The body of a response from `ECHO`, or of the router's error. */
+type Body = Required<RouterError> & { headers: Record<string, string>; body: string };
+
+export const jsonIn = ({ text }: { text: string }) => JSON.parse(text) as Body;
+
+export const reasonIn = (response: { status: number; text: string }) => [
+  response.status,
+  jsonIn(response).reason,
+];
+
+export function callerIn(response: { text: string }): string {
+  const { headers } = jsonIn(response);
   return `${headers["x-fission-auth-caller-tenant"]}/${headers["x-fission-auth-caller-function"]}`;
-};
+}

@@ -1,7 +1,7 @@
 /** Describes a request that a function has sent with its token, and stops calls that would never end. */
 
 import type { IncomingHttpHeaders } from "node:http";
-import { requestsPerPodOf } from "../../api/defaults.ts";
+import { requestsPerPodOf, type FunctionLimits } from "../../api/defaults.ts";
 import {
   CALL_CHAIN_HEADER,
   CALLER_FUNCTION_HEADER,
@@ -12,7 +12,7 @@ import { functionRefOf } from "../../api/function-target.ts";
 import type { Identity } from "../../api/identities.ts";
 import { sha256 } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
-import type { LoadBalancer } from "../balancer/load-balancer.ts";
+import type { Backend } from "../balancer/backend.ts";
 import type { RouterFailure } from "../server/failures.ts";
 
 /** The most calls in a row, each made by the function that the previous one has called. */
@@ -20,6 +20,12 @@ export const MAX_CALL_DEPTH = 16;
 
 /** Follows the id of a function that has made its call while it was loading. */
 const LOADING_MARK = "!";
+
+interface CalledFunction {
+  target: Ref;
+  limits: FunctionLimits;
+  backends: readonly Backend[];
+}
 
 export class FunctionCall {
   readonly caller: Ref;
@@ -46,11 +52,7 @@ export class FunctionCall {
   }
 
   /** Returns why the call must not wait for one of these pods: it is too deep, or it would wait for itself. */
-  refusalByPods({
-    target,
-    limits,
-    backends,
-  }: Pick<LoadBalancer, "target" | "limits" | "backends">): RouterFailure | undefined {
+  refusalByPods({ target, limits, backends }: CalledFunction): RouterFailure | undefined {
     if (this.#chain.length > MAX_CALL_DEPTH) return { reason: "call_too_deep" };
     const id = idOf(functionRefOf(target));
     if (backends.length === 0 && this.#chain.includes(id + LOADING_MARK)) return { reason: "call_deadlock" };

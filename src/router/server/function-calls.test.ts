@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { jsonIn, reasonIn } from "../../../test/support/function-calls.ts";
 import { keys, startListeners } from "../../../test/support/listeners.ts";
 import { CALL_PATH, FUNCTION_TOKEN_HEADER } from "../../api/function-calls.ts";
 import { issueFunctionToken, TOKEN_LIFETIME_MS } from "../../auth/function-tokens.ts";
@@ -8,7 +9,6 @@ import { parseCallTarget } from "./function-calls.ts";
 const tokenOf = (namespace: string, { key = keys("fetcher", namespace)[0], now = Date.now() } = {}) =>
   issueFunctionToken(key, { namespace, name: "caller" }, now);
 const as = (token: string, headers = {}) => ({ headers: { [FUNCTION_TOKEN_HEADER]: token, ...headers } });
-const outcomeOf = ({ status, text }: { status: number; text: string }) => [status, JSON.parse(text).reason];
 
 const routes = {
   private: { prefix: "/private", auth: { type: "tenant" as const, tenants: ["friend"] } },
@@ -51,11 +51,11 @@ test("no other client can name a caller, on either listener", async () => {
 
 test("a token opens nothing but calls", async () => {
   const { internal, router } = await startListeners({ routes });
-  expect(outcomeOf(await internal.call("/fission-function/ns/f", as(tokenOf("ns"))))).toEqual([
+  expect(reasonIn(await internal.call("/fission-function/ns/f", as(tokenOf("ns"))))).toEqual([
     401,
     "unauthorized",
   ]);
-  expect(outcomeOf(await router.call("/private", as(tokenOf("ns"))))).toEqual([401, "function_required"]);
+  expect(reasonIn(await router.call("/private", as(tokenOf("ns"))))).toEqual([401, "function_required"]);
 });
 
 describe("a tenant route", () => {
@@ -74,14 +74,14 @@ describe("a tenant route", () => {
     ["a suspended tenant", tokenOf("suspended"), 503, "tenant_suspended"],
   ])("answers %s", async (_, token, ...expected) => {
     const { call } = await startCalls();
-    expect(outcomeOf(await call("/private", token))).toEqual(expected);
+    expect(reasonIn(await call("/private", token))).toEqual(expected);
   });
 
   test("accepts no token while internal authentication is off, and says so", async () => {
     const { call } = await startCalls({ hasKeys: false });
     const response = await call("/private", tokenOf("ns"));
-    expect(outcomeOf(response)).toEqual([401, "function_required"]);
-    expect(JSON.parse(response.text).message).toContain("internalAuth.enabled=false");
+    expect(reasonIn(response)).toEqual([401, "function_required"]);
+    expect(jsonIn(response).message).toContain("internalAuth.enabled=false");
   });
 
   test("needs no router token, but an open route still does", async () => {
@@ -89,7 +89,7 @@ describe("a tenant route", () => {
     const tokens = { loginPath: "/login", lifetimeMs: 1000, issuer: "i", login };
     const { call } = await startCalls({ settings: { tokens } });
     expect((await call("/private", tokenOf("ns"))).status).toBe(200);
-    expect(outcomeOf(await call("https://api.example/hosted", tokenOf("ns")))).toEqual([
+    expect(reasonIn(await call("https://api.example/hosted", tokenOf("ns")))).toEqual([
       401,
       "token_required",
     ]);
