@@ -14,6 +14,12 @@ import { eventually } from "../support/eventually.ts";
 import { files, hasPython } from "../support/python-runtime.ts";
 import { startRuntime, type Runtime } from "../support/runtime-servers.ts";
 
+/** What the local server has received. */
+interface Call {
+  headers: Record<string, string>;
+  port: number;
+}
+
 const endless: IncomingMessage[] = [];
 const router = createServer((request, response) => {
   const { method, headers, socket } = request;
@@ -44,7 +50,7 @@ async function startPod(runtime: Runtime, node?: string) {
   const env = { CLADDING_RUNTIME: runtime, http_proxy: "http://127.0.0.1:1", NO_PROXY: "" };
   const server = await startRuntime(files, runtime, env, dir, node);
   giveToken(dir, "neighbour");
-  return async (code: string, { hasToken = true } = {}) => {
+  return async <T = Call[]>(code: string, { hasToken = true } = {}) => {
     const name = randomUUID();
     if (hasToken) giveToken(dir, name);
     const loaded = await server.specialize(`${name}-code`, code, { FunctionMetadata: { name, uid: name } });
@@ -55,11 +61,11 @@ async function startPod(runtime: Runtime, node?: string) {
       "x-fission-request-id": "id",
       "x-fission-auth-call-chain": "chain",
     };
-    return { token: `of-${name}`, result: (await (await server.call("/", { headers })).json()) as any };
+    return { token: `of-${name}`, result: (await (await server.call("/", { headers })).json()) as T };
   };
 }
 
-const tokenIn = ({ headers }: any) => headers["x-fission-auth-function-token"];
+const tokenIn = ({ headers }: Call) => headers["x-fission-auth-function-token"];
 
 describe.each(NODE_VERSIONS)("on %s", (_, nodePath) => {
   const handler = (body: string, top = "") => `${top}
@@ -89,7 +95,7 @@ describe.each(NODE_VERSIONS)("on %s", (_, nodePath) => {
       { name: "f", method: "DELETE", body: "streamed" },
     ]);
     expect(result.map(tokenIn)).toEqual(Array(4).fill(token));
-    expect(new Set(result.map(({ port }: any) => port)).size).toBe(1);
+    expect(new Set(result.map(({ port }) => port)).size).toBe(1);
   });
 
   test("returns every status, and streams in both directions", async () => {
@@ -103,13 +109,13 @@ describe.each(NODE_VERSIONS)("on %s", (_, nodePath) => {
         return [moved.status, moved.headers.getSetCookie(), empty.status, Buffer.from(echoed.value).toString()];`),
     );
     expect(result).toEqual([302, ["a=1", "b=2"], 204, "ping"]);
-    await eventually(async () => expect(endless.at(-1)!.socket.destroyed).toBe(true));
+    await eventually(() => expect(endless.at(-1)!.socket.destroyed).toBe(true));
   });
 
   test("explains mistakes, and uses no other function's token", async () => {
     const run = await startPod("node", await nodePath());
     const mistakes = `return [await failure(), await failure("f", { body: "x" }), await failure("silent", { signal: AbortSignal.timeout(50) })];`;
-    expect((await run(handler(mistakes))).result.join("\n")).toMatch(
+    expect((await run<string[]>(handler(mistakes))).result.join("\n")).toMatch(
       /invoke\("orders"\).*\n.*GET.*\nTimeoutError/,
     );
     expect((await run(handler(`return failure("f");`), { hasToken: false })).result).toContain(
@@ -134,15 +140,14 @@ describe.each(NODE_VERSIONS)("on %s", (_, nodePath) => {
     const later = `const later = new Promise((resolve) => setTimeout(() => resolve(Cladding.invoke("f")), 300)).then((response) => response.json());`;
     const { token, result } = await (await startPod("node", await nodePath()))(code.replace("LATER", later));
     expect(result.map(tokenIn)).toEqual([token, token]);
-    expect(result[0].headers["x-fission-auth-loading"]).toBe("true");
+    expect(result[0]!.headers["x-fission-auth-loading"]).toBe("true");
   });
 });
 
 describe.skipIf(!hasPython)("in Python", () => {
   test("calls from the module, its threads, a plain function and a thread pool", async () => {
-    const { token, result } = await (
-      await startPod("python")
-    )(`
+    const run = await startPod("python");
+    const { token, result } = await run<{ calls: Call[]; others: unknown }>(`
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from cladding import invoke
@@ -159,7 +164,7 @@ def main():
     return {"calls": calls, "others": [moved.status_code, first, "of-" in str(moved.request.headers)]}`);
     const { calls, others } = result;
     expect(calls.map(tokenIn)).toEqual(Array(4).fill(token));
-    expect(calls.map(({ headers }: any) => headers["x-fission-auth-loading"])).toEqual([
+    expect(calls.map(({ headers }) => headers["x-fission-auth-loading"])).toEqual([
       "true",
       undefined,
       undefined,
@@ -169,8 +174,8 @@ def main():
       { name: "f/%C3%A9?q=x+y", method: "POST", body: '{"a": 1}', headers: { "x-fission-request-id": "id" } },
       { body: "ab", headers: { "x-fission-auth-call-chain": "chain" } },
     ]);
-    expect(calls[2].headers.cookie).toBeUndefined();
-    expect(new Set(calls.map(({ port }: any) => port)).size).toBe(1);
+    expect(calls[2]!.headers.cookie).toBeUndefined();
+    expect(new Set(calls.map(({ port }) => port)).size).toBe(1);
     expect(others).toEqual([302, "first", false]);
   });
 
@@ -191,13 +196,15 @@ async def main():
     calls = [invoke_async("f"), blocking(), invoke_async("f/%2e%2E/admin"), invoke_async("f", body="x")]
     results = await asyncio.gather(*calls, return_exceptions=True)
     return {"all": [str(each) if isinstance(each, Exception) else each.json() for each in results]}`;
-    const { token, result } = await run(code);
+    const { token, result } = await run<{ all: [Call, ...string[]] }>(code);
     expect(result.all[0].headers).toMatchObject({
       "x-fission-auth-function-token": token,
       "x-fission-request-id": "id",
     });
-    expect(result.all.slice(1).join("\n")).toMatch(/await invoke_async.*\n.*"\.\.".*\n.*body/);
-    expect((await run(code, { hasToken: false })).result.all[0]).toContain("internalAuth.enabled");
+    expect((result.all.slice(1) as string[]).join("\n")).toMatch(/await invoke_async.*\n.*"\.\.".*\n.*body/);
+    expect((await run<{ all: string[] }>(code, { hasToken: false })).result.all[0]).toContain(
+      "internalAuth.enabled",
+    );
   });
 });
 
