@@ -56,13 +56,13 @@ spec:
               properties:
                 trigger:
                   type: string
-                  description: The HTTPTrigger whose weights are changed. Its functionref must have the type `function-weights`.
+                  description: The HTTPTrigger whose traffic is moved. Its functionref must have an `alias`, or the type `function-weights`.
                 newfunction:
                   type: string
-                  description: The Function that gains traffic.
+                  description: The Function that gains traffic, or the FunctionVersion if the route has an alias.
                 oldfunction:
                   type: string
-                  description: The Function that loses traffic.
+                  description: The Function that loses traffic, or the FunctionVersion if the route has an alias.
                 weightincrement:
                   type: integer
                   description: Percentage points moved in each step.

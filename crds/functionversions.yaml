@@ -63,7 +63,7 @@ spec:
                   description: The Function that this is a version of.
                 functionUID:
                   type: string
-                  description: The Function's UID at the time of publishing. Cladding never reads it.
+                  description: The Function's UID at the time of publishing. A restore changes that UID, so Cladding finds versions by name.
                 functionGeneration:
                   type: integer
                   minimum: 1

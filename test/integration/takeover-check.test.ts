@@ -311,6 +311,14 @@ describe.each([
     expect(await recordsOf(OWNER_RECORDS)).toEqual({ "team-a": { [ARCHIVE]: true } });
   });
 
+  test("rollback refuses while a route is protected, even with --force", async () => {
+    const route = { namespace: "team-a", name: "private" };
+    await server.cluster.route(route, { relativeurl: "/private", auth: { type: "key" } });
+    const { status, stderr } = await server.cluster.tryClad("upgrade rollback --force");
+    await server.cluster.kubectl("delete httptrigger private -n team-a");
+    expect([status, stderr]).toEqual([1, expect.stringContaining("to every caller: team-a/private.")]);
+  });
+
   test("rollback names Fission's revision, and there is nothing left to check", async () => {
     expect(await server.cluster.clad("upgrade rollback --dry-run")).toContain(
       "helm get values old --namespace fission --revision 1 ",

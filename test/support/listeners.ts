@@ -182,7 +182,7 @@ export async function startListeners({
   const shared = { registry, tenantLimiter, requestMetrics };
   const [outer, inner] = [new ConnectionLimiter(maxConnections), new ConnectionLimiter(maxConnections)];
   const internal = { ...shared, connections: inner, bodies: new BodyBuffer(bodyBytes), table };
-  const serveRoute = publicListener(table, { ...internal, authChecks: {} }, all);
+  const serveRoute = publicListener(table, { ...internal, authChecks, protectedPaths }, all);
   const serveCall = functionCallHandler(
     { ...internal, tenants: callers, serveRoute },
     hasKeys ? keys : undefined,

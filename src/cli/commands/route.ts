@@ -1,6 +1,7 @@
 /** The `clad route` commands, which manage HTTPTriggers. */
 
 import { methodsOf, targetsOf } from "../../api/defaults.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { authOf } from "../../api/route-auth.ts";
@@ -29,6 +30,7 @@ import type { Connection } from "../framework/context.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { adviseOnProtection, applyAuth, AUTH, hasAuthFlags, requireProtectable } from "./route-auth.ts";
 import { routeKeyCommands } from "./route-key.ts";
+import { PIN, withPin } from "./trigger/function-reference.ts";
 import { generatedName, NAMESPACE_ALIASES } from "./trigger/shared.ts";
 import { waitForCondition, notReady, requireReady } from "../resources/wait.ts";
 
@@ -57,6 +59,7 @@ const EXPOSURE = {
 const SETTINGS = {
   function: list(text("the function to call; to split traffic, give several, each with a --weight")),
   weight: list(integer("the share of the traffic for each --function, in the same order")),
+  ...PIN,
   ...PATH,
   keepprefix: toggle("keep the prefix in the path that the function receives"),
   host: text("serve only requests with this Host header"),
@@ -125,8 +128,9 @@ function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTI
   if (flags.url ?? flags.prefix)
     Object.assign(spec, { relativeurl: rooted(flags.url), prefix: rooted(flags.prefix) });
   if (flags.method) Object.assign(spec, { methods: flags.method, method: undefined });
-  if (flags.function) spec.functionref = referenceTo(flags.function, flags.weight ?? []);
-  else if (flags.weight) throw new UserError("Give a --function for each --weight.");
+  if (flags.weight && !flags.function) throw new UserError("Give a --function for each --weight.");
+  const reference = flags.function ? referenceTo(flags.function, flags.weight ?? []) : spec.functionref;
+  spec.functionref = withPin(reference, flags, spec.functionref);
   assignGiven(spec, { keepPrefix: flags.keepprefix, host: flags.host });
   applyAuth(spec, flags);
   applyExposure(spec, flags);
@@ -174,7 +178,8 @@ function applyExposure(spec: HttpTrigger["spec"], flags: Partial<Values<typeof E
 
 /** Returns a filter for the routes that call `fn`. Without `fn`, every route matches. */
 export function calls(fn: string | undefined): (trigger: HttpTrigger) => boolean {
-  return (trigger) => fn === undefined || targetsOf(trigger).some(({ name }) => name === fn);
+  return (trigger) =>
+    fn === undefined || targetsOf(trigger).some(({ name }) => parseQualifiedName(name).fn === fn);
 }
 
 const create = action({
