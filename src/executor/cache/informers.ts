@@ -44,13 +44,13 @@ import { LoadTracker } from "../function/load-tracker.ts";
 import { kubeletReferences } from "../pool/kubelet-references.ts";
 import {
   transformToVersion,
-  transformDeployedPackage,
   transformEnvironment,
   transformFunction,
   transformFunctionPod,
   transformVersion,
   transformAlias,
 } from "./transforms.ts";
+import { transformDeployedPackage } from "../versions/cached-package.ts";
 import { VersionsInUse } from "./versions-in-use.ts";
 
 const ALL_NAMESPACES = "*";

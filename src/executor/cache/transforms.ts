@@ -4,10 +4,10 @@ import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { executorTypeOf } from "../../api/defaults.ts";
 import { transformPod, type FunctionPod } from "../../api/function-pods.ts";
 import { ignoredInEnvironment, ignoredInFunction } from "../../api/ignored-fields.ts";
-import type { Environment, Fn, FunctionAlias, FunctionVersion, Package } from "../../api/kinds.ts";
-import { Annotation, Label } from "../../api/names.ts";
-import { isLastLoaded, transformPackage } from "../../api/packages.ts";
+import type { Environment, Fn, FunctionAlias, FunctionVersion } from "../../api/kinds.ts";
+import { Annotation } from "../../api/names.ts";
 import { bareMetadata, withCladdingAnnotations } from "../../api/transforms.ts";
+import { effectiveSpec } from "../../api/versions/content.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "../pod/loaded-secrets.ts";
 import { keepLastUpdateManager } from "../function/status-debounce.ts";
@@ -32,7 +32,7 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
   const { labels, annotations, finalizers } = fn.metadata;
   const executor = executorTypeOf(fn);
   const isStrict = annotations?.[Annotation.concurrencyEnforcement] === "strict";
-  const fromClients = [Annotation.loadRequested, Annotation.updatingSince].map(
+  const fromClients = [Annotation.loadRequested, Annotation.updatingSince, Annotation.lastSequence].map(
     (key) => [key, annotations?.[key]?.slice(0, 64)] as const,
   );
   const kept = {
@@ -49,25 +49,15 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
             ),
           },
     },
-    spec: specForExecutor(fn.spec),
+    spec: effectiveSpec(fn.spec),
     status: fn.status,
     ignored: ignoredInFunction(fn),
   };
   return keepLastUpdateManager<Fn>(kept, writers);
 }
 
-/** Returns a Function's spec without the fields that its executor type ignores. */
-function specForExecutor(full: Fn["spec"]): Fn["spec"] {
-  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = full;
-  const executor = executorTypeOf({ spec: full });
-  const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
-  return executor === "poolmgr"
-    ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
-    : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined };
-}
-
 export function transformVersion(version: Stored<FunctionVersion>): Stored<FunctionVersion> {
-  const spec = { ...version.spec, snapshot: specForExecutor(version.spec.snapshot) };
+  const spec = { ...version.spec, snapshot: effectiveSpec(version.spec.snapshot) };
   return { metadata: ownedMetadata(version), spec, status: version.status };
 }
 
@@ -91,24 +81,6 @@ export function transformEnvironment(
   const metadata = { ...bareMetadata(env), labels, annotations };
   const kept = { metadata, spec, status: env.status, ignored: ignoredInEnvironment(env) };
   return keepLastUpdateManager<Environment>(kept, writers);
-}
-
-export function transformDeployedPackage(pkg: Stored<Package>): Stored<Package> {
-  const { environment, deployment } = pkg.spec;
-  const metadata = { ...bareMetadata(pkg), ...(isLastLoaded(pkg) && copyMetadata(pkg)) };
-  return transformPackage({ metadata, spec: { environment, deployment }, status: pkg.status });
-}
-
-function copyMetadata({ metadata: { labels = {}, annotations = {}, ownerReferences } }: Stored<Package>) {
-  const kept = [Annotation.entryPoint, Annotation.packageVersion].map((key): [string, string] => [
-    key,
-    annotations[key]?.slice(0, MAX_METADATA_LENGTH) ?? "",
-  ]);
-  return {
-    labels: { [Label.lastLoadedOf]: labels[Label.lastLoadedOf] ?? "" },
-    annotations: Object.fromEntries(kept),
-    ownerReferences: ownerReferences?.slice(0, 1),
-  };
 }
 
 /**

@@ -19,9 +19,9 @@ import {
 } from "../deployment/reconcile.ts";
 import { removeFissionFinalizer } from "../fission/adoption.ts";
 import { classifyQuotaError } from "../scaling/resource-quota.ts";
+import { VersionKeeper } from "../versions/keeper.ts";
 import { loadedCondition, readyCondition, type StatusInputs } from "./conditions.ts";
 import { versionNameOf } from "./identity.ts";
-import { adoptRestoredCopy, saveLastLoaded } from "./last-loaded.ts";
 import { loadRequestOf } from "./load-tracker.ts";
 import { observeFunction } from "./observe.ts";
 import { annotatePods, retireUnreadyPods } from "./pod-updates.ts";
@@ -39,6 +39,7 @@ export interface FunctionControllerDeps extends ControllerDeps, DeploymentReconc
 export function functionController(deps: FunctionControllerDeps): Controller<Fn> {
   const { kube, caches, scaler } = deps;
   const deployments = new DeploymentReconciler(deps);
+  const keeper = new VersionKeeper(deps);
   const rollouts = new Rollouts(deps);
   const updateExpiresInMs = updateExpiry(caches.functions);
   const statusDelayOf = statusDebouncer(caches.functions);
@@ -80,6 +81,7 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
       if (!fn || !caches.tenants.hasRoleBindings(ref.namespace) || observed.blockingCondition === SYNCING)
         return undefined;
       const inputs = { ...scaler()?.statusOf(ref, observed), rejection };
+      if (versionNameOf(fn)) await keeper.recordLoadOfVersion(fn, observed, signal);
       if (versionNameOf(fn))
         await writeVersionStatus({ kube, signal, rate }, caches, ref, readyCondition(fn, observed, inputs));
       // A Function that has changed in the meantime is queued again, and gets its status then.
@@ -93,7 +95,7 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     inputs: StatusInputs,
     signal: AbortSignal,
   ): Promise<ReconcileResult<Fn>> {
-    const { resolved, serving, isLoaded } = observed;
+    const { resolved, serving } = observed;
     // A status write would conflict with the client's next write, and would describe a half-changed Function.
     if (updatingSince(fn) !== undefined) {
       const requeueAfterMs = updateExpiresInMs(fn);
@@ -101,11 +103,12 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     }
     // The copy is made before the status is written, so that a user who has seen `Loaded` can overwrite the
     // Package.
-    const copyError =
-      isLoaded && resolved?.env ? await saveLastLoaded(kube, caches, resolved, signal) : undefined;
-    await adoptRestoredCopy(kube, caches, fn, signal);
+    const kept = await keeper.keep(fn, observed, signal);
+    if (kept.requeueAfterMs !== undefined) controller.enqueueAfter(refOf(fn), kept.requeueAfterMs);
+    if (kept.holdsStatus) return undefined;
+    const { version, Published, copyError } = kept;
     const Ready = withIgnoredIfTrue(readyCondition(fn, observed, inputs), ignoredOf(fn));
-    const delayMs = statusDelayOf(fn, [Ready.reason, resolved?.revision, serving.length > 0]);
+    const delayMs = statusDelayOf(fn, [Ready.reason, resolved?.revision, serving.length > 0, version]);
     // The status of a leaving tenant's Function is not delayed, because the executor's RoleBindings are about
     // to be deleted.
     if (delayMs > 0 && caches.tenants.phaseOf(namespaceOf(fn)) === "active")
@@ -116,9 +119,13 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     const conditions = {
       Ready,
       RolledOut,
+      Published,
       ...(resolved && { Loaded: loadedCondition(fn, observed, { ...inputs, copyError }) }),
     };
-    const status = { conditions, fields: { revision: resolved?.revision } };
+    const status = {
+      conditions,
+      fields: { revision: resolved?.revision, version: version ?? (fn.status?.version && "") },
+    };
     if (!isLoadRequestAnswered(fn, observed, deps)) return status;
     // The CLI reads the status as soon as the annotation is gone, so the status must be stored first.
     return removeAnnotation(
