@@ -33,9 +33,9 @@ spec:
   package:
     packageref:
       name: "my-project"
+    functionName: main.app # The module, and the app in it.
   versioning:
     mode: auto # Each deploy becomes a version, which "clad fn rollback" can return to.
-    functionName: main.app # The module, and the app in it.
 ---
 apiVersion: fission.io/v1
 kind: HTTPTrigger
