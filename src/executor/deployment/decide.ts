@@ -26,18 +26,26 @@ import { failedPodToReplace, stateToDeploy } from "./fallback.ts";
 import { desiredReplicas, type DeploymentShare, type ReplicaRange } from "./replicas.ts";
 import { STARTING } from "./status.ts";
 
+/** The requests for pods that the scaler holds. */
+export interface DeploymentDemand {
+  /** Whether a router or an alias is waiting for a pod. */
+  hasRequests: boolean;
+  /** The replicas that an alias waits for before it moves to this version. */
+  warmUpPods?: number;
+  /** Returns whether any version of the same Function is waiting for a pod. */
+  anyVersionWaits?: () => boolean;
+}
+
 /**
  * The inputs of a decision. Those that are costly, or that depend on which code is deployed, are functions.
  */
-export interface DeploymentObservation {
+export interface DeploymentObservation extends DeploymentDemand {
   tenant: Pick<Tenant, "phase" | "functionNamespace">;
   fn: Stored<Fn> | undefined;
   function: FunctionState;
   /** All of the function's Deployments and pods, including Fission's and those in other namespaces. */
   deployments: Stored<Deployment>[];
   pods: FunctionPod[];
-  /** Whether a router is waiting for a pod. */
-  hasRequests: boolean;
   settings: PodSettings;
   /** Looks a Deployment up by name. It finds the function's own even if its function label has been edited. */
   deploymentNamed: (ref: Ref) => Stored<Deployment> | undefined;
@@ -120,7 +128,13 @@ function unusedIn(fn: Fn, observation: DeploymentObservation, now: number): numb
   const { idleTimeoutMs, startTimeoutMs } = limitsOf(fn);
   if (hasRequests) return Math.max(idleTimeoutMs, SECOND);
   if (deployments.length === 0) return 0;
-  if (observed.serving.length > 0) return idleInMs(observed.serving, idleTimeoutMs);
+  if (observed.serving.length > 0) {
+    const { share, pooled } = observation.budget();
+    if (share - pooled > replicasOf(deployments)) return idleInMs(observed.serving, idleTimeoutMs);
+    // While the budget is used up, an idle version makes room for another version, as after a rollback. No event
+    // reports that another version waits.
+    return Math.min(idleInMs(observed.serving, observation.anyVersionWaits?.() ? 0 : idleTimeoutMs), SECOND);
+  }
   if (replicasOf(deployments) === 0) return 0;
   const createdAt = Math.max(
     ...deployments.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
@@ -203,6 +217,7 @@ function chooseReplicas(
     replicas,
     isIdle,
     isWanted: observation.hasRequests,
+    warmUpPods: observation.warmUpPods,
     ignoresMinScale: isUnaliasedVersion,
   });
   if (budget.isProvisional && range.max >= budget.share - budget.pooled)

@@ -29,6 +29,7 @@ import { applyWorkloadObject } from "./apply.ts";
 import {
   decide,
   type DeploymentDecision,
+  type DeploymentDemand,
   type DeploymentObservation,
   type DeploymentWrite,
 } from "./decide.ts";
@@ -66,7 +67,7 @@ export class DeploymentReconciler {
     context: WriteContext,
     ref: Ref,
     observed: FunctionState,
-    hasRequests: boolean,
+    demand: DeploymentDemand,
   ): Promise<DeploymentResult> {
     const { caches, budget, idleTracker, settings } = this.#deps;
     const [tenant, fn] = [caches.tenants.get(ref.namespace), caches.targets.get(ref)];
@@ -80,7 +81,7 @@ export class DeploymentReconciler {
       tenant,
       fn,
       function: observed,
-      hasRequests,
+      ...demand,
       settings,
       deployments: caches.deploymentsOf(ref),
       pods: caches.podsOfFunction(ref),

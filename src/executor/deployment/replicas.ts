@@ -21,6 +21,8 @@ export interface ReplicaDemand extends DeploymentShare {
   replicas: number;
   /** A request is waiting for a pod, or a pod is needed to show that the code loads. */
   isWanted: boolean;
+  /** The replicas that an alias waits for before it moves to this version. */
+  warmUpPods?: number;
   isIdle: boolean;
   ignoresMinScale?: boolean;
 }
@@ -37,7 +39,7 @@ export interface ReplicaRange {
  */
 export function desiredReplicas(
   fn: Fn,
-  { replicas, isWanted, isIdle, share, pooled, ignoresMinScale }: ReplicaDemand,
+  { replicas, isWanted, warmUpPods = 0, isIdle, share, pooled, ignoresMinScale }: ReplicaDemand,
 ): ReplicaRange {
   const { MinScale = 0, MaxScale = 0, hpaMetrics = [] } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const allowed = Math.max(share - pooled, Math.min(replicas, share), 0);
@@ -46,7 +48,7 @@ export function desiredReplicas(
   // A metric other than CPU can stay high without requests. The autoscaler would then undo any scale-down
   // except to zero.
   const mayShrink = min === 0 || (hpaMetrics as unknown as MetricSpec[]).every(isCpu);
-  const wanted = isWanted ? Math.max(replicas, 1) : isIdle && mayShrink ? min : replicas;
+  const wanted = isWanted ? Math.max(replicas, warmUpPods, 1) : isIdle && mayShrink ? min : replicas;
   return { min, max, replicas: Math.min(Math.max(wanted, min), max) };
 }
 

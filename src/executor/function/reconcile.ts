@@ -3,15 +3,17 @@
  * its status. Its keys are qualified names, so it also keeps the Deployment and the status of each version in use.
  */
 
+import { functionRefOf } from "../../api/function-target.ts";
 import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { Controller, watch, type ControllerDeps, type ReconcileResult } from "../../kube/controller.ts";
-import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { WriteRate } from "../../kube/write-rate.ts";
 import { workloadOwners, type FunctionEvents } from "../cache/event-handlers.ts";
 import { ignoredOf } from "../cache/transforms.ts";
+import type { DeploymentDemand } from "../deployment/decide.ts";
 import {
   DEPLOYMENT_REJECTED,
   DeploymentReconciler,
@@ -57,12 +59,11 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     statusWriteRate: rate,
     async reconcile({ ref, object, signal }) {
       caches.loads.recordObserved(observeFunction(ref, caches));
-      const hasRequests = scaler()?.hasRequests(ref) ?? false;
       const { rejection, requeueAfterMs } = await deployments.reconcile(
         { kube, signal },
         ref,
         observeFunction(ref, caches),
-        hasRequests,
+        demandFor(ref),
       );
       // This is set now, so that a later step that fails or is rate-limited does not delay scaling.
       if (requeueAfterMs !== undefined) controller.enqueueAfter(ref, requeueAfterMs);
@@ -81,13 +82,25 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
       if (!fn || !caches.tenants.hasRoleBindings(ref.namespace) || observed.blockingCondition === SYNCING)
         return undefined;
       const inputs = { ...scaler()?.statusOf(ref, observed), rejection };
-      if (versionNameOf(fn)) await keeper.recordLoadOfVersion(fn, observed, signal);
-      if (versionNameOf(fn))
+      if (versionNameOf(fn)) {
+        await keeper.recordLoadOfVersion(fn, observed, signal);
         await writeVersionStatus({ kube, signal, rate }, caches, ref, readyCondition(fn, observed, inputs));
+      }
       // A Function that has changed in the meantime is queued again, and gets its status then.
       return fn === object ? statusOf(fn, observed, inputs, signal) : undefined;
     },
   });
+
+  function demandFor(target: Ref): DeploymentDemand {
+    const hasRequests = (each: Ref) => scaler()?.hasRequests(each) ?? false;
+    const isOfFunction = (each: Ref) => functionRefOf(each).name === functionRefOf(target).name;
+    return {
+      hasRequests: hasRequests(target),
+      warmUpPods: scaler()?.warmUpPods(target),
+      anyVersionWaits: () =>
+        caches.versionsInUse.inNamespace(target.namespace).map(refOf).filter(isOfFunction).some(hasRequests),
+    };
+  }
 
   async function statusOf(
     fn: Stored<Fn>,

@@ -5,15 +5,12 @@
 
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady, type FunctionPod } from "../../api/function-pods.ts";
-import { Label, Port } from "../../api/names.ts";
 import { POD_USAGE_PATH, type PodUsageRequest, type PodUsageResponse } from "../../api/protocol.ts";
-import { signedPost } from "../../auth/sign.ts";
 import { getOrCreate } from "../../base/data.ts";
-import { httpClient, requestJson } from "../../base/http-client.ts";
-import { MIB } from "../../base/streams.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { KeyedContext } from "../../component/context.ts";
+import { routerQuery, type RouterQuery } from "./routers.ts";
 
 export interface RouterUsage {
   inFlight: Set<string>;
@@ -22,18 +19,14 @@ export interface RouterUsage {
   complete: boolean;
 }
 
-const ROUTER_TIMEOUT_MS = 2 * SECOND;
-
 export class IdleTracker {
-  readonly #context: KeyedContext;
-  readonly #controlPlanePods: Cache<Pod>;
+  readonly #queryRouters: RouterQuery;
   readonly #lastUsed = new Map<string, number>();
   /** The start of the last poll to which every ready router responded. */
   #lastCompletePollAt = performance.now();
 
   constructor(context: KeyedContext, controlPlanePods: Cache<Pod>) {
-    this.#context = context;
-    this.#controlPlanePods = controlPlanePods;
+    this.#queryRouters = routerQuery(context, controlPlanePods);
   }
 
   /**
@@ -78,41 +71,23 @@ export class IdleTracker {
     const sentAt = performance.now();
     // The window reaches back to the last complete poll, so that a router which missed polls reports that
     // time too.
-    const request = { retire, windowMs: sentAt - this.#lastCompletePollAt + SECOND / 10 };
-    const routers = this.#controlPlanePods.all().filter(isRunningRouter);
-    const responses = await Promise.all(
-      routers.map((router) => this.#queryRouter(router, request, signal).catch(() => undefined)),
-    );
+    const request: PodUsageRequest = { retire, windowMs: sentAt - this.#lastCompletePollAt + SECOND / 10 };
+    const replies = await this.#queryRouters<PodUsageResponse>(POD_USAGE_PATH, request, signal);
+    const responses = replies.map(({ response }) => response);
 
     const inFlight = new Set(responses.flatMap((response) => response?.inFlight ?? []));
     for (const uid of [...inFlight, ...responses.flatMap((response) => response?.used ?? [])]) {
       if (this.#lastUsed.has(uid)) this.#lastUsed.set(uid, performance.now());
     }
     const stuck = new Set(responses.flatMap((response) => response?.stuck ?? []));
-    const complete = routers.length > 0 && responses.every(Boolean);
+    const complete = replies.length > 0 && responses.every(Boolean);
     // A router that is not ready gets no new connections. If its node has failed, waiting for it would keep
     // all pods forever.
-    const allReadyResponded = routers.every((router, i) => responses[i] !== undefined || !isReady(router));
+    const allReadyResponded = replies.every(
+      ({ router, response }) => response !== undefined || !isReady(router),
+    );
     if (allReadyResponded && responses.some(Boolean))
       this.#lastCompletePollAt = Math.max(sentAt, this.#lastCompletePollAt);
     return { inFlight, stuck, complete, allReadyResponded };
   }
-
-  async #queryRouter(
-    router: Pod,
-    body: PodUsageRequest,
-    signal: AbortSignal,
-  ): Promise<PodUsageResponse | undefined> {
-    const { addresses, keys } = this.#context;
-    const origin = addresses.pod(router, Port.routerInternal);
-    if (!origin) return undefined;
-    const limits = { timeoutMs: ROUTER_TIMEOUT_MS, maxBytes: 16 * MIB };
-    const request = signedPost(keys?.("router-internal")[0], POD_USAGE_PATH, body, signal);
-    return requestJson(httpClient(origin), request, limits);
-  }
-}
-
-function isRunningRouter({ metadata, status }: Pod): boolean {
-  const running = status?.containerStatuses?.some(({ state }) => state?.running) ?? false;
-  return running && metadata?.labels?.[Label.component] === "router";
 }
