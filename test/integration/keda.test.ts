@@ -14,6 +14,7 @@ import { functionReturning } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { auditLog, writesIn } from "../support/observe.ts";
+import { createAlias, publishCode } from "../support/pins.ts";
 
 const { kube } = cluster;
 const namespace = "keda";
@@ -409,4 +410,22 @@ test("connectors are deleted while their tenant is suspended, and before it is o
   const { items } = await kube.list(Deployments, { namespace });
   expect(items.map((each) => [each.metadata.name, each.metadata.generation])).toEqual([["web", 1]]);
   expect((await kube.list(ScaledObjects, { namespace })).items).toEqual([]);
+});
+
+test("a connector of an alias follows it without a restart, and may call nothing else of the function", async () => {
+  await cluster.kubectl("apply -f", CRDS);
+  await cluster.deploy(namespace, "pinned", functionReturning("one"));
+  await publishCode(cluster, at("pinned"));
+  await publishCode(cluster, at("pinned"), functionReturning("two"));
+  await createAlias(cluster, at("prod"), { functionName: "pinned", version: "pinned-v1" });
+  await create("aliased", { functionref: { type: "name", name: "pinned", alias: "prod" } });
+  const call = await connectorOf("aliased");
+  await eventually(async () => expect((await call()).text).toBe("one"));
+  for (const other of ["pinned", "pinned:pinned-v2"])
+    expect((await call(`/fission-function/${namespace}/${other}`)).status).toBe(404);
+
+  const { template } = (await existing(Deployments, "aliased")).spec!;
+  await cluster.clad(`alias update -n ${namespace} --name prod --version pinned-v2`);
+  expect((await call()).text).toBe("two");
+  expect((await existing(Deployments, "aliased")).spec!.template).toEqual(template);
 });

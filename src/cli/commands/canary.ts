@@ -25,7 +25,7 @@ import { type Listing } from "../output/printers.ts";
 import type { Connection } from "../framework/context.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { waitForCondition, notReady } from "../resources/wait.ts";
-import { fullVersionName } from "./trigger/function-reference.ts";
+import { fullVersionName } from "../versions/lookup.ts";
 import { standardActions } from "../resources/generic-commands.ts";
 
 const ROLLOUT_FLAGS = {

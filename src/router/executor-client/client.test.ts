@@ -72,3 +72,12 @@ test("the executor's rejection at the concurrency limit is passed on", async () 
     reason: "capacity_exceeded",
   });
 });
+
+test("Fission's executor is never asked for a version", async () => {
+  const { client, requests, controller } = await againstFission();
+  const version = { ...ref, name: "f:f-v1" };
+  const failure = { reason: "executor_unavailable" };
+  expect(await client.requestPods(version, { pods: 1 }, controller.signal)).toMatchObject(failure);
+  expect(await client.requestPermit(version, [], controller.signal)).toMatchObject({ failure });
+  expect(requests).toEqual([]);
+});

@@ -4,6 +4,7 @@
  */
 
 import { targetsOf } from "../../api/defaults.ts";
+import { parseQualifiedName } from "../../api/function-target.ts";
 import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
 import { GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledger-records.ts";
@@ -34,7 +35,7 @@ export async function seedLedger(options: LedgerOptions, fission: FissionInstall
     // A trigger whose function is missing serves nothing. It gets no precedence, so that it cannot take a
     // route from another tenant later.
     const served = (await listAll(kube, HttpTriggers, { namespace })).filter((trigger) =>
-      targetsOf(trigger).every(({ name }) => names.has(name)),
+      targetsOf(trigger).every(({ name }) => names.has(parseQualifiedName(name).fn)),
     );
     await routes.write(namespace, served.length > 0 ? inheritedRouteRecord(served) : undefined, signal);
     const consumers = (await listAll(kube, QueueTriggers, { namespace }))

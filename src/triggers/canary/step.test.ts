@@ -89,7 +89,11 @@ test.each([
     "succeeds when the new function has all traffic",
     progressing("InProgress"),
     { v1: 0, v2: 100 },
-    { action: "finish", result: { status: "succeeded", message: "v2 has taken over from v1." } },
+    {
+      action: "finish",
+      result: { status: "succeeded", message: "v2 has taken over from v1." },
+      weights: { v1: 0, v2: 100 },
+    },
   ],
   [
     "completes a rollback at once",

@@ -1,11 +1,12 @@
 /** Applies `--function`, `--function-alias` and `--function-version` to the `functionref` of a route or trigger. */
 
-import { referencedName, versionName } from "../../../api/function-target.ts";
+import { referencedName } from "../../../api/function-target.ts";
 import type { HttpTrigger } from "../../../api/kinds.ts";
 import { invalidPin } from "../../../api/pin-conditions.ts";
 import { UserError } from "../../../base/errors.ts";
 import { text, type Values } from "../../framework/flags.ts";
 import { warnOnce } from "../../output/terminal.ts";
+import { fullVersionName } from "../../versions/lookup.ts";
 
 type Reference = HttpTrigger["spec"]["functionref"];
 
@@ -57,9 +58,4 @@ export function withPin(next: Reference, flags: Partial<Values<typeof PIN>>, cur
       `The pin to ${referencedName(current)} is removed, because the function has changed. Each update of the new function takes effect at once, unless you set --function-alias or --function-version.`,
     );
   return pinned;
-}
-
-/** Returns a version's name for `3`, `v3` or the name itself. */
-export function fullVersionName(fn: string, given: string): string {
-  return given.replace(/^v?(\d{1,15})$/, (_, sequence) => versionName(fn, Number(sequence)));
 }
