@@ -4,7 +4,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { HttpTriggerKeys, HttpTriggers } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
 import type { AuditReport } from "../../src/cli/audit/report.ts";
-import { refOf } from "../../src/kube/objects.ts";
+import { refOf, type Stored } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { asMember } from "../support/member.ts";
@@ -55,7 +55,7 @@ test("a key is printed once, works at once, and stops working when it is revoked
   await clad("route key revoke --name f", stored!.metadata.name);
   await cluster.waitForResponse("/guarded/f", 401, bearer(first));
   expect(await statusOf("/guarded/f", second)).toBe(200);
-  await clad("route key revoke --name f --key", second);
+  await clad(`route key revoke --name f --key ${second}`);
   await cluster.waitForResponse("/guarded/f", 401, bearer(second));
 }, 120_000);
 
@@ -109,12 +109,15 @@ test("a key that is restored before its route works, and is deleted with the rou
 
 test("spec apply protects a route, and keeps its keys when it prunes", async () => {
   const specs = `--specdir ${files.dir}/specs`;
+  const code = files.file("specified.js", ECHO);
   await clad(`spec init ${specs}`);
+  await clad(`env create --spec ${specs} --name specified --runtime node --poolsize 1`);
   await clad(
-    `route create --spec ${specs} --name specified --function f --url /guarded/specified --auth key`,
+    `fn create --spec ${specs} --name specified --env specified --url /guarded/specified --auth key --code ${code}`,
   );
   await clad(`spec apply ${specs}`);
-  const key = (await clad("route key create --name specified")).trim();
+  const [route] = JSON.parse(await clad("route list --function specified -o json")) as Stored[];
+  const key = (await clad(`route key create --name ${route!.metadata.name}`)).trim();
   await clad(`spec apply --delete ${specs}`);
   expect([await statusOf("/guarded/specified"), await statusOf("/guarded/specified", key)]).toEqual([
     401, 200,
