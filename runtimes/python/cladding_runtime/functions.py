@@ -78,11 +78,12 @@ class Functions:
             if not path.is_relative_to("/userfunc"):
                 return 400, "filepath must lie in /userfunc."
             code = USERFUNC_DIR / path.relative_to("/userfunc")
-            values = variables.set_for(code)
+            given = variables.read_for(code)
             try:
+                variables.set_all(given)
                 app = await load(code, (load_request.get("functionName") or "").strip(), is_alone=key == SINGLE)
             except (Exception, SystemExit) as error:
-                load_errors.log(error, code, values)
+                load_errors.log(error, code, list(given.values()))
                 return 500, load_errors.describe(error, code)
             finally:
                 logs.flush()

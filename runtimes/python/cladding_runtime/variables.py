@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import flask_function
+from . import flask_function, logs
 from .settings import IS_BUILT_IN
 
 # These two numbers are explained in src/base/redact-values.ts.
@@ -15,13 +15,14 @@ MIN_SECRET_LENGTH = 6
 PART_LENGTH = 8
 
 
-def set_for(code: Path) -> list[str]:
-    """Sets the variables that the fetcher has written for this code, and returns their values."""
+def read_for(code: Path) -> dict[str, str]:
+    """Returns the variables that the fetcher has written for this code."""
     file = Path(f"{code}.variables")
-    if not IS_BUILT_IN or not file.exists():
-        return []
-    variables = json.loads(file.read_bytes())
-    changed = {name: value for name, value in variables if os.environ.get(name) != value}
+    return dict(json.loads(file.read_bytes())) if IS_BUILT_IN and file.exists() else {}
+
+
+def set_all(variables: dict[str, str]) -> None:
+    changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     os.environ.update(changed)
     # These modules have read their variables already, while the pod was waiting for a function.
     if "TZ" in changed:
@@ -30,7 +31,8 @@ def set_for(code: Path) -> list[str]:
         tempfile.tempdir = None
     if "FLASK_DEBUG" in changed:
         flask_function.app_for.cache_clear()
-    return [value for _, value in variables]
+    if "SENTRY_DSN" in changed:
+        logs.set_up_sentry()
 
 
 def redact(text: str, values: list[str]) -> str:
