@@ -2,6 +2,7 @@
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { Environments, FunctionAliases, Functions } from "../../src/api/kinds.ts";
 import { sleepOrAbort } from "../../src/base/time.ts";
+import { Deployments } from "../../src/kube/kinds.ts";
 import { aliasedFunction } from "../support/alias-moves.ts";
 import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -139,6 +140,19 @@ test("a version with a Deployment has a ready pod before the alias moves", async
   await alias.change({ version: "deployed-v2" });
   expect(await alias.pods(2)).toHaveLength(1);
   expect((await cluster.call(alias.path)).text).toBe("two");
+});
+
+test("a version with a Deployment gets the replicas that the old one has in use", async () => {
+  const InvokeStrategy = {
+    ExecutionStrategy: { ExecutorType: "newdeploy", MinScale: 1, MaxScale: 2 },
+  } as const;
+  const alias = await create("scaled", [ONE, TWO], { spec: { InvokeStrategy } });
+  await cluster.waitForResponse(alias.path, "one");
+  await kube.patch(Deployments, ref("version-scaled-v1"), { spec: { replicas: 2 } });
+  await eventually(async () => expect(await alias.pods(1)).toHaveLength(2));
+  const load = await underLoad(summary.router, alias.path, () => alias.change({ version: "scaled-v2" }), 8);
+  expect(load.failures).toEqual([]);
+  expect(await alias.pods(2)).toHaveLength(2);
 });
 
 test("with a budget of one pod, a move and a rollback fail no request, and the tenant ends within its budget", async () => {
