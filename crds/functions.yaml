@@ -389,6 +389,9 @@ spec:
                             minLength: 1
                             maxLength: 256
                             description: When the window opens, as a TimeTrigger's `cron`.
+                            x-kubernetes-validations:
+                              - rule: self.matches('^\\s*((CRON_)?TZ=\\S*\\s+)?(@.*|(\\S+\\s+){4,5}\\S+\\s*)$')
+                                message: "start is invalid: give five cron fields, six with the seconds first, or a form such as @daily"
                           duration:
                             type: string
                             minLength: 1

@@ -36,6 +36,8 @@ export const Label = {
    * it.
    */
   overBudget: "cladding.dev/over-budget",
+  /** On a FissionTenant: `true` while it has also used up the reserve that its object budgets have for rollbacks. */
+  overReserve: "cladding.dev/over-reserve",
   /** On a ledger ConfigMap: its record type. */
   ledger: "cladding.dev/ledger",
   /** On the objects and pods of a KEDA trigger: the trigger's name. */
@@ -86,6 +88,8 @@ export const Annotation = {
   loaded: "cladding.dev/loaded",
   /** On a FunctionVersion: `true` after a rollback has left it. Later rollbacks and the fallback skip it. */
   rolledBack: "cladding.dev/rolled-back",
+  /** On a Package: the version whose code a rollback has written into it, and when. */
+  restoredFrom: "cladding.dev/restored-from",
   /** On a FunctionVersion: `true` if its code is behind a tag or URL whose content can change. */
   unpinned: "cladding.dev/unpinned",
   /** On a FunctionVersion: the `subPath` of its OCI image, which the digest does not cover. */

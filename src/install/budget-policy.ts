@@ -1,9 +1,30 @@
 /** Builds the admission policy that enforces the budgets `objects` and `objectBytes`. */
 
-import { FissionTenants, TENANT_KINDS } from "../api/kinds.ts";
-import { GROUP, Label } from "../api/names.ts";
+import {
+  FissionTenants,
+  FunctionAliases,
+  Functions,
+  FunctionVersions,
+  Packages,
+  TENANT_KINDS,
+} from "../api/kinds.ts";
+import { Annotation, GROUP, Label } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
+import type { Kind } from "../kube/objects.ts";
 import { cel, policyWithBinding, writesTo } from "./cel.ts";
+
+const is = ({ plural }: Kind) => `request.resource.resource == ${cel(plural)}`;
+const changes = (key: string) => `variables.annotations[?${cel(key)}] != variables.before[?${cel(key)}]`;
+
+/**
+ * Matches the writes of a rollback. Any client can imitate them, so they are allowed only until the tenant has also
+ * used up a reserve above its budget.
+ */
+const IS_ROLLBACK =
+  `!(${cel(Label.overReserve)} in params.metadata.labels) && (` +
+  `(${is(Packages)} && ${changes(Annotation.restoredFrom)}) || (oldObject != null && (` +
+  `${is(FunctionVersions)} || ${is(FunctionAliases)} || ` +
+  `(${is(Functions)} && (${changes(Annotation.updatingSince)} || ${changes(Annotation.loadRequested)})))))`;
 
 /**
  * Returns the policy that rejects new objects from a tenant that has used up either budget, and also updates
@@ -35,6 +56,12 @@ export function objectBudgetPolicy(controlPlane: string): Manifest[] {
         },
       ],
       variables: [
+        { name: "annotations", expression: "object.metadata.?annotations.orValue({})" },
+        {
+          name: "before",
+          expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})",
+        },
+        { name: "isRollback", expression: IS_ROLLBACK },
         { name: "budget", expression: `string(params.metadata.labels[${cel(Label.overBudget)}])` },
         {
           name: "flag",
@@ -43,7 +70,7 @@ export function objectBudgetPolicy(controlPlane: string): Manifest[] {
       ],
       validations: [
         {
-          expression: `oldObject == null ? ${isRestored} : (variables.budget == 'objects' || ${isUnchanged})`,
+          expression: `variables.isRollback || (oldObject == null ? ${isRestored} : (variables.budget == 'objects' || ${isUnchanged}))`,
           messageExpression:
             "'tenant ' + request.namespace + ' has used up its budget ' + variables.budget + '. Delete some objects, " +
             `or an administrator can run "clad tenant enable -n ' + request.namespace + ' ' + variables.flag + '"'`,

@@ -7,6 +7,9 @@ import type {
 } from "kubernetes-types/admissionregistration/v1.js";
 import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } from "../kube/kinds.ts";
 
+/** A CEL expression that must hold, and the message if it does not. */
+export type Check = [expression: string, message: string];
+
 /** Returns a value as a CEL literal. JSON's strings, lists and maps are valid CEL. */
 export const cel = (value: unknown) => JSON.stringify(value);
 

@@ -4,13 +4,25 @@
  * list.
  */
 
-import { Environments, Functions, Packages, QueueTriggers, WatchTriggers } from "../api/kinds.ts";
+import {
+  Environments,
+  FunctionAliases,
+  Functions,
+  FunctionVersions,
+  Packages,
+  QueueTriggers,
+  WatchTriggers,
+} from "../api/kinds.ts";
 import { GROUP, PrivateVolume, RESERVED_SECRETS } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import type { Kind } from "../kube/objects.ts";
-import { cel, policyWithBinding, writesTo } from "./cel.ts";
-
-type Check = [expression: string, message: string];
+import { cel, policyWithBinding, writesTo, type Check } from "./cel.ts";
+import {
+  ALIAS_CHECKS,
+  VERSION_CHECKS,
+  VERSION_PACKAGE_CHECK,
+  versionDeletionPolicies,
+} from "./version-policies.ts";
 
 const BUILT_IN_QUEUES = ["kafka", "nats-jetstream"];
 const KEDA_QUEUES = [
@@ -27,23 +39,23 @@ const CONNECTOR_POD_FIELDS = ["nodeSelector", "tolerations", "affinity", "runtim
 
 export function specPolicies(): Manifest[] {
   return [
+    ...policy(Functions, functionChecks("spec"), podVariables("[object.spec]")),
     ...policy(
-      Functions,
-      [
-        inOwnNamespace("environment", "[object.spec.environment]"),
-        inOwnNamespace("package.packageref", "[object.spec['package'].?packageref.orValue({})]"),
-        inOwnNamespace("secrets", listAt("secrets")),
-        inOwnNamespace("configmaps", listAt("configmaps")),
-        ...keyIsolationChecks(),
-      ],
-      podVariables("[object.spec]"),
+      FunctionVersions,
+      [...functionChecks("spec.snapshot"), ...VERSION_CHECKS],
+      podVariables("[object.spec.snapshot]"),
     ),
+    ...policy(FunctionAliases, ALIAS_CHECKS),
+    ...versionDeletionPolicies(),
     ...policy(
       Environments,
       [...keyIsolationChecks(), RUNTIME_CONTAINER_NAME_CHECK],
       podVariables("[object.spec.runtime, object.spec.?builder.orValue({})]"),
     ),
-    ...policy(Packages, [inOwnNamespace("environment", "[object.spec.environment]")]),
+    ...policy(Packages, [
+      inOwnNamespace("spec.environment", "[object.spec.environment]"),
+      VERSION_PACKAGE_CHECK,
+    ]),
     ...policy(WatchTriggers, [
       ["object.spec['namespace'] == request.namespace", "spec.namespace must be the trigger's own namespace"],
     ]),
@@ -69,15 +81,26 @@ function policy({ plural }: Kind, checks: Check[], variables: Record<string, str
   });
 }
 
-/** Returns the CEL for a list in the spec. Go clients write `null` for an empty list. */
-function listAt(field: string): string {
-  return `(has(object.spec.${field}) && dyn(object.spec.${field}) != null ? object.spec.${field} : [])`;
+/** Returns the checks of a Function's spec, which is at `path` in the object. */
+function functionChecks(path: string): Check[] {
+  return [
+    inOwnNamespace(`${path}.environment`, `[object.${path}.environment]`),
+    inOwnNamespace(`${path}.package.packageref`, `[object.${path}['package'].?packageref.orValue({})]`),
+    inOwnNamespace(`${path}.secrets`, listAt(`${path}.secrets`)),
+    inOwnNamespace(`${path}.configmaps`, listAt(`${path}.configmaps`)),
+    ...keyIsolationChecks(),
+  ];
+}
+
+/** Returns the CEL for a list in the object. Go clients write `null` for an empty list. */
+function listAt(path: string): string {
+  return `(has(object.${path}) && dyn(object.${path}) != null ? object.${path} : [])`;
 }
 
 function inOwnNamespace(field: string, references: string): Check {
   return [
     `${references}.all(r, r[?'namespace'].orValue('') in ['', request.namespace])`,
-    `spec.${field} must stay in the object's own namespace: leave its namespace empty`,
+    `${field} must stay in the object's own namespace: leave its namespace empty`,
   ];
 }
 

@@ -104,7 +104,17 @@ export const provisionedConcurrency = z
       .array(
         z.object({
           name: z.string().min(1).max(63).describe("The window's name."),
-          start: z.string().min(1).max(256).describe("When the window opens, as a TimeTrigger's `cron`."),
+          start: z
+            .string()
+            .min(1)
+            .max(256)
+            .describe("When the window opens, as a TimeTrigger's `cron`.")
+            .meta(
+              rules([
+                String.raw`self.matches('^\\s*((CRON_)?TZ=\\S*\\s+)?(@.*|(\\S+\\s+){4,5}\\S+\\s*)$')`,
+                "start is invalid: give five cron fields, six with the seconds first, or a form such as @daily",
+              ]),
+            ),
           duration: z.string().min(1).max(64).describe("How long the window stays open, such as `8h`."),
           target: z.int().min(0).describe("The number of pods while the window is open."),
         }),

@@ -4,7 +4,14 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Kind, KubeObject } from "../../kube/objects.ts";
 import { isDevVersion } from "../code-origin.ts";
 import * as kinds from "../kinds.ts";
-import { fallbackVersion, hasLoaded, newestFirst, rollbackTarget, type Version } from "./history.ts";
+import {
+  fallbackVersion,
+  hasLoaded,
+  isRolledBack,
+  newestFirst,
+  rollbackTarget,
+  type Version,
+} from "./history.ts";
 
 /** The objects of a namespace that can name a version. A tool names an alias, and so needs no entry. */
 export interface VersionUsers {
@@ -63,6 +70,7 @@ export function expiredVersions(
   const kept = [
     ...releases.slice(0, Math.max(retain, 1)),
     ...[live, previous, fallbackVersion(versions), dev[0], dev.find(hasLoaded)],
+    sorted.find((version) => !isRolledBack(version)),
   ];
   const needed = new Set([
     ...kept.map((version) => version?.metadata.name),

@@ -7,6 +7,7 @@ import { FissionTenants, Functions, Packages, TENANT_KINDS, type FissionTenant }
 import { Label } from "../../api/names.ts";
 import { measure, type Measured } from "../../api/object-use.ts";
 import type { Amounts } from "../../api/tenants.ts";
+import { MIB } from "../../base/streams.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { Controller, watch, watchSync } from "../../kube/controller.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
@@ -18,6 +19,13 @@ const NO_USAGE = { objects: 0, objectBytes: 0 };
 
 /** `objectBytes` is checked first, because it blocks updates as well as creations. */
 const LIMITS = ["objectBytes", "objects"] as const;
+
+/** A tenant at its budget can still roll back, until it is over by a quarter, or by this much if that is more. */
+const MIN_RESERVE = { objects: 10, objectBytes: 2 * MIB };
+
+function withReserve(name: keyof typeof NO_USAGE, limit: number): number {
+  return limit + Math.max(limit / 4, MIN_RESERVE[name]);
+}
 
 /** Returns the controller that sets the label, and a function that returns a tenant's usage. */
 export function objectBudgets(
@@ -66,8 +74,14 @@ export function objectBudgets(
     if (!usage) return;
     const budget = budgetOf(tenant.spec.namespace);
     const exhausted = LIMITS.find((name) => usage[name] >= (budget[name] ?? Infinity));
-    if (exhausted === tenant.metadata.labels?.[Label.overBudget]) return;
-    const patch = { metadata: { labels: { [Label.overBudget]: exhausted ?? null } } };
+    const isOverReserve = LIMITS.some((name) => usage[name] >= withReserve(name, budget[name] ?? Infinity));
+    const labels = {
+      [Label.overBudget]: exhausted ?? null,
+      [Label.overReserve]: isOverReserve ? "true" : null,
+    };
+    if (Object.entries(labels).every(([key, value]) => value === (tenant.metadata.labels?.[key] ?? null)))
+      return;
+    const patch = { metadata: { labels } };
     const patched = await kube.patch(FissionTenants, ref, patch, { signal }).catch(ignoreStatus(404));
     if (patched) informers.tenants.updateFromWrite(patched);
     if (exhausted) log.warn("a tenant has used up a budget", { tenant: ref.name, budget: exhausted });

@@ -59,6 +59,179 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: cladding-functionversions
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - fission.io
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+        resources:
+          - functionversions
+  matchConditions:
+    - name: spec-changes
+      expression: oldObject == null || object.spec != oldObject.spec
+  variables:
+    - name: containers
+      expression: "[object.spec.snapshot].map(h, (has(h.container) ? [h.container] : []) + h.?podspec.?containers.orValue([]) + h.?podspec.?initContainers.orValue([]))"
+    - name: volumes
+      expression: "[object.spec.snapshot].map(h, h.?podspec.?volumes.orValue([]))"
+  validations:
+    - expression: "[object.spec.snapshot.environment].all(r, r[?'namespace'].orValue('') in ['', request.namespace])"
+      message: "spec.snapshot.environment must stay in the object's own namespace: leave its namespace empty"
+    - expression: "[object.spec.snapshot['package'].?packageref.orValue({})].all(r, r[?'namespace'].orValue('') in ['', request.namespace])"
+      message: "spec.snapshot.package.packageref must stay in the object's own namespace: leave its namespace empty"
+    - expression: "(has(object.spec.snapshot.secrets) && dyn(object.spec.snapshot.secrets) != null ? object.spec.snapshot.secrets : []).all(r, r[?'namespace'].orValue('') in ['', request.namespace])"
+      message: "spec.snapshot.secrets must stay in the object's own namespace: leave its namespace empty"
+    - expression: "(has(object.spec.snapshot.configmaps) && dyn(object.spec.snapshot.configmaps) != null ? object.spec.snapshot.configmaps : []).all(r, r[?'namespace'].orValue('') in ['', request.namespace])"
+      message: "spec.snapshot.configmaps must stay in the object's own namespace: leave its namespace empty"
+    - expression: variables.containers.all(list, list.all(c, c.?env.orValue([]).all(e, !(e.?valueFrom.?secretKeyRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
+      message: a pod may not refer to the Secrets that hold Cladding's keys
+    - expression: variables.containers.all(list, list.all(c, c.?envFrom.orValue([]).all(e, !(e.?secretRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
+      message: a pod may not refer to the Secrets that hold Cladding's keys
+    - expression: variables.volumes.all(list, list.all(v, !(v.?secret.?secretName.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"])))
+      message: a pod may not refer to the Secrets that hold Cladding's keys
+    - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !(e.?secret.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
+      message: a pod may not refer to the Secrets that hold Cladding's keys
+    - expression: variables.containers.all(list, list.all(c, c.?volumeMounts.orValue([]).all(e, !(e.?name.orValue('') in ["fission-fetcher-sa-token","cladding-keys"]))))
+      message: the service account token and Cladding's keys are mounted in the fetcher alone
+    - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !has(e.serviceAccountToken) || e.serviceAccountToken.?audience.orValue('') != '')))
+      message: the service account token and Cladding's keys are mounted in the fetcher alone
+    - expression: oldObject == null
+      message: "a published FunctionVersion is immutable: publish a new version instead"
+    - expression: "size(object.metadata.name) <= 63 && !object.metadata.name.contains('.') && object.metadata.name.matches('^' + (size(object.spec.functionName) <= 56 ? object.spec.functionName : object.spec.functionName.substring(0, 46) + '-[0-9a-f]{8}') + '-v' + string(object.spec.sequence) + '$')"
+      message: the name of a FunctionVersion must be <functionName>-v<sequence>
+    - expression: object.spec.snapshot.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'container' || has(object.spec.snapshot.podspec)
+      message: spec.snapshot.podspec is required for the container executor
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-functionversions
+spec:
+  policyName: cladding-functionversions
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cladding-functionaliases
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - fission.io
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+        resources:
+          - functionaliases
+  matchConditions:
+    - name: spec-changes
+      expression: oldObject == null || object.spec != oldObject.spec
+  validations:
+    - expression: size(object.metadata.name) <= 63 && !object.metadata.name.contains('.')
+      message: the name of a FunctionAlias has at most 63 characters, and no dot
+    - expression: "!object.metadata.name.matches('^' + (size(object.spec.functionName) <= 56 ? object.spec.functionName : object.spec.functionName.substring(0, 46) + '-[0-9a-f]{8}') + '-v' + '[0-9]+' + '$')"
+      message: a FunctionAlias may not be named <functionName>-v<number>, because that is the name of a version
+    - expression: "object.spec.?version.orValue('') == '' || object.spec.version.matches('^' + (size(object.spec.functionName) <= 56 ? object.spec.functionName : object.spec.functionName.substring(0, 46) + '-[0-9a-f]{8}') + '-v' + '[0-9]+' + '$')"
+      message: spec.version must name a version of spec.functionName, as <functionName>-v<number>
+    - expression: "object.spec.?secondaryVersion.orValue('') == '' || object.spec.secondaryVersion.matches('^' + (size(object.spec.functionName) <= 56 ? object.spec.functionName : object.spec.functionName.substring(0, 46) + '-[0-9a-f]{8}') + '-v' + '[0-9]+' + '$')"
+      message: spec.secondaryVersion must name a version of spec.functionName, as <functionName>-v<number>
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-functionaliases
+spec:
+  policyName: cladding-functionaliases
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cladding-version-deletion
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - fission.io
+        apiVersions:
+          - v1
+        operations:
+          - DELETE
+        resources:
+          - functionversions
+  variables:
+    - name: isExempt
+      expression: namespaceObject.metadata.?deletionTimestamp.hasValue() || dyn(request).?options.?preconditions.?uid.hasValue()
+  paramKind:
+    apiVersion: fission.io/v1
+    kind: FunctionAlias
+  validations:
+    - expression: variables.isExempt || !(oldObject.metadata.name in [params.spec.?version.orValue(''), params.spec.?secondaryVersion.orValue(''), params.?status.?resolvedVersion.orValue(''), params.?status.?resolvedSecondaryVersion.orValue('')])
+      messageExpression: "'FunctionVersion ' + oldObject.metadata.name + ' is still referenced by FunctionAlias ' + params.metadata.name + '. Move or delete the alias first'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-version-deletion
+spec:
+  policyName: cladding-version-deletion
+  validationActions:
+    - Deny
+  paramRef:
+    selector: {}
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cladding-version-package-deletion
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - fission.io
+        apiVersions:
+          - v1
+        operations:
+          - DELETE
+        resources:
+          - packages
+  variables:
+    - name: isExempt
+      expression: namespaceObject.metadata.?deletionTimestamp.hasValue() || dyn(request).?options.?preconditions.?uid.hasValue()
+  validations:
+    - expression: variables.isExempt || !oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "FunctionVersion")
+      message: this Package holds the code of a FunctionVersion. Delete the version or its Function instead
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-version-package-deletion
+spec:
+  policyName: cladding-version-package-deletion
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: cladding-environments
 spec:
   failurePolicy: Fail
@@ -129,6 +302,8 @@ spec:
   validations:
     - expression: "[object.spec.environment].all(r, r[?'namespace'].orValue('') in ['', request.namespace])"
       message: "spec.environment must stay in the object's own namespace: leave its namespace empty"
+    - expression: oldObject == null || !(oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "FunctionVersion") || oldObject.metadata.name == oldObject.metadata.?labels[?"fission.io/function-version"].orValue('') + '-pkg')
+      message: "this Package holds the code of a published FunctionVersion, and is immutable: change the Function's own Package"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -328,12 +503,18 @@ spec:
     - name: not-a-component
       expression: '!request.userInfo.username.startsWith("system:serviceaccount:{{ $.Release.Namespace }}:")'
   variables:
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: isRollback
+      expression: '!("cladding.dev/over-reserve" in params.metadata.labels) && ((request.resource.resource == "packages" && variables.annotations[?"cladding.dev/restored-from"] != variables.before[?"cladding.dev/restored-from"]) || (oldObject != null && (request.resource.resource == "functionversions" || request.resource.resource == "functionaliases" || (request.resource.resource == "functions" && (variables.annotations[?"cladding.dev/updating-since"] != variables.before[?"cladding.dev/updating-since"] || variables.annotations[?"cladding.dev/load-requested"] != variables.before[?"cladding.dev/load-requested"])))))'
     - name: budget
       expression: string(params.metadata.labels["cladding.dev/over-budget"])
     - name: flag
       expression: "variables.budget == 'objects' ? '--objects NUMBER' : '--object-bytes SIZE'"
   validations:
-    - expression: "oldObject == null ? object.metadata.?labels[?'velero.io/restore-name'].hasValue() && authorizer.group(\"fission.io\").resource(\"fissiontenants\").check('patch').allowed() : (variables.budget == 'objects' || object.?spec == oldObject.?spec && object.?status == oldObject.?status && object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations)"
+    - expression: "variables.isRollback || (oldObject == null ? object.metadata.?labels[?'velero.io/restore-name'].hasValue() && authorizer.group(\"fission.io\").resource(\"fissiontenants\").check('patch').allowed() : (variables.budget == 'objects' || object.?spec == oldObject.?spec && object.?status == oldObject.?status && object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations))"
       messageExpression: "'tenant ' + request.namespace + ' has used up its budget ' + variables.budget + '. Delete some objects, or an administrator can run \"clad tenant enable -n ' + request.namespace + ' ' + variables.flag + '\"'"
       reason: Forbidden
 ---

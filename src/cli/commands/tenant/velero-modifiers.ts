@@ -3,26 +3,25 @@
  * namespace, but not the namespaces that its spec refers to.
  */
 
-import { Functions, Packages, WatchTriggers } from "../../../api/kinds.ts";
+import { Functions, FunctionVersions, Packages, WatchTriggers } from "../../../api/kinds.ts";
 import { GROUP, Label } from "../../../api/names.ts";
 import type { Kind } from "../../../kube/objects.ts";
 
 /** A Velero rule cannot loop over a list, so there is one rule for each index, up to this length. */
 export const MAX_LIST_LENGTH = 32;
 
-const inList = (field: string) =>
-  Array.from({ length: MAX_LIST_LENGTH }, (_, i) => `/spec/${field}/${i}/namespace`);
+const inList = (path: string) => Array.from({ length: MAX_LIST_LENGTH }, (_, i) => `${path}/${i}/namespace`);
+
+const inFunctionSpec = (path: string) => [
+  `${path}/environment/namespace`,
+  `${path}/package/packageref/namespace`,
+  ...inList(`${path}/secrets`),
+  ...inList(`${path}/configmaps`),
+];
 
 const REFERENCES: [Kind, string[]][] = [
-  [
-    Functions,
-    [
-      "/spec/environment/namespace",
-      "/spec/package/packageref/namespace",
-      ...inList("secrets"),
-      ...inList("configmaps"),
-    ],
-  ],
+  [Functions, inFunctionSpec("/spec")],
+  [FunctionVersions, inFunctionSpec("/spec/snapshot")],
   [Packages, ["/spec/environment/namespace"]],
   [WatchTriggers, ["/spec/namespace"]],
 ];
