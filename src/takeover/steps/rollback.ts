@@ -26,6 +26,7 @@ import { rollbackCommands } from "../helm/commands.ts";
 import { revisionsOf } from "../helm/release.ts";
 import { CLADDING_POD_LABELS, deleteAll, listAll, type ControlPlaneAccess } from "../objects.ts";
 import type { AdminAccess } from "../state.ts";
+import { requireNoPinnedTriggers } from "./pinned-triggers.ts";
 
 /** Returns the commands that install Fission again. It changes nothing, and throws if a rollback is not possible. */
 export async function planRollback(access: AdminAccess, fissionDir: string | undefined): Promise<string[]> {
@@ -42,6 +43,7 @@ export async function planRollback(access: AdminAccess, fissionDir: string | und
     );
 
   await requireNoProtectedRoutes(kube);
+  await requireNoPinnedTriggers(kube);
 
   const executor = await kube.get(Deployments, { namespace: controlPlane, name: "executor" });
   const revisions = executor ? await revisionsOf(kube, executor) : [];
