@@ -119,7 +119,8 @@ class LogPrinter {
 
   add(entry: LogEntry): void {
     this.printed = this.printed.then(async () => {
-      const version = await this.#versionOf(entry);
+      // A script may read both streams together, and expect only the log.
+      const version = process.stderr.isTTY || this.#isDetailed ? await this.#versionOf(entry) : "";
       if (version !== this.#lastVersion) warn(`==> ${version || "unknown version"} <==`);
       this.#lastVersion = version;
       print(this.#isDetailed ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
