@@ -147,12 +147,19 @@ async function rollBackFunction(connection: Connection, history: History, target
     print(`Function "${name}" already runs ${target.metadata.name}`);
     return void (await wait(history.fn));
   }
+  // The budget's admission policy recognizes a rollback by this annotation.
+  const annotations = {
+    ...history.fn.metadata.annotations,
+    [Annotation.updatingSince]: new Date().toISOString(),
+  };
+  const trial = {
+    metadata: { ...history.fn.metadata, annotations },
+    spec: specAfterRollback(history.fn, target),
+  };
   const [code, triggerWarning] = await Promise.all([
     requireRunnable(connection, target),
     unaffectedTriggers(connection, name),
-    kube
-      .update(Functions, { ...history.fn, spec: specAfterRollback(history.fn, target) }, { dryRun: "All" })
-      .catch(ignoreStatus(409)),
+    kube.update(Functions, trial, { dryRun: "All" }).catch(ignoreStatus(409)),
   ]);
   await clearDevMark(kube, history.fn);
   const from = history.live ?? (await publishPresentState(connection, history.fn));
@@ -236,6 +243,9 @@ async function restoreCode(connection: Connection, { fn, pkg }: History, copy: P
   if (pkg && !isCopy(pkg) && isDeepStrictEqual(pkg.spec, copy.spec)) return pkg;
   const restore = (own: Package) => {
     own.spec = copy.spec;
+    // A tenant that has used up its budget may still write a Package that has a new value in this annotation.
+    const from = { [Annotation.restoredFrom]: `${version.metadata.name} ${new Date().toISOString()}` };
+    own.metadata = { ...own.metadata, annotations: { ...own.metadata?.annotations, ...from } };
     setCommit(own, version.metadata.annotations?.[Annotation.commit]);
   };
   const users = pkg ? await functionsUsing(connection, pkg.metadata.name) : [];
