@@ -16,9 +16,14 @@ const CONNECTIONS = 32;
  * Measures the throughput of `url` with `wrk`. `proxy` lists the ids of the processes whose CPU time is
  * counted.
  */
-export async function saturate(url: string, proxy: number[] = []) {
+export async function saturate(url: string, proxy: number[] = [], headers: string[] = []) {
   const before = cpuSeconds(proxy);
-  const output = await succeed(words(`wrk -t1 -d${SECONDS}s -c${CONNECTIONS} --timeout 10s`, [url]));
+  const output = await succeed(
+    words(`wrk -t1 -d${SECONDS}s -c${CONNECTIONS} --timeout 10s`, [
+      ...headers.flatMap((header) => ["-H", header]),
+      url,
+    ]),
+  );
   if (/Non-2xx|Socket errors/.test(output)) throw new Error(`requests failed:\n${output}`);
   return {
     perSecond: Number(/Requests\/sec: +([\d.]+)/.exec(output)?.[1]),
