@@ -367,6 +367,17 @@ describe("pods that are loaded ahead of requests", () => {
     expect(decisionFor({ provisioned: 1, serving: [a] })).toEqual({ actions: [] });
   });
 
+  test.each([
+    [19_000, false],
+    [20_000, true],
+  ])(
+    "of a Deployment's warm-up wait for room in the budget: after %i ms, rejected is %s",
+    (waitedMs, expected) => {
+      const { actions } = decisionFor({ ...deployed, ...warmUp, free: 0, waitedMs });
+      expect(actions.map(describeAction).includes(`reject ${OVER_POD_BUDGET}`)).toBe(expected);
+    },
+  );
+
   test("of a Deployment's warm-up are not left to the autoscaler", () => {
     const { actions } = decisionFor({ ...deployed, ...warmUp, serving: [a], replicas: 1 });
     expect(actions.map(describeAction)).toEqual(["scaleDeployment"]);

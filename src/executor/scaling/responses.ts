@@ -46,8 +46,26 @@ export function responseTo<Request extends ScaleRequest>(
       424,
       `No pod became ready within ${startTimeoutMs / SECOND} s. ${blockingCondition?.message ?? ""}`,
     );
-  const isOverBudget = resolved && podsAllowed(observed, observation) <= 0;
-  return isOverBudget ? reject(OVER_POD_BUDGET, observation.overBudgetMessage()) : undefined;
+  const isRefused = isOverBudget(request, observed, observation, now);
+  return isRefused ? reject(OVER_POD_BUDGET, observation.overBudgetMessage()) : undefined;
+}
+
+/**
+ * A warm-up waits this long for room for a Deployment's first pod, because the Deployments of the Function's idle
+ * versions are deleted only while a request waits. It is longer than a rollback waits before it moves.
+ */
+const WAIT_FOR_ROOM_MS = 20 * SECOND;
+
+function isOverBudget(
+  { isWarmUp, since }: ScaleRequest,
+  observed: FunctionState,
+  observation: ScaleObservation,
+  now: number,
+): boolean {
+  const { resolved, serving } = observed;
+  if (!resolved || podsAllowed(observed, observation) > 0) return false;
+  const waitsForRoom = isWarmUp && serving.length === 0 && strategyOf(resolved).isAutoscaled;
+  return !waitsForRoom || now - since >= WAIT_FOR_ROOM_MS;
 }
 
 /** Returns whether the function has its first pod, after which only its autoscaler or a warm-up adds more. */
