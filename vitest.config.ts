@@ -24,6 +24,8 @@ const CORE = [
   "object-budgets",
   "owned-routes",
   "propagation-scenarios",
+  "protected-routes",
+  "publishing",
   "rights",
   "router",
   "runtime-cases",
@@ -31,6 +33,7 @@ const CORE = [
   "quickstart",
   "tenants",
   "triggers",
+  "variables",
 ].map((name) => `test/integration/${name}.test.ts`);
 
 /** The longest files start first, so that none runs on alone at the end. test-results/ has the times of the last run. */
