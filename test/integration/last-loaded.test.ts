@@ -81,43 +81,49 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     );
     expect(await member.clad(`${update(name)} --code`, file("mended"))).not.toContain("updated");
     expect(await member.clad(update(name))).toContain("unchanged");
+    const copy = () => kube.get(Packages, ref(`last-loaded-${name}`));
+    expect(await copy()).toBeUndefined();
+    await member.clad(`${update(name)} --versioning off`);
+    await eventually(async () => expect(await copy()).toBeDefined());
     await member.clad(`fn delete -n ${namespace} --name ${name}`);
-    await eventually(async () =>
-      expect(await kube.get(Packages, ref(`last-loaded-${name}`))).toBeUndefined(),
-    );
+    await eventually(async () => expect(await copy()).toBeUndefined());
   });
 
-  test("the last code that loaded serves from a cold start, after a restart too, and then nothing is written", async () => {
-    const [name, path] = [`kept-${executor}`, `/${namespace}/kept-${executor}`];
-    await member.clad(create(name), largeFunction(files, executor, 300_000));
-    const archives = () => listReferences(kube, namespace, AbortSignal.timeout(30_000));
-    const before = new Set((await archives()).map((archive) => archive.name));
-    await idle(name);
+  test.each(["auto", "off"])(
+    "with versioning %s, the last code that loaded serves from a cold start, after a restart too, and then nothing is written",
+    async (mode) => {
+      const name = `kept-${executor}-${mode}`;
+      const path = `/${namespace}/${name}`;
+      await member.clad(create(name), largeFunction(files, executor, 300_000), "--versioning", mode);
+      const archives = () => listReferences(kube, namespace, AbortSignal.timeout(30_000));
+      const before = new Set((await archives()).map((archive) => archive.name));
+      await idle(name);
 
-    const { status, stderr } = await member.tryClad(`${update(name)} --entrypoint other --code`, broken);
-    expect([status, stderr]).toEqual([1, expect.stringContaining("previous version goes on serving")]);
-    expect(new Set((await archives()).map((archive) => archive.name))).toEqual(before);
-    await idle(name);
-    expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
-    await idle(name);
-    await cluster.restart(["executor"]);
-    expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
-    await cluster.waitForReason(Functions, ref(name), "LoadFailed");
+      const { status, stderr } = await member.tryClad(`${update(name)} --entrypoint other --code`, broken);
+      expect([status, stderr]).toEqual([1, expect.stringContaining("previous version goes on serving")]);
+      expect(new Set((await archives()).map((archive) => archive.name))).toEqual(before);
+      await idle(name);
+      expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
+      await idle(name);
+      await cluster.restart(["executor"]);
+      expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
+      await cluster.waitForReason(Functions, ref(name), "LoadFailed");
 
-    await idle(name);
-    const versions = () =>
-      cluster.kubectl(
-        `get functions,packages,deployments -n ${namespace} -o`,
-        "jsonpath={..resourceVersion}",
-      );
-    await eventually(async () => {
-      const settled = await versions();
-      await sleepOrAbort(4000);
-      expect(await versions()).toBe(settled);
-    });
-    await member.clad(`${update(name)} --entrypoint= --code`, file("newer"));
-    expect((await cluster.call(path)).text).toBe("newer");
-  });
+      await idle(name);
+      const versions = () =>
+        cluster.kubectl(
+          `get functions,functionversions,packages,deployments -n ${namespace} -o`,
+          "jsonpath={..resourceVersion}",
+        );
+      await eventually(async () => {
+        const settled = await versions();
+        await sleepOrAbort(4000);
+        expect(await versions()).toBe(settled);
+      });
+      await member.clad(`${update(name)} --entrypoint= --code`, file("newer"));
+      expect((await cluster.call(path)).text).toBe("newer");
+    },
+  );
 
   test("the last code that loaded serves while new code hangs, with a full budget too", async () => {
     const [tenant, name] = [`hanging-${executor}`, "f"];
@@ -271,7 +277,9 @@ test("a load calls nothing and keeps no pod, and waits for an Environment that c
   await cluster.waitForReason(Functions, ref("early"), "Loaded", "Loaded");
   await idle("early");
   await eventually(async () =>
-    expect((await kube.get(Functions, ref("early")))!.metadata.annotations).toBeUndefined(),
+    expect((await kube.get(Functions, ref("early")))!.metadata.annotations).toEqual({
+      [Annotation.lastSequence]: "1",
+    }),
   );
 });
 

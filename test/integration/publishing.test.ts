@@ -186,10 +186,10 @@ test("admission protects versions, their Packages and the names of aliases", asy
   expect(await newAlias("prod", "other-v1")).toContain("must name a version of");
 });
 
-test("a version that an alias names is deleted only with its Function or its namespace", async () => {
+test("a version that an alias names is deleted only with its Function", async () => {
   const tryDelete = (name: string) =>
     outcome(cluster.kubectl(`delete functionversion -n ${namespace} ${name}-v1 --dry-run=server`));
-  for (const name of ["first", "second", "third"]) {
+  for (const name of ["first", "second"]) {
     await create(name);
     await publish(kube, ref(name));
     await kube.create(FunctionAliases, {
@@ -204,8 +204,20 @@ test("a version that an alias names is deleted only with its Function or its nam
   await eventually(async () => expect(await tryDelete("first")).toBe("accepted"));
   await kube.delete(Functions, ref("second"));
   await eventually(async () => expect(await kube.get(Packages, ref("second-v1-pkg"))).toBeUndefined());
-  await kube.delete(Namespaces, clusterRef(namespace));
-  await eventually(async () => expect((await kube.list(FunctionVersions, { namespace })).items).toEqual([]));
+});
+
+test("a namespace is deleted with a version that an alias names", async () => {
+  // This tenant has no pods. Kubernetes deletes nothing else in a namespace until its pods have stopped.
+  const metadata = { namespace: "deleted-versions", name: "f" };
+  await cluster.tenant(metadata.namespace);
+  await kube.create(Packages, { metadata, spec: { environment, deployment: literal("1") } });
+  await kube.create(Functions, { metadata, spec: { environment, package: { packageref: { name: "f" } } } });
+  expect(await publish(kube, metadata)).toMatchObject({ outcome: "created" });
+  await kube.create(FunctionAliases, { metadata, spec: { functionName: "f", version: "f-v1" } });
+  await kube.delete(Namespaces, clusterRef(metadata.namespace));
+  await eventually(async () =>
+    expect(await kube.get(Namespaces, clusterRef(metadata.namespace))).toBeUndefined(),
+  );
 });
 
 test("a tenant at its budget is told why nothing is published, keeps its last loaded code, and can roll back", async () => {

@@ -10,7 +10,8 @@ import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
 import { Environments, FissionTenants, Functions, Packages } from "../../src/api/kinds.ts";
-import { Label } from "../../src/api/names.ts";
+import { isCopy } from "../../src/api/packages.ts";
+import { isOwnedCopy, listVersions, packageRefOfVersion } from "../../src/api/versions/store.ts";
 import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
@@ -46,6 +47,7 @@ const fakeVelero = new FakeVelero();
 const tool: BackupTool = VELERO_BIN_DIR ? new Velero(VELERO_BIN_DIR, files) : fakeVelero;
 let cluster: TestCluster;
 let storage: ReturnType<typeof storageClient>;
+let routeKey: string;
 let reusedName: { first: string; second: string; status: string };
 let before: { responses: object; states: object; archives: string[] };
 
@@ -81,7 +83,51 @@ async function reuseName() {
   reusedName = { first, second, status: await identified(namespace, "NameReused") };
 }
 
+/** Adds a function with three versions, of which the last is rolled back, and a route to each kind of target. */
+async function addVersions() {
+  const named = "-n zeta --name released";
+  const code = (word: string) =>
+    files.file(
+      `${word}.js`,
+      `module.exports = async () => ({ status: 200, body: "${word} " + process.env.WORD });`,
+    );
+  await cluster.clad(`env create -n zeta --name built-in --runtime node --poolsize 1`);
+  await cluster.clad(`fn create ${named} --env built-in -e WORD=a --url /zeta/released --code`, code("one"));
+  await cluster.clad(`fn update ${named} -e WORD=b --code`, code("two"));
+  await cluster.clad(`fn update ${named} -e WORD=c --code`, code("three"));
+  await cluster.clad("alias create -n zeta --name prod --function released --version released-v1");
+  await cluster.clad(`fn rollback ${named}`);
+  const route = (name: string) =>
+    `route create -n zeta --name ${name} --url /zeta/${name} --function released`;
+  await cluster.clad(`${route("aliased")} --function-alias prod`);
+  await cluster.clad(`${route("pinned")} --function-version released-v3 --auth key`);
+  routeKey = (await cluster.clad("route key create -n zeta --name pinned")).trim();
+  await expectVersions();
+}
+
+async function expectVersions() {
+  await cluster.waitForResponse("/zeta/released", "two b");
+  await cluster.waitForResponse("/zeta/aliased", "one a");
+  await cluster.waitForResponse("/zeta/pinned", "three c", {
+    headers: { authorization: `Bearer ${routeKey}` },
+  });
+  expect((await cluster.call("/zeta/pinned")).status).toBe(401);
+  await eventually(async () => {
+    const fn = (await cluster.kube.get(Functions, { namespace: "zeta", name: "released" }))!;
+    const versions = await listVersions(cluster.kube, refOf(fn));
+    expect(fn.status?.version).toBe("released-v2");
+    expect(versions.map(({ spec, metadata }) => [spec.sequence, metadata.ownerReferences?.[0]?.uid])).toEqual(
+      [3, 2, 1].map((sequence) => [sequence, fn.metadata.uid]),
+    );
+    for (const version of versions)
+      expect(isOwnedCopy((await cluster.kube.get(Packages, packageRefOfVersion(version)))!, version)).toBe(
+        true,
+      );
+  });
+}
+
 async function expectRestored() {
+  await expectVersions();
   await eventually(async () => expect(await specsAndReasonsOf(cluster)).toEqual(before.states));
   await eventually(async () => expect(await responsesOf(cluster)).toEqual(before.responses));
   // A restored pod has a function's labels but has not loaded the function, so it must be replaced.
@@ -109,6 +155,7 @@ async function expectRestored() {
 beforeAll(async () => {
   await wipe();
   await populate(cluster, files);
+  await addVersions();
   await reuseName();
   const responses = await responsesOf(cluster);
   expect(responses).toEqual(EXPECTED_RESPONSES);
@@ -214,11 +261,10 @@ test.for(SCENARIOS)(
     await expectRestored();
 
     const ofUsers = /\/fission\.io\/v1\/namespaces\/[^/]+\/\w+\/[^/?]+(\?|$)|^delete .*\/secrets\/db/;
-    expect(
-      writesIn(auditLog(dir)).filter(
-        (write) => ofUsers.test(write) && !write.includes("/packages/last-loaded-"),
-      ),
-    ).toEqual([]);
+    // Cladding gives these their owners again.
+    const owned =
+      /\/packages\/last-loaded-|^patch .*\/(packages\/\S+-v\d+-pkg|(functionversions|functionaliases|httptriggerkeys)\/)/;
+    expect(writesIn(auditLog(dir)).filter((write) => ofUsers.test(write) && !owned.test(write))).toEqual([]);
   },
 );
 
@@ -256,7 +302,7 @@ test("the fake Velero produces the same objects as the backup tool in use", asyn
   ]) {
     const { kind, items } = fakeVelero.saved.get(name)!;
     // The executor may have created its copy of a function's code before the restore reached that copy.
-    const ofUsers = items.filter(({ metadata }) => !metadata.labels?.[Label.lastLoadedOf]);
+    const ofUsers = items.filter((each) => !isCopy(each));
     for (const saved of ofUsers.filter(({ metadata }) => metadata.namespace === "zeta")) {
       const { metadata, ...body } = restored(name, saved);
       const labels = { ...metadata!.labels, "velero.io/restore-name": expect.stringMatching(/^restore/) };
@@ -294,7 +340,7 @@ test("a restored pool that selects on an old UID is replaced, whatever its Deplo
   await eventually(async () => {
     const { items: pools } = await cluster.kube.list(Deployments, {
       namespace: "zeta",
-      labelSelector: "executorType=poolmgr",
+      labelSelector: "executorType=poolmgr,environmentName=node",
     });
     expect(pools.map(({ spec }) => spec!.selector)).toEqual([saved.spec!.selector]);
   });
@@ -311,6 +357,7 @@ test(
     await tool.restore({ namespaces: ["zeta"], mapping: { zeta: "2027" }, modifiers });
     const call = (name: string) => eventually(() => cluster.clad(`fn test -n 2027 --name ${name}`));
     expect([await call("large"), await call("db")]).toEqual(["large", `${SECRET_MARK}first`]);
+    expect(await call("released --alias prod")).toBe("one a");
     expect(await call("deployed")).toBe(`${SECRET_MARK}first`);
     await cluster.warmPods("2027", "node", 1);
     const keysOf = async (namespace: string) =>
