@@ -398,22 +398,7 @@ test("a change of kind removes the connector, even if there was no leader at the
   await gives(call, 401);
 });
 
-test("connectors are deleted while their tenant is suspended, and before it is offboarded", async () => {
-  await cluster.changeTenant(namespace, { suspended: true }, "Suspended");
-  await Promise.all([Deployments, ScaledObjects].map((kind) => gone(kind, "orders")));
-  await cluster.changeTenant(namespace, { suspended: false });
-  await existing(ScaledObjects, "orders");
-  await gives(await connectorOf("orders"), 200);
-
-  await cluster.dropTenant(namespace);
-  await eventually(async () => expect(await kube.get(FissionTenants, clusterRef(namespace))).toBeUndefined());
-  const { items } = await kube.list(Deployments, { namespace });
-  expect(items.map((each) => [each.metadata.name, each.metadata.generation])).toEqual([["web", 1]]);
-  expect((await kube.list(ScaledObjects, { namespace })).items).toEqual([]);
-});
-
 test("a connector of an alias follows it without a restart, and may call nothing else of the function", async () => {
-  await cluster.kubectl("apply -f", CRDS);
   await cluster.deploy(namespace, "pinned", functionReturning("one"));
   await publishCode(cluster, at("pinned"));
   await publishCode(cluster, at("pinned"), functionReturning("two"));
@@ -428,4 +413,20 @@ test("a connector of an alias follows it without a restart, and may call nothing
   await cluster.clad(`alias update -n ${namespace} --name prod --version pinned-v2`);
   expect((await call()).text).toBe("two");
   expect((await existing(Deployments, "aliased")).spec!.template).toEqual(template);
+  await kube.delete(QueueTriggers, at("aliased"));
+  await gone(Deployments, "aliased");
+});
+
+test("connectors are deleted while their tenant is suspended, and before it is offboarded", async () => {
+  await cluster.changeTenant(namespace, { suspended: true }, "Suspended");
+  await Promise.all([Deployments, ScaledObjects].map((kind) => gone(kind, "orders")));
+  await cluster.changeTenant(namespace, { suspended: false });
+  await existing(ScaledObjects, "orders");
+  await gives(await connectorOf("orders"), 200);
+
+  await cluster.dropTenant(namespace);
+  await eventually(async () => expect(await kube.get(FissionTenants, clusterRef(namespace))).toBeUndefined());
+  const { items } = await kube.list(Deployments, { namespace });
+  expect(items.map((each) => [each.metadata.name, each.metadata.generation])).toEqual([["web", 1]]);
+  expect((await kube.list(ScaledObjects, { namespace })).items).toEqual([]);
 });

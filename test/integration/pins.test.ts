@@ -2,7 +2,7 @@
 
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { FunctionAliases, Functions, HttpTriggers, TimeTriggers } from "../../src/api/kinds.ts";
 import { functionReturning, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -80,8 +80,14 @@ test("a route says which version or alias is missing, and keeps its path while i
 
   await createAlias(cluster, at("late"), { functionName: "f", version: "f-v1" });
   await cluster.waitForResponse("/pins/r/late", "one f f-v1");
-  await cluster.route(at("wide"), { relativeurl: "/pins/r/{name:la.+}", functionref: { type: "name", name: "other" } });
-  await cluster.waitForResponse("/pins/r/lamp", "other");
+  const rival = "pins-rival";
+  await cluster.tenant(rival);
+  onTestFinished(() => cluster.dropTenant(rival));
+  await cluster.environment(rival);
+  await cluster.deploy(rival, "wide", functionReturning("rival"), {
+    route: { relativeurl: "/pins/r/{name:la.+}" },
+  });
+  await cluster.waitForResponse("/pins/r/lamp", "rival");
   await kube.delete(FunctionAliases, at("late"));
   await cluster.waitForReason(HttpTriggers, at("late"), "AliasNotFound");
   expect((await cluster.call("/pins/r/late")).status).toBe(404);
