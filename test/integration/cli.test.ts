@@ -176,7 +176,7 @@ test("route creates, weighs, updates and deletes", async () => {
     "route create --name split --url commands/split --function blue --weight 100 --function green --weight 0 --method get,PUT",
   );
   expect((await cluster.call("/commands/split", { method: "PUT" })).text).toBe("blue");
-  expect(await clad("ht list")).toMatch(/^split +GET,PUT +\/commands\/split +blue:100,green:0 +True$/m);
+  expect(await clad("ht list")).toMatch(/^split +GET,PUT +\/commands\/split +blue:100,green:0 +none +True$/m);
 
   await clad("httptrigger update --name split --function green --prefix /commands/all");
   expect((await cluster.call("/commands/all/of/it")).text).toBe("green");

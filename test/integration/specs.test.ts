@@ -242,7 +242,11 @@ test("--delete and destroy keep the objects of other owners, of copies of the De
     (await cluster.kube.list(Functions, { namespace: where })).items.map(({ metadata }) => metadata.name);
   await eventually(async () => expect(await left(namespace)).toEqual(["by-hand", "copied", "renamed"]));
   expect(await left(neighbour)).toEqual(["copied"]);
-  expect(await names()).toHaveLength(7);
+  const copies = ["package/copied-v1-pkg", "package/renamed-v1-pkg"];
+  await eventually(async () =>
+    expect((await names()).filter((name) => /-v\d+-pkg$/.test(name))).toEqual(copies),
+  );
+  expect(await names()).toHaveLength(7 + copies.length);
 });
 
 test("the example application works, and leaves out what it excludes", async () => {
