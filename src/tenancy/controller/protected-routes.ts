@@ -46,9 +46,8 @@ export function protectedRoutesController(context: Context): Controller {
         Boolean(await kube.get(Services, ref, options)),
         byProtection.has("protected"),
       ];
-      // The default is dual-stack, which a single-stack cluster rejects if a restore leaves out `clusterIP`.
-      const spec = { clusterIP: "None", ipFamilyPolicy: "SingleStack" };
-      if (isNeeded && !exists) await kube.apply(manifest(Services, { metadata, spec }), options);
+      if (isNeeded && !exists)
+        await kube.apply(manifest(Services, { metadata, spec: { clusterIP: "None" } }), options);
       if (exists && !isNeeded) await kube.delete(Services, ref, options);
       // The Service is not watched, so this is how it comes back after someone has deleted it.
       return { requeueAfterMs: 5 * MINUTE };

@@ -125,7 +125,9 @@ export function restored(
   if (kind === "namespaces") return { metadata: { name: mapping[name] ?? name, labels, annotations } };
 
   if (kind === "pods") for (const field of ["nodeName", "priority"]) delete object.spec![field];
-  if (kind === "services") for (const field of ["clusterIP", "clusterIPs"]) delete object.spec![field];
+  // Velero keeps a headless Service headless.
+  if (kind === "services" && object.spec!.clusterIP !== "None")
+    for (const field of ["clusterIP", "clusterIPs"]) delete object.spec![field];
   for (const subject of object.subjects ?? [])
     subject.namespace &&= mapping[subject.namespace] ?? subject.namespace;
   if (modifiers) modify(kind, object, modifiers);
