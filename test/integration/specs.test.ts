@@ -159,6 +159,8 @@ test("--watch applies each edit, and keeps running after an error", async () => 
   const broken = shop.file("specs/broken.yaml", "kind: [");
   await watcher.prints("broken.yaml:1: This is not valid YAML");
   shop.file("cart.js", functionReturning("edited"));
+  // If this edit were noticed only after the next one, it would cut the wait of that apply short.
+  await eventually(() => expect(watcher.output().match(/not valid YAML/g)?.length).toBeGreaterThan(1));
   rmSync(broken);
   await watcher.prints("updated\nEverything is ready.");
   expect((await cluster.call("/specs/cart")).text).toBe("edited");
