@@ -17,6 +17,12 @@ export const PROTECTED_ROUTES_SERVICE = "cladding-protected-routes";
  */
 export const CHECK_AUTH_FLAG = "--check-auth";
 
+/** The flags by which admission policies recognize the components that know `auth`, aliases and versions. */
+export const CAPABILITY_FLAGS: Record<string, string> = {
+  router: CHECK_AUTH_FLAG,
+  triggers: "--follow-pins",
+};
+
 type StoredAuth = NonNullable<HttpTrigger["spec"]["auth"]>;
 
 export type RouteAuth = StoredAuth & { type: Exclude<StoredAuth["type"], "none"> };

@@ -5,13 +5,13 @@
 
 import { FORWARDER_COMMAND } from "../api/forwarder.ts";
 import { COMPONENTS, STANDBY_FLAG } from "../api/names.ts";
-import { CHECK_AUTH_FLAG } from "../api/route-auth.ts";
+import { CAPABILITY_FLAGS } from "../api/route-auth.ts";
 import { PROBE_COMMAND } from "../cli/audit/probe-request.ts";
 import { launch } from "./launch.ts";
 
 const command = process.argv.slice(2).join(" ");
 const component = COMPONENTS.find((name) =>
-  ["", ` ${STANDBY_FLAG}`, ` ${CHECK_AUTH_FLAG}`].some((flag) => command === `serve ${name}${flag}`),
+  ["", STANDBY_FLAG, CAPABILITY_FLAGS[name] ?? ""].some((flag) => command === `serve ${name} ${flag}`.trim()),
 );
 if (component) void launch(component);
 else if (command === PROBE_COMMAND)

@@ -1,37 +1,99 @@
 /**
- * Builds the admission policies that keep protected routes apart from routers that ignore `auth`: Fission's, and that
- * of Cladding 0.1.0. They must exist before the CRD has `auth`, and must stay during a `helm rollback`, so the chart
- * installs them as hooks, which Helm does not remove with the release.
+ * Builds the admission policies that keep protected routes and pinned triggers apart from the components that ignore
+ * them: Fission's, and those of Cladding 0.1.0. They must exist before the CRDs have the fields, and must stay during a
+ * `helm rollback`, so the chart installs them as hooks, which Helm does not remove with the release.
  */
 
-import { HttpTriggerKeys, HttpTriggers } from "../api/kinds.ts";
-import { GROUP, Label, STANDBY_FLAG } from "../api/names.ts";
+import {
+  Functions,
+  HttpTriggerKeys,
+  HttpTriggers,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "../api/kinds.ts";
+import { GROUP, Label } from "../api/names.ts";
 import { tenantRoleName } from "../api/rbac-rules.ts";
-import { CHECK_AUTH_FLAG, PROTECTED_ROUTES_SERVICE } from "../api/route-auth.ts";
+import { CAPABILITY_FLAGS, CHECK_AUTH_FLAG, PROTECTED_ROUTES_SERVICE } from "../api/route-auth.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import { cel, policyWithBinding, writesTo } from "./cel.ts";
 
 const hasFlag = (podSpec: string, flag: string) =>
   `${podSpec}.containers.exists(c, ${cel(flag)} in c.?command.orValue([]))`;
 
-export function routeAuthPolicies(controlPlane: string): Manifest[] {
-  return [...oldRouterPolicy(controlPlane), ...downgradePolicy(controlPlane)];
+/** Fields that an old component would ignore. */
+interface GuardedFields {
+  policy: string;
+  kinds: { plural: string }[];
+  /** Returns a CEL expression that holds if the object sets one of the fields. */
+  areSet: (object: string) => string;
+  refusal: string;
+  /** What an old component would do. */
+  harm: string;
+  /** The values of the component label of the pods that must know the fields. */
+  components: string[];
 }
 
-/** Returns the policy that refuses to protect a route while an old router runs, or is about to replace this one. */
-function oldRouterPolicy(controlPlane: string): Manifest[] {
-  const isProtected = (object: string) => `${object}.spec.?auth.?type.orValue('none') != 'none'`;
-  const isRouter = `params.metadata.labels[${cel(Label.component)}] == 'router'`;
+const GUARDED: GuardedFields[] = [
+  {
+    policy: "cladding-route-auth",
+    kinds: [HttpTriggers],
+    areSet: (object) => `${object}.spec.?auth.?type.orValue('none') != 'none'`,
+    refusal: "the route cannot be protected",
+    harm: "serve it to every caller",
+    components: ["router"],
+  },
+  {
+    policy: "cladding-pins",
+    kinds: [HttpTriggers, TimeTriggers, WatchTriggers, QueueTriggers, Functions],
+    areSet: (object) =>
+      ["functionref.?alias", "functionref.?version", "tool.?alias"]
+        .map((field) => `${object}.?spec.?${field}.orValue('') != ''`)
+        .join(" || "),
+    refusal: "an alias or a version cannot be named",
+    harm: "call the newest code",
+    components: ["router", "triggers", "timer", "kubewatcher", "mqtrigger", "mqtrigger-keda", "mcp"],
+  },
+];
+
+export function routeAuthPolicies(controlPlane: string): Manifest[] {
+  return [
+    ...GUARDED.flatMap((fields) => oldPodPolicy(fields, controlPlane)),
+    ...downgradePolicy(controlPlane),
+  ];
+}
+
+/**
+ * Returns merge patches with which the policies refuse their fields whichever pods run, for a rollback to Fission. The
+ * next upgrade to Cladding's chart undoes them, because it creates its hooks again.
+ */
+export function rollbackPatches() {
+  return GUARDED.map((fields) => {
+    const message = `${fields.refusal}, because a rollback to Fission has begun, and Fission would ${fields.harm}`;
+    const validations = [{ expression: "false", message, reason: "Forbidden" }];
+    const spec = { paramKind: null, matchConditions: [becomesSet(fields)], validations };
+    return { name: fields.policy, patch: { spec } };
+  });
+}
+
+function becomesSet({ areSet }: GuardedFields) {
+  const expression = `(${areSet("object")}) && (oldObject == null || !(${areSet("oldObject")}))`;
+  return { name: "becomes-set", expression };
+}
+
+/** Returns the policy that refuses to set the fields while a pod runs that would ignore them. */
+function oldPodPolicy(fields: GuardedFields, controlPlane: string): Manifest[] {
+  const { policy, kinds, refusal, harm, components } = fields;
   return policyWithBinding(
-    "cladding-route-auth",
+    policy,
     {
       paramKind: { apiVersion: "v1", kind: "Pod" },
-      matchConstraints: writesTo(GROUP, [HttpTriggers.plural]),
+      matchConstraints: writesTo(
+        GROUP,
+        kinds.map(({ plural }) => plural),
+      ),
       matchConditions: [
-        {
-          name: "becomes-protected",
-          expression: `${isProtected("object")} && (oldObject == null || !(${isProtected("oldObject")}))`,
-        },
+        becomesSet(fields),
         {
           name: "may-be-running",
           expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])",
@@ -39,25 +101,19 @@ function oldRouterPolicy(controlPlane: string): Manifest[] {
       ],
       validations: [
         {
-          expression: `!(${isRouter}) || ${hasFlag("params.spec", CHECK_AUTH_FLAG)}`,
+          expression: Object.values(CAPABILITY_FLAGS)
+            .map((flag) => hasFlag("params.spec", flag))
+            .join(" || "),
           messageExpression:
-            "'the route cannot be protected yet, because the router pod ' + params.metadata.name + ' belongs to Fission " +
-            "or to an older Cladding, and would serve it to every caller. Try again when the upgrade has replaced that pod'",
-          reason: "Forbidden",
-        },
-        {
-          expression: `!${hasFlag("params.spec", STANDBY_FLAG)}`,
-          message:
-            "the route cannot be protected, because a rollback to Fission has begun, and Fission would serve it to every caller",
+            `'${refusal} yet, because the ' + params.metadata.labels[${cel(Label.component)}] + ' pod ' + params.metadata.name + ` +
+            `' belongs to Fission or to an older Cladding, and would ${harm}. Try again when the upgrade has replaced that pod'`,
           reason: "Forbidden",
         },
       ],
     },
     {
       namespace: controlPlane,
-      selector: {
-        matchExpressions: [{ key: Label.component, operator: "In", values: ["router", "executor"] }],
-      },
+      selector: { matchExpressions: [{ key: Label.component, operator: "In", values: components }] },
       parameterNotFoundAction: "Allow",
     },
   );

@@ -19,7 +19,7 @@ import {
   type Component,
 } from "../api/names.ts";
 import { ISSUERS_VARIABLE, type IssuerSettings } from "../api/oidc-issuers.ts";
-import { CHECK_AUTH_FLAG } from "../api/route-auth.ts";
+import { CAPABILITY_FLAGS } from "../api/route-auth.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
 import type { TenantDefaults } from "../api/tenants.ts";
 import { LOGIN_DIR, LOGIN_SECRET } from "../auth/router-credentials.ts";
@@ -237,7 +237,7 @@ function container(
   return {
     name: component,
     image: CLADDING_IMAGE,
-    command: ["clad", "serve", component, ...(isRouter ? [CHECK_AUTH_FLAG] : [])],
+    command: ["clad", "serve", component].concat(CAPABILITY_FLAGS[component] ?? []),
     env: [
       { name: "POD_NAME", valueFrom: { fieldRef: { fieldPath: "metadata.name" } } },
       ...Object.entries(settings).map(([name, value]) => ({ name, value })),

@@ -2,10 +2,10 @@
 
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { HttpTriggers } from "../../src/api/kinds.ts";
-import { STANDBY_FLAG } from "../../src/api/names.ts";
+import { HttpTriggers, TimeTriggers } from "../../src/api/kinds.ts";
 import { CHECK_AUTH_FLAG, PROTECTED_ROUTES_SERVICE } from "../../src/api/route-auth.ts";
 import { Deployments, Namespaces, Pods, Services } from "../../src/kube/kinds.ts";
+import { refuseIgnoredFields } from "../../src/takeover/steps/rollback.ts";
 import { startApiServer } from "../support/api-server.ts";
 import { CHART } from "../support/chart.ts";
 import { functionReturning, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
@@ -65,7 +65,7 @@ test("the release's image does not start with this chart's command for the route
   expect([status, stderr]).toEqual([1, expect.stringContaining(CHECK_AUTH_FLAG)]);
 }, 400_000);
 
-test("with Helm, a route cannot be protected beside an old router, and a rollback cannot bring one back", async () => {
+test("with Helm, a route cannot be protected or pinned beside an old router, and a rollback cannot bring one back", async () => {
   const [server, release, tools] = await Promise.all([startApiServer(), buildRelease(), condaTools([HELM])]);
   onTestFinished(() => server.stop());
   const { cluster } = server;
@@ -82,11 +82,19 @@ test("with Helm, a route cannot be protected beside an old router, and a rollbac
     kube.create(Pods, { metadata: { ...metadata, namespace: "cladding", name }, spec });
   const protect = () =>
     kube.patch(HttpTriggers, route, { spec: { auth: { type: "key" } } }, { dryRun: "All" });
+  const pin = () =>
+    kube.patch(HttpTriggers, route, { spec: { functionref: { alias: "live" } } }, { dryRun: "All" });
+  const createTimer = (pinned: object) =>
+    kube.create(
+      TimeTriggers,
+      { metadata: route, spec: { cron: "@daily", functionref: { type: "name", name: "f", ...pinned } } },
+      { dryRun: "All" },
+    );
 
   await kube.create(Namespaces, { metadata: { name: "cladding" } });
   await cluster.kubectl("apply --server-side -f", join(release.dir, "crds"));
   expect(await helm(`install cladding ${join(release.dir, CHART)} --no-hooks`)).toMatchObject({ status: 0 });
-  const oldTemplate = await templateOf("router");
+  const [oldTemplate, oldTriggers] = [await templateOf("router"), await templateOf("triggers")];
   await startPod("old-router", oldTemplate);
   await cluster.route(route, { relativeurl: "/r" });
 
@@ -96,14 +104,27 @@ test("with Helm, a route cannot be protected beside an old router, and a rollbac
   await expect(
     cluster.route({ ...route, name: "new" }, { relativeurl: "/new", auth: { type: "key" } }),
   ).rejects.toThrow("old-router");
+  await expect(pin()).rejects.toThrow("the router pod old-router");
   await kube.delete(Pods, { ...router, name: "old-router" });
   await eventually(protect);
+  await eventually(pin);
 
-  const standby = await templateOf("executor");
-  standby.spec!.containers[0]!.command!.push(STANDBY_FLAG);
-  await startPod("standby", standby);
-  await eventually(() => expect(protect()).rejects.toThrow("a rollback to Fission has begun"));
-  await kube.delete(Pods, { ...router, name: "standby" });
+  await startPod("old-triggers", oldTriggers);
+  await startPod("new-triggers", await templateOf("triggers"));
+  await eventually(() => expect(pin()).rejects.toThrow("the triggers pod old-triggers"));
+  await expect(createTimer({ version: "f-v1" })).rejects.toThrow("would call the newest code");
+  await createTimer({});
+  await protect();
+  await kube.delete(Pods, { ...router, name: "old-triggers" });
+  await eventually(() => createTimer({ version: "f-v1" }));
+
+  // No executor pod exists here, as when a rollback has had to scale the executor to zero.
+  await refuseIgnoredFields(kube);
+  for (const change of [protect, pin])
+    await eventually(() => expect(change()).rejects.toThrow("a rollback to Fission has begun"));
+  await createTimer({});
+  expect(await helm(`upgrade cladding ${CHART}`)).toMatchObject({ status: 0 });
+  await eventually(pin);
   await eventually(() => kube.patch(HttpTriggers, route, { spec: { auth: { type: "key" } } }));
   await kube.create(Services, { metadata: MARKER, spec: { clusterIP: "None" } });
 

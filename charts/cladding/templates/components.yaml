@@ -106,7 +106,7 @@ spec:
             matchLabels: { svc: {{ $name }} }
       containers:
         - name: {{ $name }}
-          command: [clad, serve, {{ $name }}{{ if $isRouter }}, --check-auth{{ end }}]
+          command: [clad, serve, {{ $name }}{{ if $isRouter }}, --check-auth{{ else if eq $name "triggers" }}, --follow-pins{{ end }}]
           {{- include "cladding.container" $ | nindent 10 }}
           env:
             {{- $env := include "cladding.componentEnv" (dict "root" $ "name" $name "s3" $s3 "tracing" $tracing "unsigned" (and $keyed $unsigned)) }}

@@ -8,19 +8,29 @@ import {
   TAKEOVER_RECORDS,
   type TakeoverRecord,
 } from "../../api/fission-compat.ts";
-import { Environments, HttpTriggers, Packages } from "../../api/kinds.ts";
+import { Environments, Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
 import { recordIn, type RecordType } from "../../api/ledger.ts";
+import { hasMountPaths } from "../../api/mount-paths.ts";
 import { Label, STANDBY_FLAG, type Component } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { authOf, PROTECTED_ROUTES_SERVICE } from "../../api/route-auth.ts";
 import { builtInRuntimeOf } from "../../api/runtimes.ts";
+import { hasVariables } from "../../api/variables.ts";
 import { masterKeyId } from "../../auth/key-id.ts";
 import { UserError } from "../../base/errors.ts";
-import { MINUTE, poll, SECOND } from "../../base/time.ts";
+import { MINUTE, poll, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { rollbackPatches } from "../../install/route-auth-policies.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
-import { ConfigMaps, Deployments, Pods, RoleBindings, Services } from "../../kube/kinds.ts";
-import { keyOf, namespaceOf, refOf, selector } from "../../kube/objects.ts";
+import {
+  AdmissionPolicies,
+  ConfigMaps,
+  Deployments,
+  Pods,
+  RoleBindings,
+  Services,
+} from "../../kube/kinds.ts";
+import { clusterRef, keyOf, namespaceOf, refOf, selector } from "../../kube/objects.ts";
 import { listWorkloads, type Workloads } from "../fission-workloads.ts";
 import { rollbackCommands } from "../helm/commands.ts";
 import { revisionsOf } from "../helm/release.ts";
@@ -65,11 +75,18 @@ export async function listBuiltInEnvironments(kube: KubeClient): Promise<string[
   return (await listAll(kube, Environments)).filter(builtInRuntimeOf).map((env) => keyOf(refOf(env)));
 }
 
+/** Returns the keys of the Functions that have variables or mount paths, which Fission 1.27 ignores. */
+export async function listFunctionsWithVariables(kube: KubeClient): Promise<string[]> {
+  const functions = await listAll(kube, Functions);
+  return functions.filter((fn) => hasVariables(fn) || hasMountPaths(fn)).map((fn) => keyOf(refOf(fn)));
+}
+
 /** Stops the components that would work against Fission's. Serving pods and the router keep running. */
 export async function prepareRollback(
   access: ControlPlaneAccess,
   onChange: (message: string) => void,
 ): Promise<void> {
+  await refuseIgnoredFields(access.kube);
   // The tenant controller would remove the master key that Fission's chart puts back into tenants' Secrets.
   await stopComponent(access, "tenantcontroller");
   await restoreSelectors(access);
@@ -80,10 +97,18 @@ export async function prepareRollback(
   await Promise.all([makeExecutorStandby(access), stopComponent(access, "buildermgr")]);
   const removed = await removePoolsAndBuilders(access.kube);
   await requeueBuilds(access.kube);
-  // Admission refuses new protected routes only since the executor is on standby.
-  await requireNoProtectedRoutes(access.kube);
   await access.kube.delete(Services, { namespace: access.controlPlane, name: PROTECTED_ROUTES_SERVICE });
   onChange(`Put the executor on standby, stopped buildermgr, and removed ${removed} pools and builders.`);
+}
+
+/** Makes admission refuse new protected routes and pins, and throws if a tenant has added one since `planRollback`. */
+export async function refuseIgnoredFields(kube: KubeClient): Promise<void> {
+  for (const { name, patch } of rollbackPatches())
+    await kube.patch(AdmissionPolicies, clusterRef(name), patch).catch(ignoreStatus(404));
+  // Each API server reloads its policies once a second.
+  await sleepOrAbort(3 * SECOND);
+  await requireNoProtectedRoutes(kube);
+  await requireNoPinnedTriggers(kube);
 }
 
 /** Scales a component to zero, and waits until none of its pods can be the leader. */

@@ -25,16 +25,13 @@ spec:
         resources:
           - httptriggers
   matchConditions:
-    - name: becomes-protected
-      expression: object.spec.?auth.?type.orValue('none') != 'none' && (oldObject == null || !(oldObject.spec.?auth.?type.orValue('none') != 'none'))
+    - name: becomes-set
+      expression: (object.spec.?auth.?type.orValue('none') != 'none') && (oldObject == null || !(oldObject.spec.?auth.?type.orValue('none') != 'none'))
     - name: may-be-running
       expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
   validations:
-    - expression: "!(params.metadata.labels[\"svc\"] == 'router') || params.spec.containers.exists(c, \"--check-auth\" in c.?command.orValue([]))"
-      messageExpression: "'the route cannot be protected yet, because the router pod ' + params.metadata.name + ' belongs to Fission or to an older Cladding, and would serve it to every caller. Try again when the upgrade has replaced that pod'"
-      reason: Forbidden
-    - expression: '!params.spec.containers.exists(c, "--standby" in c.?command.orValue([]))'
-      message: the route cannot be protected, because a rollback to Fission has begun, and Fission would serve it to every caller
+    - expression: params.spec.containers.exists(c, "--check-auth" in c.?command.orValue([])) || params.spec.containers.exists(c, "--follow-pins" in c.?command.orValue([]))
+      messageExpression: "'the route cannot be protected yet, because the ' + params.metadata.labels[\"svc\"] + ' pod ' + params.metadata.name + ' belongs to Fission or to an older Cladding, and would serve it to every caller. Try again when the upgrade has replaced that pod'"
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -57,7 +54,72 @@ spec:
           operator: In
           values:
             - router
-            - executor
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cladding-pins
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation
+spec:
+  failurePolicy: Fail
+  paramKind:
+    apiVersion: v1
+    kind: Pod
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - fission.io
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+        resources:
+          - httptriggers
+          - timetriggers
+          - kuberneteswatchtriggers
+          - messagequeuetriggers
+          - functions
+  matchConditions:
+    - name: becomes-set
+      expression: (object.?spec.?functionref.?alias.orValue('') != '' || object.?spec.?functionref.?version.orValue('') != '' || object.?spec.?tool.?alias.orValue('') != '') && (oldObject == null || !(oldObject.?spec.?functionref.?alias.orValue('') != '' || oldObject.?spec.?functionref.?version.orValue('') != '' || oldObject.?spec.?tool.?alias.orValue('') != ''))
+    - name: may-be-running
+      expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
+  validations:
+    - expression: params.spec.containers.exists(c, "--check-auth" in c.?command.orValue([])) || params.spec.containers.exists(c, "--follow-pins" in c.?command.orValue([]))
+      messageExpression: "'an alias or a version cannot be named yet, because the ' + params.metadata.labels[\"svc\"] + ' pod ' + params.metadata.name + ' belongs to Fission or to an older Cladding, and would call the newest code. Try again when the upgrade has replaced that pod'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-pins
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation
+spec:
+  policyName: cladding-pins
+  validationActions:
+    - Deny
+  paramRef:
+    namespace: "{{ $.Release.Namespace }}"
+    selector:
+      matchExpressions:
+        - key: svc
+          operator: In
+          values:
+            - router
+            - triggers
+            - timer
+            - kubewatcher
+            - mqtrigger
+            - mqtrigger-keda
+            - mcp
     parameterNotFoundAction: Allow
 ---
 apiVersion: admissionregistration.k8s.io/v1

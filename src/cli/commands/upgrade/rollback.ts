@@ -15,13 +15,15 @@ export const rollback = action({
       "a checkout of the Fission version that was running, to take its chart and CRDs from",
     ),
     "dry-run": toggle("only print the commands"),
-    force: toggle("roll back even if Environments have a built-in runtime, which Fission cannot run"),
+    force: toggle(
+      "roll back even if Environments have a built-in runtime or Functions have variables, which Fission lacks",
+    ),
     ...OUTPUT,
   },
   async run({ "fission-dir": fissionDir, "dry-run": dryRun, force, output }, session) {
     // These are loaded late, so that other commands start faster.
     const { findFission } = await import("../../../takeover/discover.ts");
-    const { listBuiltInEnvironments, planRollback, prepareRollback } =
+    const { listBuiltInEnvironments, listFunctionsWithVariables, planRollback, prepareRollback } =
       await import("../../../takeover/steps/rollback.ts");
     const { hasTakeoverState, removeCladdingObjects } =
       await import("../../../takeover/steps/rollback-cleanup.ts");
@@ -40,13 +42,19 @@ export const rollback = action({
 
     const commands = await planRollback(access, fissionDir);
     const builtIn = await listBuiltInEnvironments(access.kube);
-    if (builtIn.length > 0) {
-      const problem =
+    const withVariables = await listFunctionsWithVariables(access.kube);
+    const problems = [
+      builtIn.length > 0 &&
         `Fission cannot run these Environments, which have a built-in runtime: ${builtIn.join(", ")}. ` +
-        'Move each to Fission\'s images with "clad env update -n NAMESPACE --name NAME --image IMAGE --builder IMAGE", ' +
-        "or delete it. To roll back anyway and stop their functions, pass --force.";
-      if (!dryRun && !force) throw new UserError(problem);
-      warn(problem);
+          'Move each to Fission\'s images with "clad env update -n NAMESPACE --name NAME --image IMAGE --builder IMAGE", ' +
+          "or delete it. To roll back anyway and stop their functions, pass --force.",
+      withVariables.length > 0 &&
+        `Fission would run these Functions without their variables and mount paths: ${withVariables.join(", ")}. ` +
+          "Remove env, envFrom and mountPath from each, or delete it. To roll back anyway and lose those fields, pass --force.",
+    ].filter(Boolean);
+    if (problems.length > 0) {
+      if (!dryRun && !force) throw new UserError(problems.join("\n"));
+      warn(problems.join("\n"));
     }
     if (!dryRun) await prepareRollback(access, warn);
     if (await printData({ done: false, commands }, output)) return;
