@@ -145,11 +145,11 @@ export class ContainerProcess {
   async #launch(): Promise<{ child: ManagedProcess; messageFile: string }> {
     const { node, pod, volumes, ports, signal } = this.#context;
     const program = await programFor(this.#spec, node);
-    const root = await volumes.createRoot(this.#spec);
+    const bubblewrap = program.isRuntime ? node.bubblewrap : undefined;
+    const root = await volumes.createRoot(this.#spec, Boolean(bubblewrap));
     const messageFile = join(root, Path.terminationMessage);
     await mkdir(dirname(messageFile), { recursive: true });
     await rm(messageFile, { force: true });
-    const bubblewrap = program.isRuntime ? node.bubblewrap : undefined;
     const env = {
       ...Object.fromEntries(INHERITED_ENV.map((name) => [name, process.env[name]])),
       ...program.env,

@@ -39,19 +39,27 @@ export class Volumes {
     await Promise.all(syncs);
   }
 
+  /** Returns the mounts with each one before those inside it, which it would otherwise hide. */
   mountsOf({ volumeMounts = [] }: Container): Mount[] {
-    return volumeMounts.flatMap(({ name, mountPath, subPath = "" }) => {
+    const mounts = volumeMounts.flatMap(({ name, mountPath, subPath = "" }) => {
       const volume = this.#scope.pod.spec?.volumes?.find((each) => each.name === name);
       return volume ? { source: join(this.#folderOf(volume), subPath), target: join("/", mountPath) } : [];
     });
+    return mounts.sort((a, b) => a.target.length - b.target.length);
   }
 
   /** Creates and returns the folder that acts as a container's `/`, with a symlink for each mount. */
-  async createRoot(container: Container): Promise<string> {
+  async createRoot(container: Container, isSandboxed = false): Promise<string> {
     const root = join(this.#dir, "roots", container.name);
     await rm(root, { recursive: true, force: true });
     await mkdir(root, { recursive: true });
-    for (const { source, target } of this.mountsOf(container)) {
+    const mounts = this.mountsOf(container);
+    for (const { source, target } of mounts) {
+      if (mounts.some((outer) => target.startsWith(`${outer.target}/`))) {
+        // This symlink lies in the outer volume. Bubblewrap cannot mount over it, and it outlasts a restart.
+        if (isSandboxed) continue;
+        await rm(join(root, target), { force: true });
+      }
       await mkdir(dirname(join(root, target)), { recursive: true });
       await symlink(source, join(root, target));
     }
