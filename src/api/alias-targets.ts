@@ -1,5 +1,7 @@
 /** Reads which versions a FunctionAlias selects, and each one's share of the requests. */
 
+import { keyOf, namespaceOf } from "../kube/objects.ts";
+import { qualifiedName, type FunctionTarget } from "./function-target.ts";
 import type { FunctionAlias } from "./kinds.ts";
 import type { AliasTargets } from "./protocol.ts";
 
@@ -19,6 +21,31 @@ export function targetsInSpec({ spec }: FunctionAlias): AliasTargets | undefined
 /** Returns the percentage of the requests that each version gets, by version name. */
 export function sharesOf({ version, secondaryVersion, weight = 100 }: AliasTargets): Record<string, number> {
   return secondaryVersion ? { [version]: weight, [secondaryVersion]: 100 - weight } : { [version]: 100 };
+}
+
+/** Returns the names of the versions in an alias's spec, and of those in its status, which routers still use. */
+export function versionNamesIn({ spec, status }: FunctionAlias): string[] {
+  const names = [
+    spec.version,
+    spec.secondaryVersion,
+    status?.resolvedVersion,
+    status?.resolvedSecondaryVersion,
+  ];
+  return names.flatMap((name) => name || []);
+}
+
+/** Returns the alias's Function, or a version or an alias of that Function. */
+export function targetOfAlias(alias: FunctionAlias, qualifier?: string): FunctionTarget {
+  return { namespace: namespaceOf(alias), name: qualifiedName(alias.spec.functionName, qualifier) };
+}
+
+/**
+ * Returns the index keys of an alias's Function, of the versions that it names, and of the one that it has left last.
+ * An event of one version then concerns only its own aliases, however many the Function has.
+ */
+export function aliasIndexKeys(alias: FunctionAlias): string[] {
+  const qualifiers = new Set([undefined, ...versionNamesIn(alias), alias.status?.history?.at(-1)?.version]);
+  return [...qualifiers].map((qualifier) => keyOf(targetOfAlias(alias, qualifier)));
 }
 
 function aliasTargets(

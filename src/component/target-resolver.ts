@@ -26,7 +26,7 @@ import {
 } from "../api/pin-conditions.ts";
 import type { AliasTargets } from "../api/protocol.ts";
 import { bareMetadata } from "../api/transforms.ts";
-import { belongsTo, TargetCache } from "../api/versions/target-cache.ts";
+import { belongsTo, functionOwnerOf, TargetCache } from "../api/versions/target-cache.ts";
 import type { ConditionState } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
@@ -138,5 +138,6 @@ function transformAlias(alias: Stored<FunctionAlias>): Stored<FunctionAlias> {
 }
 
 function metadataWithOwner(object: Stored): Stored["metadata"] {
-  return { ...bareMetadata(object), ownerReferences: object.metadata.ownerReferences?.slice(0, 1) };
+  const owner = functionOwnerOf(object);
+  return { ...bareMetadata(object), ownerReferences: owner && [owner] };
 }

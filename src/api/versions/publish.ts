@@ -89,7 +89,7 @@ export function isUpdating({ metadata }: Fn): boolean {
 
 export function lastSequenceOf({ metadata }: Fn): number {
   const text = metadata?.annotations?.[Annotation.lastSequence] ?? "";
-  return /^\d{1,9}$/.test(text) ? Number(text) : 0;
+  return /^\d{1,19}$/.test(text) ? Number(text) : 0;
 }
 
 async function readSource(

@@ -2,6 +2,7 @@
 
 import type { KubeClient } from "../../kube/client.ts";
 import type { Kind, KubeObject } from "../../kube/objects.ts";
+import { versionNamesIn } from "../alias-targets.ts";
 import { isDevVersion } from "../code-origin.ts";
 import * as kinds from "../kinds.ts";
 import {
@@ -39,18 +40,16 @@ export async function listVersionUsers(
   return { aliases, canaries, triggers: triggers.flat() };
 }
 
-/** Returns the names of the versions that an alias sends requests to, or is about to. */
-export function versionsOfAlias({ spec, status }: kinds.FunctionAlias, versions: Version[]): string[] {
-  const byDigest = newestFirst(versions).find(
-    (each) => each.spec.functionName === spec.functionName && each.spec.packageDigest === spec.packageDigest,
+/** Returns the names of the versions that these aliases send requests to, or are about to. */
+export function versionsOfAliases(aliases: kinds.FunctionAlias[], versions: Version[]): string[] {
+  const digestKey = ({ spec }: kinds.FunctionAlias | Version) =>
+    `${spec.functionName} ${spec.packageDigest ?? ""}`;
+  const newest = new Map(
+    newestFirst(versions)
+      .reverse()
+      .map((each) => [digestKey(each), each.metadata.name]),
   );
-  return [
-    spec.version,
-    spec.secondaryVersion,
-    byDigest?.metadata.name,
-    status?.resolvedVersion,
-    status?.resolvedSecondaryVersion,
-  ].flatMap((name) => name || []);
+  return aliases.flatMap((alias) => [versionNamesIn(alias), newest.get(digestKey(alias)) ?? []].flat());
 }
 
 /**
@@ -74,7 +73,7 @@ export function expiredVersions(
   ];
   const needed = new Set([
     ...kept.map((version) => version?.metadata.name),
-    ...users.aliases.flatMap((alias) => versionsOfAlias(alias, versions)),
+    ...versionsOfAliases(users.aliases, versions),
     ...users.aliases.map(({ status }) => status?.history?.at(-1)?.version),
     ...users.triggers.map(({ spec }) => spec.functionref?.version),
     ...users.canaries.flatMap(({ spec }) => [spec.oldfunction, spec.newfunction]),

@@ -1,10 +1,13 @@
 /** A cache in which each FunctionVersion appears as a Function, beside the Functions themselves. */
 
+import { isDeepStrictEqual } from "node:util";
+import type { OwnerReference } from "kubernetes-types/meta/v1.js";
 import type { Logger } from "../../base/log.ts";
 import { Cache, type Index } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
 import {
   controlledBy,
+  isDeleting,
   isNewerVersion,
   keyOf,
   namespaceOf,
@@ -22,12 +25,28 @@ export function functionRefOfVersion(version: FunctionVersion): Ref {
   return { namespace: namespaceOf(version), name: version.spec.functionName };
 }
 
+/** Returns an object's owner reference to a Function. A tool such as Crossplane may own the object too. */
+export function functionOwnerOf({ metadata }: Stored): OwnerReference | undefined {
+  return metadata.ownerReferences?.find(
+    ({ apiVersion, kind }) => apiVersion === Functions.apiVersion && kind === Functions.kind,
+  );
+}
+
+/** Returns an object's owners, with `fn` as the only Function among them. */
+export function ownersWithFunction(object: Stored, fn: Stored<Fn> | undefined): OwnerReference[] {
+  const others = (object.metadata.ownerReferences ?? []).filter((owner) => owner !== functionOwnerOf(object));
+  // The Function is not the controller, because another tool may be, and there can be only one.
+  const own = fn && !isDeleting(fn) ? controlledBy(Functions, fn) : [];
+  return [...own.map(({ controller: _, ...owner }) => owner), ...others];
+}
+
 /**
- * Returns whether an object belongs to this Function. One that has another owner belongs to an earlier Function
+ * Returns whether an object belongs to this Function. One whose owner has another UID belongs to an earlier Function
  * of this name, and is about to be garbage collected. A restored one has no owner.
  */
 export function belongsTo(object: Stored, { metadata }: Stored<Fn>): boolean {
-  return (object.metadata.ownerReferences?.[0]?.uid ?? metadata.uid) === metadata.uid;
+  const owner = functionOwnerOf(object);
+  return owner?.name !== metadata.name || owner.uid === metadata.uid;
 }
 
 /**
@@ -53,6 +72,12 @@ export function functionAt(fn: Stored<Fn>, version: Stored<FunctionVersion>): St
   };
 }
 
+/** Returns the part of a Function's metadata that its versions show too. */
+function sharedMetadata({ metadata }: Stored<Fn>): unknown {
+  const { resourceVersion: _, generation: __, managedFields: ___, ...shared } = metadata;
+  return shared;
+}
+
 /** Holds every Function, and every version of it, by qualified name. */
 export class TargetCache extends Cache<Fn> {
   readonly functions: Informer<Fn>;
@@ -64,8 +89,10 @@ export class TargetCache extends Cache<Fn> {
     this.functions = functions;
     this.versions = versions;
     this.#versionsByFunction = versions.index((version) => [keyOf(functionRefOfVersion(version))]);
-    functions.onChange(({ object, deleted }) => {
+    functions.onChange(({ object, previous, deleted }) => {
       this.applyWatchEvent(object, deleted);
+      // A change of the spec or the status changes no version, and a Function may have thousands.
+      if (!deleted && previous && isDeepStrictEqual(sharedMetadata(previous), sharedMetadata(object))) return;
       for (const version of this.#versionsByFunction(keyOf(refOf(object)))) this.#update(version, false);
     });
     versions.onChange(({ object, deleted }) => this.#update(object, deleted));

@@ -3,9 +3,9 @@
  * the new versions, write them into the status, and set `Ready` once every router has confirmed them.
  */
 
+import { targetOfAlias } from "../../api/alias-targets.ts";
 import { functionNotFound } from "../../api/conditions.ts";
 import { isReady } from "../../api/function-pods.ts";
-import { functionRefOf } from "../../api/function-target.ts";
 import { FunctionAliases, type FunctionAlias } from "../../api/kinds.ts";
 import { ALIAS_PATH, type AliasTargets } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
@@ -51,12 +51,8 @@ interface Step {
   requeueAfterMs?: number;
 }
 
-const functionOf = (alias: Alias): Ref => ({ namespace: namespaceOf(alias), name: alias.spec.functionName });
-
 export function aliasController(deps: AliasControllerDeps): Controller<FunctionAlias> {
   const { kube, caches, provisioner } = deps;
-  const aliasesByFunction = caches.aliases.index((alias) => [keyOf(functionOf(alias))]);
-  const aliasesOf = (target: Ref) => aliasesByFunction(keyOf(functionRefOf(target))).map(refOf);
   /** Since when each alias has waited for the routers, by `keyOf`. */
   const confirmingSince = new Map<string, number>();
 
@@ -66,7 +62,7 @@ export function aliasController(deps: AliasControllerDeps): Controller<FunctionA
     signal: AbortSignal,
   ): Promise<ReconcileResult<FunctionAlias>> {
     const ref = refOf(alias);
-    const versions = caches.targets.versionsOf(functionOf(alias));
+    const versions = caches.targets.versionsOf(targetOfAlias(alias));
     const resolution = resolveAlias(alias, versions);
     const from = currentTargets(alias);
     const isMoving = resolution.ok && from !== undefined && !isSameTargets(from, resolution.value);
@@ -76,9 +72,9 @@ export function aliasController(deps: AliasControllerDeps): Controller<FunctionA
     let step: Step;
     if (!resolution.ok) {
       warmUps.cancel(ref);
-      const exists = caches.functions.get(functionOf(alias));
+      const exists = caches.functions.get(targetOfAlias(alias));
       step = {
-        Ready: stillGoingTo(from, exists ? resolution.condition : functionNotFound(functionOf(alias))),
+        Ready: stillGoingTo(from, exists ? resolution.condition : functionNotFound(targetOfAlias(alias))),
       };
     }
     // Without a status, as after a restore, the routers follow the spec already, so there is nothing to warm.
@@ -151,7 +147,7 @@ export function aliasController(deps: AliasControllerDeps): Controller<FunctionA
 
   /** Writes the alias's label, owner and copy of its history, and returns whether that has changed the alias. */
   async function writeMetadata(alias: Alias, signal: AbortSignal): Promise<boolean> {
-    const metadata = metadataPatch(alias, caches.functions.get(functionOf(alias)));
+    const metadata = metadataPatch(alias, caches.functions.get(targetOfAlias(alias)));
     if (!metadata) return false;
     // An admission policy may reject the patch, and the status must still be written.
     const patched = await kube
@@ -166,7 +162,7 @@ export function aliasController(deps: AliasControllerDeps): Controller<FunctionA
     for: caches.aliases,
     hasSynced: ({ namespace }) => caches.hasSynced(namespace) && caches.tenants.hasRoleBindings(namespace),
     namespaceWatches: [caches.tenantChanges],
-    watches: [watch(deps.events, aliasesOf), watch(caches.targets, ({ object }) => aliasesOf(refOf(object)))],
+    watches: [watch(deps.events, (target) => caches.aliasesOf(target).map(refOf))],
     statusWriteRate: new WriteRate(),
     async reconcile({ object, signal }) {
       const warmUps = deps.warmUps();

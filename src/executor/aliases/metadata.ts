@@ -2,10 +2,11 @@
 
 import * as z from "zod/mini";
 import { isVersionName } from "../../api/function-target.ts";
-import { Functions, type Fn, type FunctionAlias } from "../../api/kinds.ts";
+import type { Fn, FunctionAlias } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
+import { functionOwnerOf, ownersWithFunction } from "../../api/versions/target-cache.ts";
 import { containsFields, parseJson } from "../../base/data.ts";
-import { controlledBy, isDeleting, type Stored } from "../../kube/objects.ts";
+import { isDeleting, type Stored } from "../../kube/objects.ts";
 import { MAX_HISTORY, type History } from "./resolve.ts";
 
 /** A copy of `status.history` as JSON, because a restore drops the status. */
@@ -42,14 +43,7 @@ export function metadataPatch(alias: Stored<FunctionAlias>, fn: Stored<Fn> | und
 }
 
 /** Returns the alias's owners with its Function among them, or `undefined` if they stay as they are. */
-function ownersOf({ metadata, spec }: Stored<FunctionAlias>, fn: Stored<Fn> | undefined) {
-  const owners = metadata.ownerReferences ?? [];
-  const others = owners.filter(
-    ({ apiVersion, kind }) => apiVersion !== Functions.apiVersion || kind !== Functions.kind,
-  );
+function ownersOf(alias: Stored<FunctionAlias>, fn: Stored<Fn> | undefined) {
   // An owner of this name with another UID has been deleted, and the garbage collector deletes the alias too.
-  if (owners.some((owner) => !others.includes(owner) && owner.name === spec.functionName)) return undefined;
-  // The Function is not the controller, because a tool such as Crossplane may be, and there can be only one.
-  const own = fn && !isDeleting(fn) ? controlledBy(Functions, fn) : [];
-  return [...own.map(({ controller: _, ...owner }) => owner), ...others];
+  return functionOwnerOf(alias)?.name === alias.spec.functionName ? undefined : ownersWithFunction(alias, fn);
 }

@@ -2,6 +2,7 @@
 
 import { functionsIn, environmentOf, isReady, isShared, stateOf } from "../../api/function-pods.ts";
 import { Environments } from "../../api/kinds.ts";
+import { functionRefOfVersion } from "../../api/versions/target-cache.ts";
 import { Listeners } from "../../base/listeners.ts";
 import type { Logger } from "../../base/log.ts";
 import { watch, type Watch } from "../../kube/controller.ts";
@@ -49,6 +50,7 @@ function functionWatches(caches: ExecutorCaches): Watch[] {
   const usersOf = (env: Ref) => caches.functionsUsing(Environments, env);
   return [
     ...[functions, versionsInUse].map((cache) => watch(cache, ({ object }) => [refOf(object)])),
+    watch(caches.versions, ({ object }) => [functionRefOfVersion(object)]),
     // The scaler may remember the failures of a version that is no longer in use.
     watch(targets, ({ object, deleted }) => (deleted ? [refOf(object)] : [])),
     watch(aliases, ({ object, previous = object }) => [object, previous].flatMap(versionsNamedBy)),

@@ -3,6 +3,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { HorizontalPodAutoscaler } from "kubernetes-types/autoscaling/v2.js";
 import type { ConfigMap, Pod, Secret, Service } from "kubernetes-types/core/v1.js";
+import { aliasIndexKeys } from "../../api/alias-targets.ts";
 import { packageNameOf } from "../../api/defaults.ts";
 import {
   DEPLOYMENT_BACKED_SELECTOR,
@@ -68,6 +69,8 @@ export class ExecutorCaches {
   /** The Functions and their versions, by qualified name. */
   readonly targets: TargetCache;
   readonly versionsInUse: VersionsInUse;
+  /** Returns the aliases of a Function. For a version, it returns those that name it or have left it last. */
+  readonly aliasesOf: (target: Ref) => Stored<FunctionAlias>[];
   readonly environments: Informer<Environment>;
   readonly packages: Informer<Package>;
   /** The Deployments of pools and of functions. */
@@ -108,6 +111,8 @@ export class ExecutorCaches {
     this.functions = tenants.informerFor(Functions, transformFunction);
     this.versions = tenants.informerFor(FunctionVersions, transformVersion);
     this.aliases = tenants.informerFor(FunctionAliases, transformAlias);
+    const aliasesByTarget = this.aliases.index(aliasIndexKeys);
+    this.aliasesOf = (target) => aliasesByTarget(keyOf(target));
     this.targets = new TargetCache(this.functions, this.versions);
     this.loads = new LoadTracker(this.targets);
     this.environments = tenants.informerFor(Environments, transformEnvironment);

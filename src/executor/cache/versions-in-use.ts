@@ -3,18 +3,25 @@
  * that is merely retained costs no work.
  */
 
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { targetOfAlias, versionNamesIn } from "../../api/alias-targets.ts";
 import { functionOf, functionsIn, keysOf } from "../../api/function-pods.ts";
-import { parseQualifiedName, qualifiedName, type FunctionTarget } from "../../api/function-target.ts";
+import { parseQualifiedName, type FunctionTarget } from "../../api/function-target.ts";
 import type { Fn, FunctionAlias } from "../../api/kinds.ts";
 import { onAbort } from "../../base/time.ts";
 import { Cache, type Change, type Index } from "../../kube/cache.ts";
-import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
-import type { ExecutorCaches } from "./informers.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
-type Sources = Pick<
-  ExecutorCaches,
-  "tenants" | "targets" | "aliases" | "pods" | "deployments" | "podsOfFunction" | "deploymentsOf"
->;
+interface Sources {
+  tenants: { tenantOf(namespace: string): string };
+  targets: Cache<Fn>;
+  aliases: Cache<FunctionAlias>;
+  pods: Pick<Cache<Pod>, "onChange">;
+  deployments: Pick<Cache<Deployment>, "onChange">;
+  podsOfFunction: (target: Ref) => unknown[];
+  deploymentsOf: (target: Ref) => unknown[];
+}
 
 /** Holds each version that an alias names, that has a pod or a Deployment, or that a request waits for. */
 export class VersionsInUse extends Cache<Fn> {
@@ -69,10 +76,6 @@ export class VersionsInUse extends Cache<Fn> {
   }
 }
 
-/** Returns the versions in an alias's spec, and those in its status, which routers still use. */
 export function versionsNamedBy(alias: Stored<FunctionAlias>): FunctionTarget[] {
-  const { spec, status } = alias;
-  return [spec.version, spec.secondaryVersion, status?.resolvedVersion, status?.resolvedSecondaryVersion]
-    .filter(Boolean)
-    .map((version) => ({ namespace: namespaceOf(alias), name: qualifiedName(spec.functionName, version) }));
+  return versionNamesIn(alias).map((version) => targetOfAlias(alias, version));
 }

@@ -129,11 +129,13 @@ function unusedIn(fn: Fn, observation: DeploymentObservation, now: number): numb
   if (hasRequests) return Math.max(idleTimeoutMs, SECOND);
   if (deployments.length === 0) return 0;
   if (observed.serving.length > 0) {
-    const { share, pooled } = observation.budget();
+    const { share, pooled, extraReplica } = observation.budget();
     if (share - pooled > replicasOf(deployments)) return idleInMs(observed.serving, idleTimeoutMs);
     // While the budget is used up, an idle version makes room for another version, as after a rollback. No event
     // reports that another version waits.
-    return Math.min(idleInMs(observed.serving, observation.anyVersionWaits?.() ? 0 : idleTimeoutMs), SECOND);
+    const isOverBudget = extraReplica === "release" && share - pooled < replicasOf(deployments);
+    const makesRoom = isOverBudget || observation.anyVersionWaits?.();
+    return Math.min(idleInMs(observed.serving, makesRoom ? 0 : idleTimeoutMs), SECOND);
   }
   if (replicasOf(deployments) === 0) return 0;
   const createdAt = Math.max(
@@ -220,7 +222,9 @@ function chooseReplicas(
     warmUpPods: observation.warmUpPods,
     ignoresMinScale: isUnaliasedVersion,
   });
-  if (budget.isProvisional && range.max >= budget.share - budget.pooled)
+  // The end of an alias's move, like that of a write, sends no event for this function.
+  const isAboveShare = range.replicas > budget.share;
+  if (isAboveShare || (budget.isProvisional && range.max >= budget.share - budget.pooled))
     return { range, requeueAfterMs: SECOND };
   if (idleInMs === undefined || range.replicas <= range.min) return { range };
   return { range, requeueAfterMs: isIdle ? RECHECK_MS : Math.max(idleInMs, SECOND / 2) };

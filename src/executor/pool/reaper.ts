@@ -110,8 +110,9 @@ function scaleDownTenant(
 
   // The budget may have been lowered. This waits while a pod is starting, because a replacement takes one
   // extra pod. So does the move of an alias.
-  const limit = Math.max(budget.poolPodLimit(tenant), 0) + Number(movingTenants.has(tenant));
-  if (kept.size <= limit || scaler.startsIn(tenant).length > 0) return;
+  const withinBudget = Math.max(budget.poolPodLimit(tenant), 0);
+  if (kept.size <= withinBudget || scaler.startsIn(tenant).length > 0) return;
+  const limit = withinBudget + Number(movingTenants.has(tenant) || budget.hasExtraReplica(tenant));
   const mostNeededFirst = [...kept].sort(
     (a, b) =>
       Number(releasable.has(a)) - Number(releasable.has(b)) || idleTracker.idleMs(a) - idleTracker.idleMs(b),

@@ -7,6 +7,7 @@ import { functionOf, type FunctionPod } from "../../api/function-pods.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { extraReplicaOf, hasExtraReplica } from "../aliases/extra-replica.ts";
 import { isClaimedFromPool, replicasOf, type ExecutorCaches } from "../cache/informers.ts";
 import type { DeploymentShare } from "../deployment/replicas.ts";
 
@@ -66,11 +67,17 @@ export class PodBudget {
     // The function's own pool pods do not count, because its Deployment is about to replace them.
     const own = new Set(this.#caches.podsOfFunction(fn));
     const pooled = this.#caches.claimedPodsIn(fn.namespace).filter((pod) => !own.has(pod)).length;
-    return {
-      share: this.poolPodLimit(fn.namespace) + replicas(fn.name) - pending,
-      pooled,
-      isProvisional: pending > 0,
-    };
+    const share = this.poolPodLimit(fn.namespace) + replicas(fn.name) - pending;
+    const isFull = share - pooled <= replicas(fn.name);
+    // A write in progress may be that of the extra replica, which the caches do not show yet.
+    const ofWrite = pending > 0 ? "keep" : undefined;
+    const extraReplica = isFull ? (extraReplicaOf(fn, this.#caches) ?? ofWrite) : undefined;
+    return { share, pooled, isProvisional: pending > 0, extraReplica };
+  }
+
+  /** Returns whether one of the tenant's replicas may exceed the budget, because it ends with an alias's move. */
+  hasExtraReplica(tenant: string): boolean {
+    return this.#limitOf(tenant) !== undefined && hasExtraReplica(tenant, this.#caches);
   }
 
   /**

@@ -64,8 +64,9 @@ function isOverBudget(
 ): boolean {
   const { resolved, serving } = observed;
   if (!resolved || podsAllowed(observed, observation) > 0) return false;
-  const waitsForRoom = isWarmUp && serving.length === 0 && strategyOf(resolved).isAutoscaled;
-  return !waitsForRoom || now - since >= WAIT_FOR_ROOM_MS;
+  if (serving.length > 0 || !strategyOf(resolved).isAutoscaled) return true;
+  // A replica that is starting may be the one that an alias's move takes above the budget.
+  return observation.replicas() === 0 && (!isWarmUp || now - since >= WAIT_FOR_ROOM_MS);
 }
 
 /** Returns whether the function has its first pod, after which only its autoscaler or a warm-up adds more. */

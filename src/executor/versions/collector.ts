@@ -3,6 +3,7 @@
  * the labels and owners that a restore or another client has left out, and deletes those that are no longer needed.
  */
 
+import { targetOfAlias } from "../../api/alias-targets.ts";
 import { packageNameOf } from "../../api/defaults.ts";
 import { Functions, FunctionVersions, Packages, type Fn } from "../../api/kinds.ts";
 import { Annotation, DEFAULT_RETAIN, Label } from "../../api/names.ts";
@@ -12,7 +13,11 @@ import { liveVersion, type Version } from "../../api/versions/history.ts";
 import { isUpdating } from "../../api/versions/publish.ts";
 import { expiredVersions, listVersionUsers } from "../../api/versions/retention.ts";
 import { ensureCopy, isOwnedCopy, packageRefOfVersion, versionLabels } from "../../api/versions/store.ts";
-import { functionRefOfVersion } from "../../api/versions/target-cache.ts";
+import {
+  functionOwnerOf,
+  functionRefOfVersion,
+  ownersWithFunction,
+} from "../../api/versions/target-cache.ts";
 import { containsFields } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
@@ -39,8 +44,6 @@ const COPY_WAIT_MS = MINUTE;
 const RESTORE_GRACE_MS = 60 * MINUTE;
 /** The executor does not watch triggers, so it finds out only after this time that a pin has been removed. */
 const RECHECK_MS = 10 * MINUTE;
-
-const NO_USERS = { aliases: [], triggers: [], canaries: [] };
 
 export function versionCollector(deps: ControllerDeps & { caches: ExecutorCaches }): Controller {
   const { kube, caches } = deps;
@@ -84,15 +87,18 @@ export function versionCollector(deps: ControllerDeps & { caches: ExecutorCaches
   });
   caches.versions.onChange(({ object, deleted }) => !deleted && later([functionRefOfVersion(object)]));
   caches.packages.onChange(({ object }) => later(functionOfCopy(object)));
-  caches.aliases.onChange(({ object }) => later([{ ...refOf(object), name: object.spec.functionName }]));
+  caches.aliases.onChange(({ object, previous = object }) =>
+    later([targetOfAlias(object), targetOfAlias(previous)]),
+  );
 
   async function adoptVersion(fn: Stored<Fn>, version: Version, signal: AbortSignal): Promise<void> {
-    const { labels, ownerReferences, resourceVersion } = version.metadata;
-    if (containsFields(labels, versionLabels(fn)) && ownerReferences?.length) return;
+    const { labels, resourceVersion } = version.metadata;
+    const isOwned = functionOwnerOf(version)?.uid === fn.metadata.uid;
+    if (containsFields(labels, versionLabels(fn)) && isOwned) return;
     const metadata = {
       resourceVersion,
       labels: versionLabels(fn),
-      ownerReferences: controlledBy(Functions, fn),
+      ownerReferences: isOwned ? undefined : ownersWithFunction(version, fn),
     };
     await kube.patch(FunctionVersions, refOf(version), { metadata }, { signal }).catch(ignoreStatus(404));
   }
@@ -144,7 +150,9 @@ export function versionCollector(deps: ControllerDeps & { caches: ExecutorCaches
     const versions = caches.targets.versionsOf(refOf(fn));
     const { retain = DEFAULT_RETAIN } = fn.spec.versioning;
     const live = liveVersion(versions, cachedContentOf(fn, caches.packages.get(packageRefOf(fn))));
-    const candidates = expiredVersions(versions, { retain, live, users: NO_USERS });
+    // The cached aliases only spare the lists below. A deletion follows from those lists alone.
+    const cached = { aliases: caches.aliasesOf(refOf(fn)), triggers: [], canaries: [] };
+    const candidates = expiredVersions(versions, { retain, live, users: cached });
     if (candidates.length === 0) return undefined;
 
     const users = await listVersionUsers(kube, namespaceOf(fn), signal);
@@ -159,11 +167,12 @@ export function versionCollector(deps: ControllerDeps & { caches: ExecutorCaches
           .functionsUsing(Packages, packageRefOfVersion(version))
           .some((ref) => caches.functions.get(ref)),
     );
+    const deleted = new Set(expired);
     for (const version of expired) {
       const { uid, resourceVersion } = version.metadata;
       await kube.delete(FunctionVersions, refOf(version), { uid, resourceVersion, signal });
     }
-    return expired.length < candidates.length ? RECHECK_MS : undefined;
+    return candidates.some((version) => !deleted.has(version)) ? RECHECK_MS : undefined;
   }
 
   return controller;

@@ -2,6 +2,7 @@ import { expect, test, vi } from "vitest";
 import { FunctionAliases, Functions, FunctionVersions, type FunctionAlias } from "../../api/kinds.ts";
 import { TargetResolver } from "../../component/target-resolver.ts";
 import { Cache } from "../../kube/cache.ts";
+import type { Stored } from "../../kube/objects.ts";
 import { transformFunction } from "../transforms.ts";
 import { AliasTable, pickVersion } from "./alias-table.ts";
 
@@ -10,21 +11,23 @@ const SPEC = { environment: {}, package: {} };
 
 /** Returns a table over caches that the test fills. */
 function setUp() {
-  const informers = new Map();
-  const informerFor = (kind: unknown, transform: unknown) =>
-    informers.set(kind, Object.assign(new Cache(), { transform })).get(kind);
+  type Transform = (object: object) => Stored;
+  const informers = new Map<unknown, Cache<Stored> & { transform: Transform }>();
+  const informerFor = (kind: unknown, transform: Transform) =>
+    informers.set(kind, Object.assign(new Cache<Stored>(), { transform })).get(kind);
   const resolver = new TargetResolver({ tenants: { informerFor } } as never, transformFunction);
   const onMove = vi.fn();
   const table = new AliasTable(resolver, onMove);
   let resourceVersion = 0;
   const put = (kind: unknown, name: string, object: object, deleted = false) => {
     const metadata = { ...at(name), uid: name, resourceVersion: `${++resourceVersion}` };
-    informers.get(kind).applyWatchEvent(informers.get(kind).transform({ metadata, ...object }), deleted);
+    informers.get(kind)!.applyWatchEvent(informers.get(kind)!.transform({ metadata, ...object }), deleted);
   };
   return {
     resolver,
     table,
     onMove,
+    put,
     fn: (name = "f") => put(Functions, name, { spec: SPEC }),
     version: (name: string, deleted = false, snapshot: object = SPEC) =>
       put(FunctionVersions, name, { spec: { functionName: name[0], snapshot } }, deleted),
@@ -112,4 +115,53 @@ test("a large version is kept small, with its own limits", () => {
   version("f-v3", false, { ...SPEC, functionTimeout: 7, env: [{ name: "A", value: "x".repeat(10_000) }] });
   expect(JSON.stringify(resolver.versions.get(at("f-v3"))).length).toBeLessThan(500);
   expect(resolver.get(at("f:f-v3"))?.spec.functionTimeout).toBe(7);
+});
+
+test("a new version causes work only for the aliases that name it", () => {
+  const { alias, version, resolver, served } = withTwoVersions();
+  for (let i = 0; i < 50; i++) alias({ version: "f-v1" }, undefined, `other-${i}`);
+  alias({ version: "f-v3" });
+  const targetsOf = vi.spyOn(resolver, "targetsOf");
+  version("f-v3");
+  expect(served()).toEqual({ version: "f-v3" });
+  expect(targetsOf).toHaveBeenCalledTimes(1);
+});
+
+test("a write to a Function that changes nothing for its versions causes no work for them", () => {
+  const { fn, resolver } = withTwoVersions();
+  const changed: string[] = [];
+  resolver.onChange(({ object, previous }) => previous && changed.push(object.metadata.name));
+  fn();
+  expect(changed).toEqual(["f"]);
+});
+
+test.each([
+  [
+    "another tool first",
+    [
+      ["Composite", "x", "x"],
+      ["Function", "f", "f"],
+    ],
+    true,
+  ],
+  ["only another tool", [["Composite", "x", "x"]], true],
+  [
+    "an earlier Function of that name",
+    [
+      ["Composite", "x", "x"],
+      ["Function", "f", "old"],
+    ],
+    false,
+  ],
+])("whether an alias is served whose owners are %s", (_, owners, isServed) => {
+  const { put, served } = withTwoVersions();
+  const ownerReferences = owners.map(([kind, name, uid]) => ({
+    apiVersion: "fission.io/v1",
+    kind,
+    name,
+    uid,
+  }));
+  const metadata = { ...at("prod"), uid: "prod", resourceVersion: "9", ownerReferences };
+  put(FunctionAliases, "prod", { metadata, spec: { functionName: "f", version: "f-v1" } });
+  expect(served() !== undefined).toBe(isServed);
 });

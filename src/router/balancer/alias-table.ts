@@ -1,12 +1,12 @@
 /** Holds the versions of every alias, prepared so that a request needs only one lookup and one random number. */
 
-import { sharesOf } from "../../api/alias-targets.ts";
-import { functionRefOf, qualifiedName, type FunctionTarget } from "../../api/function-target.ts";
+import { aliasIndexKeys, sharesOf, targetOfAlias } from "../../api/alias-targets.ts";
+import type { FunctionTarget } from "../../api/function-target.ts";
 import type { FunctionAlias } from "../../api/kinds.ts";
 import type { AliasTargets, CanaryStats } from "../../api/protocol.ts";
 import { hashObject } from "../../base/data.ts";
 import type { TargetResolver } from "../../component/target-resolver.ts";
-import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { canaryStatsFor } from "../telemetry/canary-stats.ts";
 
 export interface ResolvedAlias {
@@ -32,7 +32,7 @@ export class AliasTable {
   constructor(resolver: TargetResolver, onMove: (previous: ResolvedAlias) => void) {
     this.#resolver = resolver;
     this.#onMove = onMove;
-    const aliasesOf = resolver.aliases.index((alias) => [keyOf(functionRefOf(targetOf(alias)))]);
+    const aliasesOf = resolver.aliases.index(aliasIndexKeys);
     resolver.aliases.onChange(({ object, previous, deleted }) => {
       if (previous && (deleted || previous.spec.functionName !== object.spec.functionName))
         this.#byTarget.delete(keyOf(targetOf(previous)));
@@ -40,7 +40,7 @@ export class AliasTable {
     });
     resolver.onChange(({ object, previous, deleted }) => {
       if (previous && !deleted) return;
-      for (const alias of aliasesOf(keyOf(functionRefOf(refOf(object))))) this.#update(alias);
+      for (const alias of aliasesOf(keyOf(refOf(object)))) this.#update(alias);
     });
   }
 
@@ -62,14 +62,14 @@ export class AliasTable {
     if (previous && hashObject(previous.targets) === hashObject(targets)) return;
     this.#byTarget.set(key, {
       targets,
-      primary: targetOf(alias, targets.version),
-      secondary: targets.secondaryVersion ? targetOf(alias, targets.secondaryVersion) : undefined,
+      primary: targetOfAlias(alias, targets.version),
+      secondary: targets.secondaryVersion ? targetOfAlias(alias, targets.secondaryVersion) : undefined,
       canaryStats: canaryStatsFor(sharesOf(targets)),
     });
     if (previous) this.#onMove(previous);
   }
 }
 
-function targetOf(alias: Stored<FunctionAlias>, qualifier = alias.metadata.name): FunctionTarget {
-  return { namespace: namespaceOf(alias), name: qualifiedName(alias.spec.functionName, qualifier) };
+function targetOf(alias: Stored<FunctionAlias>): FunctionTarget {
+  return targetOfAlias(alias, alias.metadata.name);
 }
