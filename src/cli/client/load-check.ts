@@ -17,11 +17,13 @@ import { notReady, persistsFor, FAILURE_GRACE_MS, warnAboutIgnoredFields } from 
  */
 const MARGIN_MS = 15 * SECOND;
 
-/** Sets the annotation that requests a load. The executor removes it once the status has the result. */
+/** Returns the annotation that requests a load. The executor removes it once the status has the result. */
+export const loadRequest = () => ({ [Annotation.loadRequested]: new Date().toISOString() });
+
+/** Requests a load, unless the Function's present code has loaded. */
 export async function requestLoad(kube: KubeClient, fn: Stored<Fn>): Promise<Stored<Fn>> {
   if (currentCondition(fn, "Loaded")?.status === "True") return fn;
-  const annotations = { [Annotation.loadRequested]: new Date().toISOString() };
-  return kube.patch(Functions, refOf(fn), { metadata: { annotations } });
+  return kube.patch(Functions, refOf(fn), { metadata: { annotations: loadRequest() } });
 }
 
 /**
@@ -31,15 +33,12 @@ export async function requestLoad(kube: KubeClient, fn: Stored<Fn>): Promise<Sto
 export async function requireLoaded(
   kube: KubeClient,
   functions: Stored<Fn>[],
-  {
-    signal,
-    awaitsVersion = false,
-    ...options
-  }: { signal?: AbortSignal; awaitsVersion?: boolean; timeoutMs?: number } = {},
+  options: { signal?: AbortSignal; awaitsVersion?: boolean; isRequested?: boolean; timeoutMs?: number } = {},
 ): Promise<Stored<Fn>[]> {
+  const { signal, awaitsVersion, isRequested } = options;
   const awaited = awaitsVersion ? ["RolledOut", "Published"] : ["RolledOut"];
   const working: Stored<Fn>[] = [];
-  const requested = await Promise.all(functions.map((fn) => requestLoad(kube, fn)));
+  const requested = isRequested ? functions : await Promise.all(functions.map((fn) => requestLoad(kube, fn)));
   const waiting = new Map(
     requested.map((fn) => [keyOf(refOf(fn)), { fn, staysBlocked: persistsFor(FAILURE_GRACE_MS) }]),
   );
@@ -68,9 +67,7 @@ export async function requireLoaded(
     if (!next) break;
     if (now - lastWarnedAt > 5 * SECOND) {
       lastWarnedAt = now + 25 * SECOND;
-      const others = waiting.size > 1 ? ` and ${waiting.size - 1} more` : "";
-      const message = blockingCondition(next.fn, awaited)?.message ?? "";
-      warnOnce(`Waiting for Function "${next.fn.metadata.name}"${others}. ${message}`);
+      warnAboutWait(next.fn, waiting.size - 1, awaited);
     }
     await sleepOrAbort(waiting.size > 1 ? 500 : 50, signal);
     signal?.throwIfAborted();
@@ -78,6 +75,13 @@ export async function requireLoaded(
   working.forEach(warnAboutCaveats);
   if (failures.length > 0) throw new UserError(failures.join("\n"));
   return working;
+}
+
+function warnAboutWait(fn: Stored<Fn>, others: number, awaited: string[]): void {
+  const more = others > 0 ? ` and ${others} more` : "";
+  warnOnce(
+    `Waiting for Function "${fn.metadata.name}"${more}. ${blockingCondition(fn, awaited)?.message ?? ""}`,
+  );
 }
 
 function longestStartMs(functions: Fn[]): number {

@@ -45,7 +45,7 @@ import { notReady, waitForCondition } from "../resources/wait.ts";
 import { listTriggers } from "../versions/triggers.ts";
 import { fullVersionName, mustGetVersion, sharesOf, withShare } from "../versions/lookup.ts";
 import { applyProvisioned, PROVISIONED } from "./function/provisioned-flags.ts";
-import { noVersionsMessage, readHistory } from "../versions/history.ts";
+import { noVersionsMessage, readHistory, servingVersion } from "../versions/history.ts";
 
 /** Returns how many of the provisioned pods are ready, such as `2/3`, or `undefined` if there are none. */
 export function provisionedPodsOf({ status }: FunctionAlias | Fn): string | undefined {
@@ -150,10 +150,10 @@ const create = action({
 
     const connection = await session.connect();
     await requireTenant(connection);
-    const { fn, versions, live } = await readHistory(connection, flags.function);
-    if (versions.length === 0 && !flags["package-digest"] && !flags.version)
-      throw new UserError(noVersionsMessage(fn));
-    const alias = build(connection.namespace, live?.metadata.name);
+    const history = await readHistory(connection, flags.function);
+    if (history.versions.length === 0 && !flags["package-digest"] && !flags.version)
+      throw new UserError(noVersionsMessage(history.fn));
+    const alias = build(connection.namespace, servingVersion(history)?.metadata.name);
     await requireVersions(connection, flags.function, flags);
     await waitForAlias(connection, await createObject(connection, FunctionAliases, alias), flags);
   },

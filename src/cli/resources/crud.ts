@@ -58,7 +58,7 @@ export async function mustGet<T extends KubeObject>(
   const object = await kube.get(kind, { namespace, name });
   if (object) return object;
   throw new UserError(
-    `${kind.kind} "${name}" does not exist in ${namespace}. See "kubectl get ${kind.plural} -A".`,
+    `${kind.kind} "${name}" does not exist in ${namespace}. See "kubectl get ${kind.plural} -n ${namespace}", or choose another namespace with -n.`,
   );
 }
 

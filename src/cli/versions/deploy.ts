@@ -45,15 +45,16 @@ export async function keepAsReleases(kube: KubeClient, functions: Stored<Fn>[]):
 
 /**
  * Waits until the functions serve their new code, and prints each version that differs from the one in `before`,
- * which holds the Functions as they were before the first write.
+ * which holds the Functions as they were before the first write. `isRequested` says that the last write has
+ * already requested the load.
  */
 export async function finishDeploy(
   kube: KubeClient,
   functions: Stored<Fn>[],
   before: Stored<Fn>[],
-  { signal, isDev }: DeployOptions = {},
+  { signal, isDev, isRequested }: DeployOptions & { isRequested?: boolean } = {},
 ): Promise<void> {
-  const latest = await requireLoaded(kube, functions, { signal, awaitsVersion: !isDev });
+  const latest = await requireLoaded(kube, functions, { signal, isRequested, awaitsVersion: !isDev });
   if (isDev) return;
   const earlier = new Map(before.map(({ metadata, status }) => [metadata.uid, status?.version]));
   for (const fn of latest) {

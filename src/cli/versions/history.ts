@@ -3,7 +3,7 @@
 import { packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { contentOfFunction } from "../../api/versions/content.ts";
-import { liveVersion, type Version } from "../../api/versions/history.ts";
+import { fallbackVersion, hasLoaded, liveVersion, type Version } from "../../api/versions/history.ts";
 import { listVersions } from "../../api/versions/store.ts";
 import { belongsTo } from "../../api/versions/target-cache.ts";
 import type { Stored } from "../../kube/objects.ts";
@@ -28,6 +28,12 @@ export async function readHistory(connection: Connection, name: string): Promise
   ]);
   const versions = listed.filter((version) => belongsTo(version, fn));
   return { fn, pkg, versions, live: liveVersion(versions, contentOfFunction(fn, pkg)) };
+}
+
+/** Returns the version that serves the function's requests. It is an earlier one while newer code cannot run. */
+export function servingVersion({ fn, live, versions }: History): Version | undefined {
+  const isFailing = fn.spec.versioning?.mode === "auto" && (!live || hasLoaded(live) === false);
+  return (isFailing ? fallbackVersion(versions) : undefined) ?? live;
 }
 
 /** Says that a function has no versions, and how it gets them. */

@@ -93,7 +93,7 @@ export class VersionKeeper {
       : { live: known };
     if (observed.isLoaded && condition === SETTLING) return { holdsStatus: true, requeueAfterMs };
 
-    const isRecorded = live && (await this.#recordLoad(live, observed, signal));
+    const isRecorded = live && (await this.#recordLoad(live, fn, observed, signal));
     const copyError = await this.#keepLoadedCode(fn, observed, Boolean(isAuto && isRecorded), signal);
     await adoptRestoredCopy(kube, caches, fn, signal);
     const version = live?.metadata.name;
@@ -106,7 +106,7 @@ export class VersionKeeper {
   /** Records the result of a load in a pod of the version itself. `fn` has the version's qualified name. */
   async recordLoadOfVersion(fn: Stored<Fn>, observed: FunctionState, signal: AbortSignal): Promise<void> {
     const version = this.#deps.caches.versions.get({ ...refOf(fn), name: versionNameOf(fn) ?? "" });
-    if (version) await this.#recordLoad(version, observed, signal);
+    if (version) await this.#recordLoad(version, fn, observed, signal);
   }
 
   async #publish(fn: Stored<Fn>, content: Content | undefined, signal: AbortSignal): Promise<Attempt> {
@@ -184,12 +184,15 @@ export class VersionKeeper {
   /** Records on a version that it has loaded or failed to. It returns whether the version has loaded now. */
   async #recordLoad(
     version: Version,
-    { isLoaded, failure }: FunctionState,
+    fn: Fn,
+    { isLoaded, failure, blockingCondition }: FunctionState,
     signal: AbortSignal,
   ): Promise<boolean> {
     const { kube, caches } = this.#deps;
     const before = hasLoaded(version);
-    const after = isLoaded ? true : (before ?? (isLoadFailure(failure) ? false : undefined));
+    // A deploy that cannot start, as with a mistyped Secret, has failed too. A later load still counts.
+    const isBlocked = loadRequestOf(fn) !== undefined && (failure ?? blockingCondition)?.status === "False";
+    const after = isLoaded ? true : (before ?? (isLoadFailure(failure) || isBlocked ? false : undefined));
     if (after === before) return Boolean(isLoaded);
     const patch = { metadata: { annotations: { [Annotation.loaded]: String(after) } } };
     const patched = await kube

@@ -4,16 +4,30 @@ import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { setCommit } from "../../../api/code-origin.ts";
 import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
-import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../api/kinds.ts";
+import {
+  Functions,
+  HttpTriggers,
+  Packages,
+  type Fn,
+  type HttpTrigger,
+  type Package,
+} from "../../../api/kinds.ts";
 import { publish } from "../../../api/versions/publish.ts";
 import { UserError } from "../../../base/errors.ts";
 import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
-import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
+import { isDeleting, namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import type { SpecWriter } from "../../spec/writer.ts";
 import { codeFrom, hasCodeFlags, packerFor, type Code, type Packer } from "../../archive/code.ts";
 import type { Values } from "../../framework/flags.ts";
-import { alreadyExists, createObject, editObject, namesOf, requireTenant } from "../../resources/crud.ts";
-import { requestLoad } from "../../client/load-check.ts";
+import {
+  alreadyExists,
+  createObject,
+  editObject,
+  listObjects,
+  namesOf,
+  requireTenant,
+} from "../../resources/crud.ts";
+import { loadRequest, requestLoad } from "../../client/load-check.ts";
 import {
   functionsUsing,
   isBuilding,
@@ -22,6 +36,8 @@ import {
   requireBuilt,
   requireOwnedByUser,
 } from "../../resources/packages.ts";
+import { requireReady } from "../../resources/wait.ts";
+import { print } from "../../output/terminal.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
 import { applySettings, type Settings } from "./flags.ts";
 import { newRoute, requireAdmitted, type PATH } from "../route.ts";
@@ -121,6 +137,16 @@ export async function createInSpecs(writer: SpecWriter, flags: Creation): Promis
   return (route ? writer.add(HttpTriggers, route) : writer).save();
 }
 
+/** Validates a new route. It returns an existing route with the same spec, such as `fn delete` leaves behind. */
+async function checkRoute(connection: Connection, route: HttpTrigger) {
+  const [saved, routes] = await Promise.all([
+    connection.kube.create(HttpTriggers, route, { dryRun: "All" }),
+    listObjects(connection, HttpTriggers).catch(ignoreStatus(403)),
+  ]);
+  requireAuthKept(route, saved);
+  return routes?.find((each) => !isDeleting(each) && isDeepStrictEqual(each.spec, saved.spec));
+}
+
 /** Creates a function, and waits until it works. */
 export async function createFunction(
   connection: Connection,
@@ -134,10 +160,9 @@ export async function createFunction(
   // Validate everything first, so that a rejected command creates nothing.
   await requireTenant(connection);
   if (await kube.get(Functions, refOf(fn))) throw alreadyExists(Functions, fn);
-  await Promise.all([
+  const [, kept] = await Promise.all([
     kube.create(Functions, fn, { dryRun: "All" }),
-    route &&
-      kube.create(HttpTriggers, route, { dryRun: "All" }).then((saved) => requireAuthKept(route, saved)),
+    route && checkRoute(connection, route),
   ]);
   const existing = pkgname ? await existingPackage(connection, pkgname) : undefined;
   if (existing) setPackageRef(fn, existing);
@@ -145,12 +170,16 @@ export async function createFunction(
 
   const pkg = existing ?? (await createPackage(connection, fn, flags, options));
   setPackageRef(fn, pkg);
+  // The code loads while the command waits for the route.
+  fn.metadata = { ...fn.metadata, annotations: { ...fn.metadata?.annotations, ...loadRequest() } };
   const created = await createObject(connection, Functions, fn);
-  const trigger = route && (await createObject(connection, HttpTriggers, route));
-  if (flags.nowait) return void (await requestLoad(kube, created));
+  const trigger = route && !kept && (await createObject(connection, HttpTriggers, route));
+  if (kept) print(`${HttpTriggers.kind} "${kept.metadata.name}" already exists, and is used again`);
+  if (flags.nowait) return;
   if (trigger) await requireAdmitted(connection, trigger);
   await requireBuilt(connection, pkg, options);
-  await finishDeploy(kube, [created], [], options);
+  await finishDeploy(kube, [created], [], { ...options, isRequested: true });
+  if (kept) await requireReady(connection, HttpTriggers, kept, options.signal);
 }
 
 type Update = Settings & { force?: boolean };

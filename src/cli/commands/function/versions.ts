@@ -4,7 +4,7 @@ import { DEV_ANNOTATION, isDevVersion } from "../../../api/code-origin.ts";
 import { qualifiedName } from "../../../api/function-target.ts";
 import { Functions, FunctionVersions, type FunctionAlias } from "../../../api/kinds.ts";
 import { Annotation, DEFAULT_RETAIN } from "../../../api/names.ts";
-import { fallbackVersion, hasLoaded, isRolledBack, type Version } from "../../../api/versions/history.ts";
+import { hasLoaded, isRolledBack, type Version } from "../../../api/versions/history.ts";
 import { publish as publishVersion, type Publication } from "../../../api/versions/publish.ts";
 import { expiredVersions, listVersionUsers } from "../../../api/versions/retention.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -17,7 +17,13 @@ import { print, warn, warnOnce } from "../../output/terminal.ts";
 import { NAME, NO_WAIT } from "../../resources/common-flags.ts";
 import { mustGet, requireTenant } from "../../resources/crud.ts";
 import { clearDevMark } from "../../versions/deploy.ts";
-import { noVersionsMessage, readHistory, unpinnedMessage, type History } from "../../versions/history.ts";
+import {
+  noVersionsMessage,
+  readHistory,
+  servingVersion,
+  unpinnedMessage,
+  type History,
+} from "../../versions/history.ts";
 import { aliasesOf, sharesOf, withShare } from "../../versions/lookup.ts";
 import { listTriggers, type ListedTrigger } from "../../versions/triggers.ts";
 import { shouldWait } from "../alias.ts";
@@ -93,17 +99,15 @@ export function versionFields(version: Version): Record<string, string | undefin
 /** Returns what sends requests to a version: the live function, aliases and pinned triggers. */
 export function usersOf(
   version: Version,
-  { fn, live, versions }: History,
+  history: History,
   aliases: FunctionAlias[],
   triggers: ListedTrigger[],
 ): string[] {
   const { name } = version.metadata;
-  const isFailing = fn.spec.versioning?.mode === "auto" && (!live || hasLoaded(live) === false);
-  const fallback = isFailing ? fallbackVersion(versions) : undefined;
-  const pin = qualifiedName(fn.metadata.name, name);
+  const pin = qualifiedName(history.fn.metadata.name, name);
+  const live = version === history.live ? "live" : "live (until newer code loads)";
   return [
-    ...(version === fallback ? ["live (until newer code loads)"] : []),
-    ...(version === live && !fallback ? ["live"] : []),
+    ...(version === servingVersion(history) ? [live] : []),
     ...aliases.flatMap((alias) =>
       sharesOf(alias)
         .filter((share) => share.version === name)
