@@ -34,6 +34,7 @@ const CORE = [
   "tenants",
   "triggers",
   "variables",
+  "variables-request",
 ].map((name) => `test/integration/${name}.test.ts`);
 
 /** The longest files start first, so that none runs on alone at the end. test-results/ has the times of the last run. */

@@ -3,15 +3,13 @@
 import { posix } from "node:path";
 import { executorTypeOf, sharesPods } from "./defaults.ts";
 import type { Environment, Fn } from "./kinds.ts";
+import { INVALID_MOUNT_PATH } from "./schemas/variables.ts";
 import type { Problem } from "./variables.ts";
 
 interface FileReference {
   name: string;
   mountPath?: string;
 }
-
-/** Matches a path that is absolute, has a backslash or a control character, has a `..`, or is the root itself. */
-export const INVALID_MOUNT_PATH = String.raw`^/|[\\\x00-\x1f]|(^|/)[.][.](/|$)|^([.](/+|$))+$`;
 
 export function isMountPath(path: string): boolean {
   return !new RegExp(INVALID_MOUNT_PATH).test(path);

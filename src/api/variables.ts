@@ -7,6 +7,7 @@ import { KIB } from "../base/streams.ts";
 import { executorTypeOf, sharesPods } from "./defaults.ts";
 import type { Environment, Fn } from "./kinds.ts";
 import { builtInRuntimeOf, type RuntimeName } from "./runtimes.ts";
+import { RESERVED_PREFIXES, RESERVED_VARIABLES } from "./schemas/variables.ts";
 
 export type Variable = NonNullable<Fn["spec"]["env"]>[number];
 export type VariableSource = NonNullable<Fn["spec"]["envFrom"]>[number];
@@ -16,18 +17,6 @@ export interface Problem {
   reason: string;
   message: string;
 }
-
-/** The names that every supported version of Kubernetes accepts. */
-export const VARIABLE_NAME = /^[-._a-zA-Z][-._a-zA-Z0-9]*$/;
-
-export const RESERVED_PREFIXES = ["FISSION_", "CLADDING_"];
-
-/** The variables that would stop a runtime, load other code into it, or redirect its connections. */
-export const RESERVED_VARIABLES = [
-  ...["RESOURCE_VERSION_COUNT", "RUNTIME_HOST", "RUNTIME_PORT", "USERFUNC_DIR"],
-  ...["LD_PRELOAD", "LD_AUDIT", "BASH_ENV", "NODE_OPTIONS", "PYTHONPATH", "PYTHONHOME"],
-  ...["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"],
-];
 
 /** The variables that a runtime reads only when its process starts, which is before a warm pod has a function. */
 const READ_AT_START: Record<RuntimeName, RegExp | undefined> = {

@@ -1,19 +1,7 @@
-import { mkdtempSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-import { afterAll, expect, onTestFinished, test } from "vitest";
-import { scratch } from "../../test/support/commands.ts";
-import { variablesFileOf } from "../api/load-variables.ts";
-import { FETCH_DEPLOYMENT, type VariablesRequest } from "../api/protocol.ts";
-import { listen, sendText } from "../base/http-server.ts";
-import { stdoutLogger } from "../base/log.ts";
-import type { ResolvedRuntimeFunction } from "../executor/function/types.ts";
-import { directRequest } from "../executor/pod/specialize-request.ts";
+import { expect, test } from "vitest";
+import type { VariablesRequest } from "../api/protocol.ts";
 import { entryReader } from "./entries.ts";
-import { loadIntoRuntime } from "./runtime-client.ts";
-import { fetchVariables, resolveVariables } from "./variables.ts";
-
-const files = scratch();
-afterAll(() => files.remove());
+import { resolveVariables } from "./variables.ts";
 
 const OBJECTS: Record<string, object> = {
   "Secret/db": { data: { A: btoa("secret"), B: "" } },
@@ -68,53 +56,3 @@ test.each<[string, Partial<VariablesRequest>]>([
   ["InvalidVariable", { env: [key("nul", "KEY")] }],
   ["VariablesNotSupported", { envFrom: [{ configMapRef: { name: "certificates" } }] }],
 ])("fails with %s for %j", (reason, request) => expect(resolved(request)).rejects.toMatchObject({ reason }));
-
-const signingKey = Buffer.alloc(32, 1);
-
-function requestFor(spec: object) {
-  const fn = { metadata: { namespace: "shop", name: "cart" }, spec: { package: {}, ...spec } };
-  const env = { spec: { version: 3, runtime: { name: "node" } } };
-  return directRequest({ fn, env } as ResolvedRuntimeFunction, "cladding", undefined, signingKey);
-}
-const withLiteral = requestFor({ env: [{ name: "A", value: "a-literal-value" }] });
-
-test("only a fetcher with the signing key can read a literal value", async () => {
-  const code = join(mkdtempSync(join(files.dir, "code")), "user");
-  const fetchWith = (...keys: Buffer[]) =>
-    fetchVariables({ keys: () => keys } as never, withLiteral.FetchReq, code, read);
-  expect(JSON.stringify(withLiteral)).not.toContain("a-literal-value");
-  await expect(fetchWith(Buffer.alloc(32))).rejects.toMatchObject({ status: 401 });
-  await fetchWith(Buffer.alloc(32), signingKey);
-  expect(JSON.parse(readFileSync(variablesFileOf(code), "utf8"))).toEqual([["A", "a-literal-value"]]);
-});
-
-test("only a request without variables and mount paths has the type that older fetchers accept", () => {
-  const requests = [
-    requestFor({ secrets: [{ name: "db" }], env: [] }),
-    withLiteral,
-    requestFor({ secrets: [{ name: "db", mountPath: "a" }] }),
-  ];
-  expect(requests.map(({ FetchReq }) => FetchReq.fetchType === FETCH_DEPLOYMENT)).toEqual([
-    true,
-    false,
-    false,
-  ]);
-});
-
-test("a runtime that cannot set variables is never asked to load the code", async () => {
-  const paths: unknown[] = [];
-  const runtime = await listen(
-    { host: "127.0.0.1", port: 0 },
-    ({ url }, response) => sendText(response, paths.push(url) && 500, "This pod does not hold the function."),
-    stdoutLogger,
-  );
-  onTestFinished(() => runtime.close());
-  const loader = {
-    addresses: { sibling: () => `http://127.0.0.1:${runtime.port}` },
-    dirs: { code: files.dir },
-  };
-  await expect(
-    loadIntoRuntime(loader as never, withLiteral, AbortSignal.timeout(60_000)),
-  ).rejects.toMatchObject({ reason: "VariablesNotSupported" });
-  expect(paths).toEqual(["/cladding/v1/specialize"]);
-});

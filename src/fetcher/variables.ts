@@ -8,12 +8,12 @@ import { lateVariableProblem, needsFile, variableProblem, type Problem } from ".
 import { unseal } from "../auth/seal.ts";
 import { HttpError } from "../base/http-server.ts";
 import { FetcherError } from "./errors.ts";
-import type { Fetcher } from "./fetch.ts";
+import type { Downloader } from "./download.ts";
 import type { EntryReader } from "./entries.ts";
 
 /** `code` is the function's file or folder. Nothing is written for a function without variables. */
 export async function fetchVariables(
-  fetcher: Pick<Fetcher, "keys">,
+  fetcher: Pick<Downloader, "keys">,
   { variables: request }: SpecializeRequest["FetchReq"],
   code: string,
   read: EntryReader,
@@ -22,7 +22,7 @@ export async function fetchVariables(
   if (variables.length > 0) writeFileSync(variablesFileOf(code), JSON.stringify(variables));
 }
 
-function opened({ keys }: Pick<Fetcher, "keys">, request: VariablesRequest | string): VariablesRequest {
+function opened({ keys }: Pick<Downloader, "keys">, request: VariablesRequest | string): VariablesRequest {
   const variables = typeof request === "string" ? unseal(keys?.("fetcher") ?? [], request) : request;
   if (!variables)
     throw new HttpError(401, "The variables are encrypted with a key that this pod does not have.");

@@ -3,6 +3,7 @@
 import { beforeAll, expect, test } from "vitest";
 import { FunctionAliases, Functions, FunctionVersions, Packages, TimeTriggers } from "../../src/api/kinds.ts";
 import { Annotation, Label } from "../../src/api/names.ts";
+import type { Version } from "../../src/api/versions/history.ts";
 import { publish } from "../../src/api/versions/publish.ts";
 import { copyLabels, listVersions } from "../../src/api/versions/store.ts";
 import { messageOf } from "../../src/base/errors.ts";
@@ -133,7 +134,7 @@ test("a Function that is restored before its versions takes none of their names"
 
 test("a version without labels, an owner or a copy gets them, as one from a restore or for an OCI digest must", async () => {
   await create("bare");
-  const { version } = (await publish(kube, ref("bare"))) as any;
+  const { version } = (await publish(kube, ref("bare"))) as { version: Version };
   const snapshot = { ...version.spec.snapshot, package: { packageref: { name: "bare" } } };
   await kube.create(FunctionVersions, {
     metadata: ref("bare-v2"),
@@ -150,7 +151,7 @@ test("a version without labels, an owner or a copy gets them, as one from a rest
 
 test("admission protects versions, their Packages and the names of aliases", async () => {
   await create("safe");
-  const { version } = (await publish(kube, ref("safe"))) as any;
+  const { version } = (await publish(kube, ref("safe"))) as { version: Version };
   const dryRun = { dryRun: "All" } as const;
   const newVersion = (snapshot: object, name = "safe-v2") => {
     const spec = { ...version.spec, sequence: 2, snapshot: { ...version.spec.snapshot, ...snapshot } };

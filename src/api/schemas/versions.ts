@@ -6,7 +6,11 @@ import { functionSpec, provisionedConcurrency, provisionedStatusFields } from ".
 
 export const versionSpec = z.object({
   functionName: dnsLabel("The Function that this is a version of."),
-  functionUID: z.string().describe("The Function's UID at the time of publishing. A restore changes that UID, so Cladding finds versions by name."),
+  functionUID: z
+    .string()
+    .describe(
+      "The Function's UID at the time of publishing. A restore changes that UID, so Cladding finds versions by name.",
+    ),
   functionGeneration: z.int().min(1).describe("The Function's generation at the time of publishing."),
   sequence: z.int().min(1).describe("The version's number. It counts from 1 for each Function."),
   snapshot: functionSpec

@@ -62,11 +62,7 @@ export async function saveLastLoaded(
   if (copy && !isCopyOf(copy, fn))
     return `Package "${copy.metadata.name}" is not Cladding's, but has the name that the copy needs. Give it another name.`;
   const code = codeHash(fn, cachedCodeIn(fn, loaded));
-  // In the other modes, the user decides when a version goes, so a version cannot stand in for the copy.
-  const isAuto = fn.spec.versioning?.mode === "auto";
-  const kept = copy ? belongsTo(copy, fn) && withCodeOf(fn, copy) : isAuto && atFallbackVersion(fn, caches);
-  if (kept && codeHash(kept, cachedCodeIn(kept, caches.packages.get(packageRefOf(kept)))) === code)
-    return undefined;
+  if (hashOfKeptCode(fn, copy, caches) === code) return undefined;
 
   // The cache holds no literal code, so the Package is read again. By now, it may hold newer code that has
   // not loaded.
@@ -93,6 +89,14 @@ export async function saveLastLoaded(
     if (isRejectedByApiServer(error)) return error.message;
     throw error;
   }
+}
+
+/** Returns the hash of the code that the copy holds, or the version that stands in for it. */
+function hashOfKeptCode(fn: Stored<Fn>, copy: Stored<Package> | undefined, caches: ExecutorCaches) {
+  // In the other modes, the user decides when a version goes, so a version cannot stand in for the copy.
+  const isAuto = fn.spec.versioning?.mode === "auto";
+  const kept = copy ? belongsTo(copy, fn) && withCodeOf(fn, copy) : isAuto && atFallbackVersion(fn, caches);
+  return kept && codeHash(kept, cachedCodeIn(kept, caches.packages.get(packageRefOf(kept))));
 }
 
 /** Deletes the last-loaded Package of a Function whose loaded code is in a version. */

@@ -75,10 +75,8 @@ export function forwardedHeaders(
     response: { req: request },
     requestId,
     span,
-    authHeaders = [],
-    call,
   } = context;
-  const { rawHeaders, headers } = request;
+  const { rawHeaders, headers, url = "/" } = request;
   const dropped = namedInConnection(headers);
   const forwarded: string[] = [];
   for (let i = 0; i < rawHeaders.length; i += 2) {
@@ -91,15 +89,23 @@ export function forwardedHeaders(
   if (span) forwarded.push("traceparent", span.traceparent);
   if (acceptsTrailers(headers)) forwarded.push("TE", "trailers");
 
-  const client = clientAddressOf(request);
-  const forwardedFor = headers["x-forwarded-for"];
-  forwarded.push("X-Forwarded-For", forwardedFor ? `${String(forwardedFor)}, ${client}` : client);
-  forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", request.url ?? "/");
+  forwarded.push("X-Forwarded-For", forwardedFor(request));
+  forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", url);
   addHostHeaders(forwarded, headers, hasBuiltInRuntime);
   if (hasBuiltInRuntime && prefix) forwarded.push(PREFIX_HEADER, prefix);
-  forwarded.push(...paramHeaders(params), ...authHeaders);
-  if (call) forwarded.push(...call.headers);
+  forwarded.push(...paramHeaders(params));
+  addCallerHeaders(forwarded, context);
   return forwarded;
+}
+
+function forwardedFor(request: IncomingMessage): string {
+  const [earlier, client] = [request.headers["x-forwarded-for"], clientAddressOf(request)];
+  return earlier ? `${String(earlier)}, ${client}` : client;
+}
+
+function addCallerHeaders(forwarded: string[], { authHeaders, call }: RequestContext): void {
+  if (authHeaders) forwarded.push(...authHeaders);
+  if (call) forwarded.push(...call.headers);
 }
 
 /** Without a `Host` from here, the function gets its pod's address, as it does from Fission's router. */

@@ -89,21 +89,24 @@ export function publicListener(
     return checked instanceof Promise ? checked.then(onChecked) : onChecked(checked);
   };
 
+  const maySeeCauses = (request: IncomingMessage) =>
+    showCauses === "always" || (showCauses === "on-request" && asksForCauses(request));
+
   return (request, response, call) => {
     const { path: rawPath, query } = splitTarget(request.url);
     if (ROUTER_PATHS.includes(rawPath) && preflightMethodOf(request)) return rejectPreflight(response);
     if (PROBE_PATHS.includes(rawPath) && isRead(request))
       return sendText(response.setHeader("vary", "Origin"), 200, "");
 
-    const maySeeCauses = showCauses === "always" || (showCauses === "on-request" && asksForCauses(request));
-    const context = createRequestContext(response, maySeeCauses, settings);
+    const context = createRequestContext(response, maySeeCauses(request), settings);
     context.call = call;
     const decoded = decodePath(rawPath);
     if (decoded === undefined) return sendFailure(context, { reason: "bad_request" });
     if (decoded === tokens?.loginPath) return logIn(context, tokens);
 
     const result = lookUp(table, request, useEncodedPath ? rawPath : decoded);
-    const cors = (context.cors = result?.outcome === "matched" ? result.route.cors : undefined);
+    const route = result?.outcome === "matched" ? result.route : undefined;
+    const cors = (context.cors = route?.cors);
     // A browser sends no token with a preflight. The router responds to this preflight itself, so it needs
     // none.
     if (cors && preflightMethodOf(request))
@@ -112,8 +115,7 @@ export function publicListener(
         : sendFailure(context, { reason: "origin_not_allowed" });
 
     // A function has no router token, and a `tenant` route accepts nothing but functions.
-    const isTenantRoute = result?.outcome === "matched" && result.route.auth?.type === "tenant";
-    if (!tokens || isTenantRoute) return serve(context, result, rawPath, query);
+    if (!tokens || route?.auth?.type === "tenant") return serve(context, result, rawPath, query);
     return checkToken(request, tokens).then((failure) =>
       failure ? sendFailure(context, failure) : serve(context, result, rawPath, query),
     );

@@ -5,13 +5,13 @@ import { hasMountPaths, mountPathProblem } from "../../../api/mount-paths.ts";
 import {
   environmentProblem,
   hasVariables,
-  VARIABLE_NAME,
   variableProblem,
   variablesProblem,
   type Problem,
   type Variable,
   type VariableSource,
 } from "../../../api/variables.ts";
+import { VARIABLE_NAME } from "../../../api/schemas/variables.ts";
 import { UserError } from "../../../base/errors.ts";
 import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
 import { ConfigMaps, Secrets } from "../../../kube/kinds.ts";

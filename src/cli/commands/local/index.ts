@@ -33,9 +33,11 @@ async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal):
 
 async function readIssuers(urls: string[] = [], caFile?: string): Promise<IssuerSettings[]> {
   if (caFile && urls.length === 0) throw new UserError("--oidc-ca needs --oidc-issuer.");
-  const bytes = caFile ? await readFile(caFile).catch((error: unknown) => {
-    throw new UserError(`Cannot read the file of --oidc-ca: ${messageOf(error)}`);
-  }) : undefined;
+  const bytes = caFile
+    ? await readFile(caFile).catch((error: unknown) => {
+        throw new UserError(`Cannot read the file of --oidc-ca: ${messageOf(error)}`);
+      })
+    : undefined;
   const ca = bytes && decodeText(bytes);
   return parseIssuers(urls.map((issuer) => ({ issuer, ca })));
 }

@@ -36,26 +36,35 @@ export function referenceFrom(
 export function withPin(next: Reference, flags: Partial<Values<typeof PIN>>, current?: Reference): Reference {
   const { "function-alias": givenAlias, "function-version": givenVersion } = flags;
   const { name = "" } = next;
-  if (givenAlias && givenVersion)
-    throw new UserError("Give --function-alias or --function-version, not both.");
-  if ((givenAlias || givenVersion) && next.type !== "name")
-    throw new UserError("An alias or a version needs a single --function, without --weight.");
-  if (name.includes(":"))
-    throw new UserError(
-      "Give only the function's name with --function, and add --function-alias or --function-version.",
-    );
+  checkPinFlags(next, givenAlias, givenVersion);
 
   const isSameFunction = next.type === "name" && name === current?.name;
-  const kept = isSameFunction && !givenAlias && !givenVersion ? current : undefined;
+  const isGiven = Boolean(givenAlias || givenVersion);
+  const kept = isSameFunction && !isGiven ? current : undefined;
   const alias = (givenAlias ?? kept?.alias) || undefined;
   const version =
     (givenVersion === undefined ? kept?.version : fullVersionName(name, givenVersion)) || undefined;
   const pinned = { ...next, alias, version };
-  const problem = (givenAlias || givenVersion) && invalidPin(pinned);
+  const problem = isGiven && invalidPin(pinned);
   if (problem) throw new UserError(problem.message);
-  if (!isSameFunction && (current?.alias || current?.version) && (givenAlias ?? givenVersion) === undefined)
+  if (!isSameFunction && (givenAlias ?? givenVersion) === undefined) warnAboutRemovedPin(current);
+  return pinned;
+}
+
+function warnAboutRemovedPin(current: Reference | undefined): void {
+  if (current?.alias || current?.version)
     warnOnce(
       `The pin to ${referencedName(current)} is removed, because the function has changed. Each update of the new function takes effect at once, unless you set --function-alias or --function-version.`,
     );
-  return pinned;
+}
+
+function checkPinFlags(next: Reference, givenAlias?: string, givenVersion?: string): void {
+  if (givenAlias && givenVersion)
+    throw new UserError("Give --function-alias or --function-version, not both.");
+  if ((givenAlias || givenVersion) && next.type !== "name")
+    throw new UserError("An alias or a version needs a single --function, without --weight.");
+  if (next.name?.includes(":"))
+    throw new UserError(
+      "Give only the function's name with --function, and add --function-alias or --function-version.",
+    );
 }
