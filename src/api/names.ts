@@ -156,6 +156,8 @@ export const Annotation = {
   environmentRevision: "cladding.dev/environment-revision",
   /** A hash of everything that was loaded into a pod. */
   functionRevision: "cladding.dev/function-revision",
+  /** On a pool pod: when a function claimed it. Its usage is counted from then. */
+  claimedAt: "cladding.dev/claimed-at",
   /** The pod UID and container that the function was loaded into. */
   specializedFor: "cladding.dev/specialized-for",
   /** On a Deployment of Fission's: the revision of its owner when Cladding adopted it. */
@@ -196,6 +198,7 @@ export const Port = {
   executor: 8888,
   storage: 8000,
   mcp: 8890,
+  store: 8891,
   health: 8080,
   service: 80,
 } as const;
@@ -209,6 +212,7 @@ export const Path = {
   keys: "/etc/cladding/keys",
   kafkaTls: "/etc/cladding/kafka",
   archives: "/fission",
+  store: "/var/lib/statestore",
   terminationMessage: "/dev/termination-log",
 } as const;
 
@@ -260,6 +264,7 @@ export const COMPONENTS = [
   "executor",
   "buildermgr",
   "storagesvc",
+  "statestore",
   "triggers",
   "propagator",
 ] as const;
@@ -272,6 +277,7 @@ export const KEYED_COMPONENTS: Component[] = [
   "executor",
   "buildermgr",
   "storagesvc",
+  "statestore",
   "triggers",
 ];
 

@@ -89,3 +89,11 @@ export function platformTopicsOf(trigger: QueueTrigger, inputs: QueueInputs = {}
   const hasCertificate = setting("cert") !== undefined && setting("tls") !== "disable";
   return hasSasl || hasCertificate ? [] : foreignTopicsOf(trigger);
 }
+
+/** Returns why a tenant may not use these topics on the install's brokers, if it may not. */
+export function topicViolation(tenant: string, topics: string[], granted: string[] = []): string | undefined {
+  const foreign = topics.filter((topic) => !topic.startsWith(`${tenant}.`) && !granted.includes(topic));
+  if (foreign.length === 0) return undefined;
+  const fix = `clad tenant enable -n ${tenant} --allow-kafka-topics ${[...granted, ...foreign].join(",")}`;
+  return `On the install's brokers, a topic must begin with "${tenant}.", and ${foreign[0] ?? ""} does not. An administrator can allow it with "${fix}".`;
+}

@@ -96,6 +96,8 @@ export const TENANT_RULES = {
       ["patch"],
     ),
     rule("", ["pods"], ["list", "watch", "patch", "delete"]),
+    // To store a pod's log before the pod is gone.
+    rule("", ["pods/log"], ["get"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
     rule("", ["services"], ["list", "watch", "create", "patch", "delete"]),
     rule("autoscaling", ["horizontalpodautoscalers"], ["list", "watch", "create", "patch", "delete"]),

@@ -1,6 +1,7 @@
 /** Reads a FissionTenant's spec, with the install's defaults applied. */
 
 import { compareText } from "../base/data.ts";
+import { parseLongDuration } from "../base/duration.ts";
 import { isDeleting, type Stored } from "../kube/objects.ts";
 import { parseQuantity } from "../kube/quantity.ts";
 import type { FissionTenant } from "./kinds.ts";
@@ -9,7 +10,7 @@ import { Annotation, Label, SYSTEM_NAMESPACES } from "./names.ts";
 export type TenantSpec = FissionTenant["spec"];
 
 /** What a tenant has unless its spec says otherwise. */
-export type TenantDefaults = Pick<TenantSpec, "budget" | "allow" | "resourceQuota" | "limitRange">;
+export type TenantDefaults = Pick<TenantSpec, "budget" | "retention" | "allow" | "resourceQuota" | "limitRange">;
 
 export type Placement = Pick<TenantSpec, "functionNamespace" | "builderNamespace">;
 
@@ -21,6 +22,8 @@ export const BUDGETS = [
   "archiveBytes",
   "objects",
   "objectBytes",
+  "queuedCalls",
+  "storeBytes",
 ] as const;
 export type BudgetName = (typeof BUDGETS)[number];
 
@@ -35,6 +38,17 @@ export function budgetOf(spec: Partial<TenantSpec>, defaults: TenantDefaults): A
     (name) => [name, parseQuantity(spec.budget?.[name] ?? defaults.budget?.[name])] as const,
   );
   return Object.fromEntries(limits.filter(([, limit]) => limit > 0));
+}
+
+export const DEFAULT_RETENTION = { logs: "7d", results: "24h", deadLetters: "14d" };
+
+/** How long each kind of data is kept, in milliseconds. */
+export type Retention = Record<keyof typeof DEFAULT_RETENTION, number>;
+
+export function retentionOf(spec: Partial<TenantSpec>, defaults: TenantDefaults): Retention {
+  const periods = { ...DEFAULT_RETENTION, ...defaults.retention, ...spec.retention };
+  const ms = (kind: keyof Retention) => parseLongDuration(periods[kind]) ?? Number.MAX_SAFE_INTEGER;
+  return { logs: ms("logs"), results: ms("results"), deadLetters: ms("deadLetters") };
 }
 
 /** What an administrator has allowed a tenant. */

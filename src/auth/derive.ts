@@ -2,7 +2,7 @@
 
 import { hkdfSync } from "node:crypto";
 
-export type Service = "router-internal" | "executor" | "storagesvc" | "fetcher" | "builder";
+export type Service = "router-internal" | "executor" | "storagesvc" | "statestore" | "fetcher" | "builder";
 
 /** The entry of a tenant's Secret that holds its key for each service. */
 export const TENANT_KEY_ENTRIES = {

@@ -1,6 +1,7 @@
 /** Gives a process its current keys, from the mounted master key or from a tenant's mounted Secret. */
 
 import { join } from "node:path";
+import { getOrCreate } from "../base/data.ts";
 import { keyIdOf, masterKeyId } from "./key-id.ts";
 import {
   decodeKey,
@@ -44,16 +45,29 @@ export function masterKeyring(dir: string, options?: KeyringOptions): MasterKeyr
   return keyringOf(mountedKeys(dir, MASTER_ENTRY, OLD_MASTER_ENTRY), options);
 }
 
+/** A caller can name any tenant before its signature is checked, so the cache needs a limit. */
+const MAX_CACHED_KEYS = 2000;
+
 export function keyringOf(
   masters: () => Keys,
   { epochsOf = () => [0], scopeOf = (tenant) => tenant, unsignedUntil = 0 }: KeyringOptions = {},
 ): MasterKeyring {
+  // Deriving a key takes longer than signing a request with it.
+  const caches = new WeakMap<Buffer, { id: string; derived: Map<string, Buffer> }>();
   return (service, tenant) => {
-    const keys = masters().flatMap((master) =>
-      (tenant === undefined ? [0] : epochsOf(tenant, masterKeyId(master))).map((epoch) =>
-        deriveKey(master, service, tenant && scopeOf(tenant), epoch),
-      ),
-    ) as Keys;
+    const scope = tenant && scopeOf(tenant);
+    const keys = masters().flatMap((master) => {
+      const { id, derived } = getOrCreate(caches, master, () => ({
+        id: masterKeyId(master),
+        derived: new Map<string, Buffer>(),
+      }));
+      if (derived.size > MAX_CACHED_KEYS) derived.clear();
+      return (tenant === undefined ? [0] : epochsOf(tenant, id)).map((epoch) =>
+        getOrCreate(derived, [service, epoch, scope ?? []].flat().join(), () =>
+          deriveKey(master, service, scope, epoch),
+        ),
+      );
+    }) as Keys;
     return Date.now() < unsignedUntil ? Object.assign(keys, { acceptsUnsigned: true }) : keys;
   };
 }

@@ -1,5 +1,7 @@
 /** Parses durations in Go's syntax, which Fission's resources and flags use. */
 
+import { DAY } from "./time.ts";
+
 const UNIT_MS: Record<string, number> = {
   ns: 1e-6,
   us: 1e-3,
@@ -28,4 +30,12 @@ export function parseDuration(text: string): number | undefined {
   if (parts.length === 0 || parts.map(([part]) => part).join("") !== unsigned) return undefined;
   const ms = parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
   return ms <= MAX_MS ? ms : undefined;
+}
+
+/** Like `parseDuration`, but the duration may begin with days, as in `30d` or `1d12h`. */
+export function parseLongDuration(text: string): number | undefined {
+  const [, days, rest] = /^(\d{1,5})d(.*)$/.exec(text) ?? [];
+  if (days === undefined) return parseDuration(text);
+  const ms = parseDuration(rest || "0");
+  return ms === undefined ? undefined : Number(days) * DAY + ms;
 }

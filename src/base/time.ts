@@ -5,6 +5,8 @@ import { setTimeout as delay } from "node:timers/promises";
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
 
 /** The longest delay that Node supports. A longer timer fires at once, so cap users' durations with this. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;

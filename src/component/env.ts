@@ -121,6 +121,7 @@ export function tenancySource(): TenancySource {
 export function tenantDefaults(env = process.env): TenantDefaults {
   return {
     budget: objectSetting("CLADDING_DEFAULT_BUDGET", env),
+    retention: objectSetting("CLADDING_DEFAULT_RETENTION", env),
     allow: objectSetting("CLADDING_DEFAULT_ALLOW", env),
     resourceQuota: objectSetting("CLADDING_DEFAULT_RESOURCE_QUOTA", env),
     limitRange: objectSetting("CLADDING_DEFAULT_LIMIT_RANGE", env),

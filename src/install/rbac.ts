@@ -91,6 +91,7 @@ const CONTROL_PLANE_RULES: Record<Component, PolicyRule[]> = {
   buildermgr: [...leaderElectionRules("buildermgr"), POD_READER, LEDGER_READER],
   propagator: [...leaderElectionRules("propagator"), LEDGER_WRITER],
   storagesvc: [...leaderElectionRules("storagesvc"), POD_READER, LEDGER_WRITER],
+  statestore: [POD_READER, LEDGER_READER],
   triggers: [
     ...leaderElectionRules("triggers"),
     rule("coordination.k8s.io", ["leases"], ["get", "update"], [TICKS_LEASE]),

@@ -27,6 +27,9 @@ export interface UsageBeforeUpgrade {
   after: Amounts;
 }
 
+/** A tenant has nothing in the state store before the upgrade, so it needs no grant for these. */
+const STORE_BUDGETS = ["queuedCalls", "storeBytes"];
+
 const ANY_ADDRESS = ["0.0.0.0/0", "::/0"];
 
 export function requiredGrantsFor(found: UsageBeforeUpgrade): RequiredGrants {
@@ -69,7 +72,7 @@ function budgetFor({ use, before, after }: UsageBeforeUpgrade): RequiredGrants["
   return Object.fromEntries(
     BUDGETS.flatMap((name) => {
       const [was, limit, used] = [before[name] ?? Infinity, after[name] ?? Infinity, use[name]];
-      if (limit >= was) return [];
+      if (limit >= was || STORE_BUDGETS.includes(name)) return [];
       if (used === undefined) return [[name, before[name] ?? 0]];
       return 2 * used > limit ? [[name, Math.min(2 * Math.ceil(used), was)]] : [];
     }),

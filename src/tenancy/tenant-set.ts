@@ -13,10 +13,12 @@ import {
   activeTenantAmong,
   isReservedNamespace,
   workloadNamespacesOf,
+  retentionOf,
   routeClaimsOf,
   type Allowed,
   type Amounts,
   type Placement,
+  type Retention,
   type RouteClaim,
   type TenantDefaults,
 } from "../api/tenants.ts";
@@ -48,6 +50,7 @@ export interface Tenant {
   budget: Amounts;
   /** `objects` or `objectBytes`, while that budget is used up. */
   exhaustedBudget?: string;
+  retention: Retention;
   allow: Allowed;
   routes: RouteClaim[];
   /** The other tenants whose archives this tenant may read. */
@@ -264,6 +267,7 @@ export class TenantSet {
     return {
       phase: "active",
       budget: budgetOf(granted, this.#options.defaults),
+      retention: retentionOf({}, this.#options.defaults),
       allow: allowedOf(granted, this.#options.defaults),
       routes: [],
       functionNamespace: placement.functionNamespace || name,
@@ -287,6 +291,7 @@ export class TenantSet {
       phase: isDeleting(object) ? "leaving" : phase,
       budget: budgetOf(spec, this.#options.defaults),
       ...(exhaustedBudget && { exhaustedBudget }),
+      retention: retentionOf(spec, this.#options.defaults),
       allow: allowedOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
       archivesOf: spec.archivesOf,

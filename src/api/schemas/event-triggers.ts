@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { podSpec } from "./core-types.ts";
 import { dnsLabel, functionReference, integer, rules, statusFields, text, textMap } from "./fields.ts";
+import { invocationMode } from "./invocation.ts";
 
 export const timeTriggerSpec = z.object({
   cron: z
@@ -11,6 +12,9 @@ export const timeTriggerSpec = z.object({
   functionref: functionReference,
   method: z.string().default("POST").describe("The method to call the function with."),
   subpath: z.string().default("/").describe("The path to call the function with."),
+  invocationMode: invocationMode(
+    "`async` queues each tick, so that it gets the function's retries, destinations and dead letters.",
+  ),
 });
 
 export const watchTriggerSpec = z.object({

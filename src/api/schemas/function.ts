@@ -14,6 +14,7 @@ import {
   statusFields,
   text,
 } from "./fields.ts";
+import { invocation } from "./invocation.ts";
 import { configMaps, env, envFrom, secrets } from "./variables.ts";
 
 const FIXED_SCALE = "!(self.?ExecutorType.orValue('') in ['newdeploy', 'container'])";
@@ -162,13 +163,18 @@ export const functionSpec = z
     versioning: versioning.describe("Set this to keep earlier versions of the function.").optional(),
     podspec: podSpec.describe("container: the pod to run.").optional(),
     streaming: streaming.describe("Set this for a function that streams its response.").optional(),
+    invocation: invocation.optional(),
+    state: anyObject.describe("Not supported. A Function with this field is refused.").optional(),
     tool: tool.describe("Set this to offer the function as an MCP tool.").optional(),
   })
   .meta(
-    rules([
-      "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'container' || has(self.podspec)",
-      "podspec is required for the container executor",
-    ]),
+    rules(
+      [
+        "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'container' || has(self.podspec)",
+        "podspec is required for the container executor",
+      ],
+      ["!has(self.state)", "remove state: Cladding has no keyed state and no sticky routing"],
+    ),
   );
 
 export const functionStatus = z.object({

@@ -13,6 +13,7 @@ import {
   text,
   textList,
 } from "./fields.ts";
+import { invocationMode } from "./invocation.ts";
 import { KEEPS_AUTH, routeAuth } from "./route-auth.ts";
 
 const routePath = (description: string) =>
@@ -105,6 +106,9 @@ export const httpTriggerSpec = z
       "The exact path. `{name}` matches one segment, and `{name:regex}` an RE2 expression.",
     ),
     prefix: routePath("Matches this path and everything below it. It takes precedence over relativeurl."),
+    invocationMode: invocationMode(
+      "`async` queues every request, and `sync` refuses to queue any. By default, each caller chooses.",
+    ),
     keepPrefix: flag("Forwards the path with the prefix still on it."),
     host: optionalSubdomain("Matches only requests with this Host header."),
     method: z

@@ -36,6 +36,23 @@ export const budget = z.object({
   archiveBytes: bytes("The maximum total size of the tenant's archives in storage, such as 10Gi."),
   objects: count("The maximum number of fission.io objects, of all kinds together."),
   objectBytes: bytes("The maximum total size of the tenant's fission.io objects as JSON, such as 256Mi."),
+  queuedCalls: count("The maximum number of async calls that wait or run."),
+  storeBytes: bytes(
+    "The maximum total size of the tenant's async calls, their results and its stored logs, such as 1Gi.",
+  ),
+});
+
+const period = (description: string) =>
+  z
+    .string()
+    .regex(/^(0|[0-9]{1,5}[smhd])$/)
+    .describe(description)
+    .optional();
+
+export const retention = z.object({
+  logs: period("How long the log of a pod is kept, such as `7d`. With `0`, no log is stored."),
+  results: period("How long a call that has succeeded or was cancelled is kept, such as `24h`."),
+  deadLetters: period("How long a call that has failed for good is kept, such as `14d`."),
 });
 
 const names = (description: string) =>
@@ -87,6 +104,9 @@ export const tenantSpec = z.object({
     .describe(
       "What the tenant may use. A field that is left out has the install's default, and 0 means no limit.",
     )
+    .optional(),
+  retention: retention
+    .describe("How long the state store keeps the tenant's data. A field that is left out has the install's default.")
     .optional(),
   allow: allow
     .describe(

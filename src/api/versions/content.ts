@@ -66,13 +66,13 @@ function unpinned(address: unknown[]): Code {
 
 /** Returns the fields of a spec that are no part of a version's content. A rollback leaves them as they are. */
 export function unversionedFieldsOf(spec: Fn["spec"]) {
-  const { idletimeout, retainPods, provisionedConcurrency, tool, versioning } = spec;
-  return { idletimeout, retainPods, provisionedConcurrency, tool, versioning };
+  const { idletimeout, retainPods, provisionedConcurrency, invocation, tool, versioning } = spec;
+  return { idletimeout, retainPods, provisionedConcurrency, invocation, tool, versioning };
 }
 
 /** Returns a Function's spec without the fields that have no effect on its pods, given its executor type. */
 export function effectiveSpec(full: Fn["spec"]): Fn["spec"] {
-  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = full;
+  const { tool: _, invocation: _invocation, podspec, resources, InvokeStrategy, ...spec } = full;
   const executor = executorTypeOf({ spec: full });
   const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
   return executor === "poolmgr"

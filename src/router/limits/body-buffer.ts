@@ -6,7 +6,7 @@
 import type { IncomingMessage } from "node:http";
 import { bodyOf } from "../../base/http-server.ts";
 import { MIB, readLimited, tapped } from "../../base/streams.ts";
-import { FairShare } from "./fair-share.ts";
+import { FairShare } from "../../base/fair-share.ts";
 
 export class BufferFullError extends Error {}
 

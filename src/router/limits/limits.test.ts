@@ -11,7 +11,7 @@ import { signed } from "../../auth/sign.ts";
 import { KIB } from "../../base/streams.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { affordableConnections } from "./connection-limiter.ts";
-import { FairShare } from "./fair-share.ts";
+import { FairShare } from "../../base/fair-share.ts";
 
 async function client(port: number, sends: string): Promise<Socket> {
   const socket = connect(port, LOOPBACK).on("error", () => undefined);

@@ -9,7 +9,7 @@ import { SECOND } from "../../base/time.ts";
 import { TokenBucket } from "../../base/token-bucket.ts";
 import type { Context } from "../../component/context.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
-import { FairShare } from "./fair-share.ts";
+import { FairShare } from "../../base/fair-share.ts";
 import type { RouterFailure } from "../server/failures.ts";
 
 /** Counts one tenant's requests on this router. */

@@ -4,7 +4,7 @@
  */
 
 import type { QueueTrigger } from "../../api/kinds.ts";
-import { brokerEntry, foreignTopicsOf, queueSetting, type BrokerType } from "../../api/queues.ts";
+import { brokerEntry, foreignTopicsOf, queueSetting, topicViolation, type BrokerType } from "../../api/queues.ts";
 import type { GroupEntry } from "../../api/ledger-records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
@@ -124,14 +124,11 @@ function onSharedBrokers(own: KafkaSubscription, inputs: SubscriptionInputs, nam
  * brokers see all tenants under one identity, so Cladding must keep the tenants apart.
  */
 function sharedBrokerViolation(inputs: SubscriptionInputs, namedGroup?: string): string | undefined {
-  const { trigger, shared, grantedTopics = [] } = inputs;
+  const { trigger, shared, grantedTopics } = inputs;
   const tenant = namespaceOf(trigger);
   if (namedGroup && !namedGroup.startsWith(groupPrefix(tenant)))
     return `On the install's brokers, consumerGroup must begin with ${groupPrefix(tenant)}.`;
-  const foreign = foreignTopicsOf(trigger).filter((topic) => !grantedTopics.includes(topic));
-  if (!shared?.tenantTopicsOnly || foreign.length === 0) return undefined;
-  const fix = `clad tenant enable -n ${tenant} --allow-kafka-topics ${[...grantedTopics, ...foreign].join(",")}`;
-  return `On the install's brokers, a topic must begin with "${tenant}.", and ${foreign[0] ?? ""} does not. An administrator can allow it with "${fix}".`;
+  return shared?.tenantTopicsOnly ? topicViolation(tenant, foreignTopicsOf(trigger), grantedTopics) : undefined;
 }
 
 function nats(inputs: SubscriptionInputs, settings: Settings): NatsSubscription {

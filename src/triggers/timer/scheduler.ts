@@ -1,6 +1,7 @@
 /** Serves TimeTriggers: it calls each trigger's function on its cron schedule. */
 
 import { parseSchedule, type Schedule } from "../../api/cron/schedule.ts";
+import { DEDUP_KEY_HEADER, INVOKE_MODE_HEADER } from "../../api/invocations.ts";
 import { TimeTriggers, type TimeTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
@@ -135,6 +136,14 @@ function requestOf({ trigger, target }: TriggerRun<TimeTrigger>, scheduled: stri
     target,
     method: methodOf(trigger),
     subpath: path.startsWith("/") ? path : `/${path}`,
-    headers: { "X-Fission-Timer-Name": trigger.metadata.name, "X-Cladding-Scheduled-Time": scheduled },
+    headers: {
+      "X-Fission-Timer-Name": trigger.metadata.name,
+      "X-Cladding-Scheduled-Time": scheduled,
+      // The key keeps a tick that is sent again from being queued twice.
+      ...(trigger.spec.invocationMode === "async" && {
+        [INVOKE_MODE_HEADER]: "async",
+        [DEDUP_KEY_HEADER]: `timer ${trigger.metadata.name} ${scheduled}`,
+      }),
+    },
   };
 }
