@@ -1,6 +1,7 @@
 /** V8 settings that trade speed for memory. */
 
 import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 
 /**
  * Makes V8 keep its heap small, collect garbage more often, and compile only hot code. A process that is
@@ -9,4 +10,10 @@ import { setFlagsFromString } from "node:v8";
 export function optimizeForMemory(): void {
   setFlagsFromString("--optimize-for-size");
   setFlagsFromString("--no-sparkplug");
+}
+
+/** Runs a full garbage collection on this thread. */
+export function collectGarbage(): void {
+  setFlagsFromString("--expose-gc");
+  (runInNewContext("gc") as () => void)();
 }
