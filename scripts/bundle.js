@@ -10,13 +10,14 @@ const COMPONENTS = [
   "executor",
   "propagator",
   "router",
+  "statestore",
   "storagesvc",
   "tenantcontroller",
   "triggers",
 ];
 
-/** The CLI's dependencies that come with a binary, and so cannot be bundled. */
-const INSTALLED = ["esbuild", "@astral-sh/ruff-wasm-nodejs"];
+/** The dependencies that come with a binary, and so cannot be bundled. */
+const INSTALLED = ["esbuild", "@astral-sh/ruff-wasm-nodejs", "libsql"];
 
 /** @type {import("esbuild").BuildOptions & { write: false, metafile: true }} */
 const COMMON = {
@@ -27,6 +28,8 @@ const COMMON = {
   outdir: "dist",
   write: false,
   metafile: true,
+  // The Kafka client needs this. The variant embeds its WebAssembly, and the default one reads it from a file.
+  alias: { "@platformatic/wasm-utils": "@platformatic/wasm-utils/bundled" },
   // CommonJS dependencies call require() for Node's own modules.
   banner: { js: 'const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);' },
 };
@@ -112,9 +115,8 @@ export async function bundle() {
       ...COMMON,
       entryPoints: { "queue-thread": "src/triggers/mq/worker/main.ts" },
       splitting: true,
-      // This variant embeds its WebAssembly. The default one reads it from a separate file.
-      alias: { "@platformatic/wasm-utils": "@platformatic/wasm-utils/bundled" },
     }),
+    build({ ...COMMON, entryPoints: { "sqlite-thread": "src/statestore/database/sqlite-worker.ts" }, external: INSTALLED }),
     build({
       entryPoints: { "console-page": "src/console/page/main.tsx" },
       bundle: true,

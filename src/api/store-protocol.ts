@@ -24,7 +24,7 @@ export const ADMIN_OPERATIONS: Operation[] = ["listStores", "exportRows", "impor
  * Returns the name of the store of a namespace's current tenant: `NAMESPACE.IDENTITY`, or `NAMESPACE` while the
  * ledger has no identity for it.
  */
-export function storeNameOf(namespace: string, { current }: Identity): string {
+export function storeNameOf(namespace: string, { current }: Pick<Identity, "current">): string {
   return current ? `${namespace}.${current}` : namespace;
 }
 

@@ -39,7 +39,7 @@ const deadLetters = z.object({ ...filter, ids: z.optional(z.array(id).check(z.ma
  * What one `source` has counted for a function in an hour. The counts only grow, and the store keeps the highest that
  * it has got, so a record can be sent any number of times.
  */
-const usageRecord = z.object({
+export const usageRecord = z.object({
   hour: time,
   function: name,
   source: name,

@@ -9,7 +9,8 @@ import { optimizeForMemory } from "../base/v8-flags.ts";
  * never runs.
  */
 export async function launch(component: Component): Promise<void> {
-  if (component !== "router") optimizeForMemory();
+  // These two handle every call, so they need their speed.
+  if (component !== "router" && component !== "statestore") optimizeForMemory();
   const bundle = createRequire(import.meta.url)(`./${component}.cjs`) as { running: Promise<void> };
   await bundle.running;
 }

@@ -48,12 +48,7 @@ export class Invoker {
 
   #attempt(request: InvokeRequest, { stopSignal, cancelSignal }: InvokeOptions): Promise<InvokeOutcome> {
     const send = () =>
-      withDeadline(REQUEST_TIMEOUT_MS, cancelSignal, (signal) => this.#send(request, signal)).catch(
-        (error: unknown): InvokeOutcome => ({
-          result: isUnreachable(error) ? "notDelivered" : "unknown",
-          cause: messageOf(error),
-        }),
-      );
+      withDeadline(REQUEST_TIMEOUT_MS, cancelSignal, (signal) => this.#send(request, signal)).catch(outcomeOfError);
     return this.#limiter.run(request.target.namespace, send, stopSignal).catch(() => STOPPED_WHILE_QUEUED);
   }
 
@@ -62,14 +57,22 @@ export class Invoker {
     const { namespace, name } = fn;
     const signer = { key: this.#keys?.("storagesvc", namespace)[0], namespace };
     const target = `/fission-function/${namespace}/${name}${subpath}`;
-    const response = await this.#router(signed(signer, { ...message, method, target, signal }));
+    return outcomeOf(await this.#router(signed(signer, { ...message, method, target, signal })), maxResponseBytes);
+  }
+}
+
+/** Reads the router's response to an attempt. */
+export async function outcomeOf(response: HttpResponse, maxResponseBytes: number): Promise<InvokeOutcome> {
     const { status, headers } = response;
     // A function can send any status and body, but the router removes this header from the function's response.
     const isFromCladding = ["router", "executor"].includes(String(headers[COMPONENT_HEADER]));
     if (isFromCladding && NOT_DELIVERED_STATUSES.includes(status))
       return { result: "notDelivered", cause: await readErrorMessage(response) };
     return { result: "completed", status, headers, ...(await readPrefix(response.body, maxResponseBytes)) };
-  }
+}
+
+export function outcomeOfError(error: unknown): InvokeOutcome {
+  return { result: isUnreachable(error) ? "notDelivered" : "unknown", cause: messageOf(error) };
 }
 
 /**

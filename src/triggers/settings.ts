@@ -10,6 +10,7 @@ import type { TriggerSettings } from "./triggers.ts";
 import type { McpSettings } from "./mcp/mcp.ts";
 import type { QueueSettings } from "./mq/consumers.ts";
 import { flagSetting, listSetting, objectSetting, secondsSetting, textSetting } from "../component/env.ts";
+import { kafkaSettings } from "../component/shared-kafka.ts";
 
 export function triggerSettings(): TriggerSettings {
   return {
@@ -20,7 +21,7 @@ export function triggerSettings(): TriggerSettings {
     },
     queues: {
       program: new URL("queue-thread.js", import.meta.url),
-      kafka: sharedKafka(),
+      kafka: kafkaSettings(),
       blockedRanges: blockedRanges(),
       recheckMs: secondsSetting("CLADDING_QUEUE_RECHECK", 10) * SECOND,
     },
@@ -42,18 +43,4 @@ function blockedRanges(): string[] {
   const invalid = ranges.find((range) => !isRange(range));
   if (invalid) throw new UserError(`"${invalid}" in ${name} is not a CIDR, such as 192.0.2.0/24.`);
   return ranges;
-}
-
-function sharedKafka(): QueueSettings["kafka"] {
-  const servers = listSetting("MESSAGE_QUEUE_URL");
-  if (servers.length === 0) return undefined;
-  const tls = {
-    dir: mountedPath(Path.kafkaTls),
-    rejectUnauthorized: !flagSetting("INSECURE_SKIP_VERIFY", false),
-  };
-  return {
-    servers,
-    tls: flagSetting("TLS_ENABLED", false) ? tls : undefined,
-    tenantTopicsOnly: flagSetting("CLADDING_KAFKA_TENANT_TOPICS_ONLY", true),
-  };
 }

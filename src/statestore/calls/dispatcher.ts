@@ -72,6 +72,10 @@ export class Dispatcher {
     this.#slots = new Slots(options.store, options.capacity);
   }
 
+  get running(): number {
+    return this.#running.size;
+  }
+
   /** Whether no call runs or waits to be written. */
   get isIdle(): boolean {
     return !this.#isWriting && this.#running.size + this.#ended.length + this.#batches.length === 0;

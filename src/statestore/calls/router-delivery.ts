@@ -1,7 +1,7 @@
 /** Sends an attempt of a call to the router, which passes it to the function as the request that was accepted. */
 
 import type { IncomingHttpHeaders } from "node:http";
-import { Pool } from "undici";
+import Pool from "undici/lib/dispatcher/pool.js";
 import { DELIVERY_PATH, type Delivery } from "../../api/invocations.ts";
 import { parseStoreName } from "../../api/store-protocol.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";

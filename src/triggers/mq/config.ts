@@ -15,14 +15,7 @@ import type {
   QueueSubscription,
   TlsOptions,
 } from "./worker/protocol.ts";
-
-/** The installation's Kafka brokers, which a trigger uses if it names none. */
-export interface SharedKafka {
-  servers: string[];
-  tls?: TlsOptions;
-  /** If set, a tenant without its own credentials may use only topics that begin with its name and a dot. */
-  tenantTopicsOnly: boolean;
-}
+import type { SharedKafka } from "../../component/shared-kafka.ts";
 
 export interface SubscriptionInputs {
   trigger: Stored<QueueTrigger>;

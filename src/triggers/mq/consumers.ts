@@ -23,14 +23,15 @@ import { FissionConsumerGroups } from "../fission/consumer-groups.ts";
 import { unsendableField } from "./headers.ts";
 import { ignoredByBuiltIn } from "./ignored-fields.ts";
 import { messageHandlers } from "./deliver.ts";
-import { secretsIn, subscriptionOf, type SharedKafka } from "./config.ts";
+import { secretsIn, subscriptionOf } from "./config.ts";
 import { WorkerPool } from "./worker-pool.ts";
 import { Unacknowledged } from "./unacknowledged.ts";
+import { readSharedKafka, type KafkaSettings } from "../../component/shared-kafka.ts";
 
 export interface QueueSettings {
   /** The bundle of worker/main.ts. */
   program: URL;
-  kafka?: Omit<SharedKafka, "tls"> & { tls?: { dir: string; rejectUnauthorized: boolean } };
+  kafka?: KafkaSettings;
   /**
    * How often a trigger's Secret is read again. A watch would need permission to list all of the tenant's
    * Secrets.
@@ -137,7 +138,7 @@ export function builtInConsumers(context: Context, invoker: Invoker, settings: Q
       if (field) throw new UserError(`spec.${field} has a character that an HTTP header cannot carry.`);
       const secret = isUnchangedSinceTakeover(trigger, fissionGroup) ? {} : await secretOf(context.kube, run);
       const grantedTopics = context.tenants.get(run.target.namespace)?.allow.kafkaTopics;
-      const shared = await readSharedKafka(settings);
+      const shared = settings.kafka && (await readSharedKafka(settings.kafka));
       return subscriptionOf({ trigger, secret, fissionGroup, seenAt, grantedTopics, shared });
     } catch (error) {
       if (error instanceof UserError) return error;
@@ -173,14 +174,4 @@ async function secretOf(kube: KubeClient, { trigger, target, signal }: Run): Pro
     throw new UserError(`There is no Secret ${name} in ${namespace}. Create it, or change spec.secret.`);
   const entries = Object.entries(secret.data ?? {});
   return Object.fromEntries(entries.map(([key, data]) => [key, Buffer.from(data, "base64").toString()]));
-}
-
-/** Returns the installation's Kafka brokers. Their certificates are read each time, because they can be renewed. */
-async function readSharedKafka({ kafka }: QueueSettings): Promise<SharedKafka | undefined> {
-  if (!kafka?.tls) return kafka && { ...kafka, tls: undefined };
-  const { dir, rejectUnauthorized } = kafka.tls;
-  const [ca, cert, key] = await Promise.all(
-    ["caCert", "userCert", "userKey"].map((name) => readFile(join(dir, name), "utf8").catch(ignoreMissing)),
-  );
-  return { ...kafka, tls: { ca, cert, key, rejectUnauthorized } };
 }
