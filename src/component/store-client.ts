@@ -11,6 +11,7 @@ import { MIB } from "../base/streams.ts";
 import { MINUTE, SECOND, withDeadline } from "../base/time.ts";
 import type { KeyedContext } from "./context.ts";
 import { flagSetting } from "./env.ts";
+import { withQuery } from "../kube/client.ts";
 
 const FREQUENT_OPERATIONS: Operation[] = ["enqueue", "getInvocation", "appendLog", "recordUsage"];
 
@@ -20,8 +21,8 @@ export function storeClient({ addresses, controlPlane, keys }: KeyedContext): St
   return async (operation, store, request) => {
     const namespace = store && parseStoreName(store).namespace;
     const signer = { key: keys?.("statestore", namespace)[0], namespace };
-    const target = STORE_PATH + operation + (store ? `?store=${store}` : "");
-    const body = JSON.stringify(request);
+    const target = withQuery(STORE_PATH + operation, { store });
+    const body = JSON.stringify(request ?? null);
     const timeoutMs = FREQUENT_OPERATIONS.includes(operation) ? 10 * SECOND : 5 * MINUTE;
     const { status, text } = await withDeadline(timeoutMs, undefined, async (signal) => {
       const send = httpClient(addresses.service({ namespace: controlPlane, name: STORE_SERVICE }, Port.store));
@@ -34,4 +35,9 @@ export function storeClient({ addresses, controlPlane, keys }: KeyedContext): St
     if (!isSuccess({ status })) throw new HttpError(status, text);
     return JSON.parse(text) as never;
   };
+}
+
+/** Returns whether the store will never take the request, because it is not valid or its tenant has been purged. */
+export function isRefused(error: unknown): boolean {
+  return error instanceof HttpError && [400, 410, 413].includes(error.status);
 }

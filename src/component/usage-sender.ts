@@ -9,6 +9,7 @@ import { periodic } from "../base/periodic.ts";
 import { MINUTE, poll, SECOND } from "../base/time.ts";
 import type { Context } from "./context.ts";
 import { secondsSetting } from "./env.ts";
+import { isRefused } from "./store-client.ts";
 
 /** A process that is killed loses what it has counted since it last sent its records. */
 const SEND_INTERVAL_MS = 5 * SECOND;
@@ -70,7 +71,8 @@ export class UsageSender {
       await this.#client("recordUsage", store, { records });
       return true;
     } catch (error) {
-      this.#warn("usage", "cannot store usage; will retry", { store, error });
+      this.#warn("usage", "cannot store usage", { store, error });
+      if (isRefused(error)) return true;
       for (const record of records) this.add(store, record);
       return false;
     }

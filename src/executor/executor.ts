@@ -39,6 +39,7 @@ import { Scaler } from "./scaling/scaler.ts";
 import type { LeaderServices } from "./server/leader-proxy.ts";
 import { executorRoutes } from "./server/routes.ts";
 import { versionCollector } from "./versions/collector.ts";
+import { storeRecorders } from "./store/recorders.ts";
 
 export async function startExecutor(
   context: ElectedContext,
@@ -51,7 +52,8 @@ export async function startExecutor(
     controlPlane,
   );
   const budget = new PodBudget(caches);
-  const lifecycle = new PodLifecycle(kube, caches);
+  const recorders = storeRecorders(context, caches);
+  const lifecycle = new PodLifecycle(kube, caches, recorders?.beforeDeletion);
   const usageMetrics = new UsageMetrics(caches, metrics);
   const idleTracker = new IdleTracker(context, peers);
   const deadlines = new PodDeadlines({ kube, caches, lifecycle, log });
@@ -106,6 +108,7 @@ export async function startExecutor(
       onAbort(leaderSignal, () => (leader = undefined));
 
       usageMetrics.onStartedLeading(leaderSignal);
+      recorders?.onStartedLeading(leaderSignal);
       void runReaper({ ...deps, scaler, permits, warmUps }, leaderSignal);
       void provisioner.run(leaderSignal);
       void deadlines.run(leaderSignal);
@@ -115,6 +118,9 @@ export async function startExecutor(
     },
     budgetUsageOf: (tenant) => ({ functionPods: budget.usedBy(tenant) }),
     usageReportOf: (tenant) => usageMetrics.report(tenant),
-    stop: () => listener.close(),
+    async stop() {
+ await listener.close();
+ await recorders?.stop();
+ },
   };
 }

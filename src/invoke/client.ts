@@ -65,10 +65,14 @@ export class Invoker {
 export async function outcomeOf(response: HttpResponse, maxResponseBytes: number): Promise<InvokeOutcome> {
     const { status, headers } = response;
     // A function can send any status and body, but the router removes this header from the function's response.
-    const isFromCladding = ["router", "executor"].includes(String(headers[COMPONENT_HEADER]));
-    if (isFromCladding && NOT_DELIVERED_STATUSES.includes(status))
+    if (isNotDelivered(status, String(headers[COMPONENT_HEADER])))
       return { result: "notDelivered", cause: await readErrorMessage(response) };
     return { result: "completed", status, headers, ...(await readPrefix(response.body, maxResponseBytes)) };
+}
+
+/** Returns whether an error of this component means that the request has not reached the function. */
+export function isNotDelivered(status: number, component: string): boolean {
+  return ["router", "executor"].includes(component) && NOT_DELIVERED_STATUSES.includes(status);
 }
 
 export function outcomeOfError(error: unknown): InvokeOutcome {

@@ -27,6 +27,12 @@ import { internalListener } from "./server/internal.ts";
 import { publicListener, type PublicSettings } from "./server/public.ts";
 import { routeProtection } from "./auth/route-protection.ts";
 import { syncRoutes } from "./controller/controllers.ts";
+import { storeClient } from "../component/store-client.ts";
+import { UsageSender } from "../component/usage-sender.ts";
+import { AsyncCalls } from "./async/accept.ts";
+import { deliveryHandler } from "./async/delivery.ts";
+import { storeEndpoints } from "./async/store-proxy.ts";
+import { HourlyUsage } from "./telemetry/hourly-usage.ts";
 
 export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, ReservationSettings {
   displayAccessLog: boolean;
@@ -53,8 +59,11 @@ export async function startRouter(
   if (capacity < maxConnections) log.warn("the limit on open files allows fewer connections", { capacity });
   const registry = new BackendRegistry(context);
   const tenantLimiter = new TenantLimiter(context, capacity);
-  const requestMetrics = new FunctionMetrics(metrics, registry.functions);
-  const pipeline = { registry, tenantLimiter, requestMetrics, tracer };
+  const store = storeClient(context);
+  const usage = store && new UsageSender(context, store);
+  const requestMetrics = new FunctionMetrics(metrics, registry.functions, usage && new HourlyUsage(usage, tenants.identities));
+  const asyncCalls = new AsyncCalls(store, tenants, registry.functions);
+  const pipeline = { registry, tenantLimiter, requestMetrics, tracer, asyncCalls };
   tenants.onChange((name) => tenants.get(name) ?? requestMetrics.usage.forget(name));
   const queueTriggers = tenants.informerFor(QueueTriggers, transformQueueTrigger);
   const protection = routeProtection(context, settings.issuers);
@@ -98,6 +107,8 @@ export async function startRouter(
       {
         ...internal,
         serveCall: functionCallHandler({ ...internal, tenants, serveRoute }, keys, listenerOptions),
+        serveDelivery: deliveryHandler(internal, keys, listenerOptions),
+        storeEndpoints: (verify) => storeEndpoints(store, tenants, verify),
         bodies: new BodyBuffer(),
         table: routing.table,
         grantsOf: connectorGrants(queueTriggers),
@@ -125,6 +136,7 @@ export async function startRouter(
       const deadline = performance.now() + drainMs;
       for (const listener of [publicServer, internalServer])
         await listener.close(Math.max(deadline - performance.now(), 0));
+      await usage?.stop();
     },
   };
 }

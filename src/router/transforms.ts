@@ -8,7 +8,7 @@ import { Annotation } from "../api/names.ts";
 import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
-/** Keeps the fields that `limitsOf` reads. */
+/** Keeps the fields that `limitsOf` and `policyOf` read. */
 export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
   const { onceOnly, streaming, functionTimeout, idletimeout, concurrency, requestsPerPod, retainPods } =
     fn.spec;
@@ -29,6 +29,7 @@ export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
       concurrency,
       requestsPerPod,
       retainPods,
+      invocation: fn.spec.invocation,
     },
   };
 }

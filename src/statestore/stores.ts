@@ -90,7 +90,7 @@ export class Stores {
         write: (work) => this.write(store, work),
         limits: () => this.limitsOf(store),
         mayDeliver: () => !this.#isDraining && mayDeliver() && this.tenantOf(store)?.phase === "active",
-        onSettled: (ended) => this.settled.emit(ended),
+        onSettled: (ended) => this.settled.call(ended),
         warn: (message, fields) => this.#warn(store, message, fields),
       });
     return getOrCreate(this.#dispatchers, store, create);

@@ -12,7 +12,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
 import { listAndWatch } from "../../kube/reflector.ts";
 import { warnOnce } from "../output/terminal.ts";
-import { runsFunction } from "../versions/pods.ts";
+import { runsFunction } from "../../api/versions/pods.ts";
 import type { Selection } from "../versions/lookup.ts";
 
 export interface LogEntry {

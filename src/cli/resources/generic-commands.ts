@@ -23,7 +23,7 @@ import {
 } from "../output/printers.ts";
 import { warnOnce, print } from "../output/terminal.ts";
 import type { Connection } from "../framework/context.ts";
-import { versionsIn } from "../versions/pods.ts";
+import { versionsIn } from "../../api/versions/pods.ts";
 
 /**
  * Builds a command that shows one object: as a single manifest in JSON or YAML, or as a table with one row.

@@ -14,7 +14,7 @@ import type { Stored } from "../../kube/objects.ts";
 import type { Connection } from "../framework/context.ts";
 import { text, type Values } from "../framework/flags.ts";
 import { listObjects } from "../resources/crud.ts";
-import { runsFunction, versionsIn } from "./pods.ts";
+import { runsFunction, versionsIn } from "../../api/versions/pods.ts";
 
 export const VERSION = { version: text("use this version of the function, by name or number") };
 export const SELECTOR = { alias: text("use the versions that this alias serves"), ...VERSION };

@@ -11,6 +11,8 @@ import { effectiveSpec } from "../../api/versions/content.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "../pod/loaded-secrets.ts";
 import { keepLastUpdateManager } from "../function/status-debounce.ts";
+import { sumOf } from "../../base/data.ts";
+import { parseQuantity } from "../../kube/quantity.ts";
 
 /**
  * A runtime receives a pooled function's labels and annotations only if the JSON of each is at most this
@@ -91,7 +93,15 @@ export function transformFunctionPod(pod: FunctionPod): FunctionPod {
   const { spec = { containers: [] }, ...rest } = withCladdingAnnotations(transformPod(pod));
   const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
   const { terminationGracePeriodSeconds } = pod.spec ?? {};
-  return { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds } };
+  const kept = { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds }, requests: requestsOf(pod) };
+  return kept;
+}
+
+/** Returns the cores and the bytes of memory that a pod's containers request. The transform keeps only these sums. */
+export function requestsOf(pod: FunctionPod & { requests?: { cpu: number; memory: number } }) {
+  const sum = (name: string) =>
+    sumOf(pod.spec?.containers ?? [], ({ resources }) => parseQuantity(resources?.requests?.[name] ?? "0") ?? 0);
+  return pod.requests ?? { cpu: sum("cpu"), memory: sum("memory") };
 }
 
 /** Keeps only the identity and version of a Secret or a ConfigMap. */

@@ -45,10 +45,12 @@ const DRAIN_MARGIN_MS = 10 * SECOND;
 export class PodLifecycle {
   readonly #kube: KubeClient;
   readonly #caches: ExecutorCaches;
+  readonly #beforeDeletion?: (pod: FunctionPod) => Promise<void>;
   /** The UID of the pod of each write that is in progress. */
   readonly #writes = new Set<{ uid: string }>();
 
-  constructor(kube: KubeClient, caches: ExecutorCaches) {
+  constructor(kube: KubeClient, caches: ExecutorCaches, beforeDeletion?: (pod: FunctionPod) => Promise<void>) {
+    this.#beforeDeletion = beforeDeletion;
     this.#kube = kube;
     this.#caches = caches;
   }
@@ -176,6 +178,7 @@ export class PodLifecycle {
   async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
     const { uid, resourceVersion } = pod.metadata;
     const options = { uid, resourceVersion, gracePeriodSeconds: this.#graceSecondsOf(pod), signal };
+    await this.#beforeDeletion?.(pod);
     await this.#kube.delete(Pods, refOf(pod), options);
   }
 
@@ -277,6 +280,6 @@ function claimMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
     labels: { [Label.managed]: "false", ...labels },
     // An eviction would cut off a request that outlasts the grace period. The reaper deletes the pod when it
     // is idle.
-    annotations: { [SAFE_TO_EVICT]: resolved.env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false" },
+    annotations: { [SAFE_TO_EVICT]: resolved.env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false", [Annotation.claimedAt]: new Date().toISOString() },
   };
 }

@@ -32,7 +32,7 @@ export class BodyBuffer {
    * Reads a body. Its sender is unknown until it ends, so when the buffer is full, the oldest upload is
    * aborted.
    */
-  read(request: IncomingMessage): Promise<Buffer> {
+  read(request: IncomingMessage, maxBytes = MAX_BODY_BYTES): Promise<Buffer> {
     const count = ({ length }: Buffer) => {
       this.#reading.set(request, (this.#reading.get(request) ?? 0) + length);
       this.#readingBytes += length;
@@ -41,7 +41,7 @@ export class BodyBuffer {
         this.#stopCounting(oldest.destroy());
       }
     };
-    return readLimited(tapped(bodyOf(request), count), MAX_BODY_BYTES).finally(() =>
+    return readLimited(tapped(bodyOf(request), count), maxBytes).finally(() =>
       this.#stopCounting(request),
     );
   }

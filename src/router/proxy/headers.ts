@@ -76,20 +76,15 @@ export function forwardedHeaders(
     requestId,
     span,
   } = context;
-  const { rawHeaders, headers, url = "/" } = request;
-  const dropped = namedInConnection(headers);
-  const forwarded: string[] = [];
-  for (let i = 0; i < rawHeaders.length; i += 2) {
-    const name = rawHeaders[i] ?? "";
-    const lower = name.toLowerCase();
-    if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || ROUTER_HEADERS.test(lower)) continue;
-    if (isWithheld?.(lower) || (hasBuiltInRuntime && PREFIX_HEADERS.test(lower))) continue;
-    if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
-  }
+  const { headers, url = "/" } = request;
+  const forwarded = clientHeaders(
+    request,
+    (name) => isWithheld?.(name) || (hasBuiltInRuntime && PREFIX_HEADERS.test(name)) || (span !== undefined && name === "traceparent"),
+  );
   if (span) forwarded.push("traceparent", span.traceparent);
   if (acceptsTrailers(headers)) forwarded.push("TE", "trailers");
 
-  forwarded.push("X-Forwarded-For", forwardedFor(request));
+  forwarded.push("X-Forwarded-For", context.forwardedFor ?? forwardedFor(request));
   forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", url);
   addHostHeaders(forwarded, headers, hasBuiltInRuntime);
   if (hasBuiltInRuntime && prefix) forwarded.push(PREFIX_HEADER, prefix);
@@ -98,7 +93,20 @@ export function forwardedHeaders(
   return forwarded;
 }
 
-function forwardedFor(request: IncomingMessage): string {
+/** Returns the client's headers that a function may get, as a flat list of names and values. */
+export function clientHeaders({ rawHeaders, headers }: IncomingMessage, isWithheld: HeaderFilter): string[] {
+  const dropped = namedInConnection(headers);
+  const kept: string[] = [];
+  for (let i = 0; i < rawHeaders.length; i += 2) {
+    const name = rawHeaders[i] ?? "";
+    const lower = name.toLowerCase();
+    if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || ROUTER_HEADERS.test(lower)) continue;
+    if (!isWithheld(lower)) kept.push(name, rawHeaders[i + 1] ?? "");
+  }
+  return kept;
+}
+
+export function forwardedFor(request: IncomingMessage): string {
   const [earlier, client] = [request.headers["x-forwarded-for"], clientAddressOf(request)];
   return earlier ? `${String(earlier)}, ${client}` : client;
 }

@@ -28,6 +28,7 @@ export interface RouteSpec extends RouteKey {
   /** Absent if the route is open. */
   auth?: RouteAuth;
   keepPrefix: boolean;
+  invocationMode?: string;
   /** Empty while a Function is missing or no function has a weight. The route then only reserves its host and path. */
   targets: { fn: Ref; weight: number }[];
 }
@@ -67,7 +68,7 @@ export function parseRouteKey(spec: RouteKeyFields, previous?: RouteKey): Parsed
 
 /** Parses the route that a trigger asks for. It does not check that the functions exist. */
 export function parseRoute(trigger: Stored<HttpTrigger>, previous?: RouteKey): Parsed<RouteSpec> {
-  const { keepPrefix = false, corsConfig } = trigger.spec;
+  const { keepPrefix = false, corsConfig, invocationMode } = trigger.spec;
   if (methodsOf(trigger).length === 0)
     return invalid(
       "NoMethods",
@@ -77,7 +78,7 @@ export function parseRoute(trigger: Stored<HttpTrigger>, previous?: RouteKey): P
   if (!key.ok) return key;
   const [auth, targets] = [authOf(trigger), routeTargetsOf(trigger)];
   const cors = corsConfig && new Cors(auth ? withAuthHeaders(corsConfig) : corsConfig, methodsOf(trigger));
-  return { ok: true, value: { ...key.value, trigger: refOf(trigger), cors, auth, keepPrefix, targets } };
+  return { ok: true, value: { ...key.value, trigger: refOf(trigger), cors, auth, keepPrefix, invocationMode, targets } };
 }
 
 export function routeTargetsOf(trigger: Stored<HttpTrigger>): Route["targets"] {

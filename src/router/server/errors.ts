@@ -39,7 +39,7 @@ export function sendFailure(
   const challenge = CHALLENGES[reason];
   if (challenge) response.setHeader("www-authenticate", challenge);
   if (status === 429) response.setHeader("retry-after", 1);
-  if (status === 503) response.setHeader("retry-after", 60);
+  if (status === 503) response.setHeader("retry-after", reason === "store_unavailable" ? 5 : 60);
 
   const message = maySeeCauses ? cause : undefined;
   if (!structuredErrors) return sendText(response, status, message ? `${hint}\n${message}` : hint);

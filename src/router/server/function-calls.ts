@@ -13,7 +13,7 @@ import { FunctionCall } from "../auth/function-call.ts";
 import { isPlatformHeader } from "../proxy/headers.ts";
 import { sendFailure } from "./errors.ts";
 import type { RouterFailure } from "./failures.ts";
-import { createRequestContext, invoke, type ErrorOptions, type PipelineDeps } from "./pipeline.ts";
+import { createRequestContext, dispatch, type ErrorOptions, type PipelineDeps } from "./pipeline.ts";
 
 export interface FunctionCallDeps {
   tenants: Pick<TenantSet, "get"> & { identities: Pick<TenantSet["identities"], "of"> };
@@ -57,7 +57,7 @@ export function functionCallHandler(
     const context = newContext();
     context.call = call;
     const fn = { namespace: call.caller.namespace, name: called.name };
-    invoke(context, deps, { fn, ...splitTarget(called.target), params: [], isWithheld: isPlatformHeader });
+    dispatch(context, deps, { fn, ...splitTarget(called.target), params: [], isWithheld: isPlatformHeader });
   };
 }
 

@@ -20,9 +20,11 @@ import { aliasEndpoints } from "./alias-endpoints.ts";
 import { preflightMethodOf, rejectPreflight } from "./cors.ts";
 import { sendFailure } from "./errors.ts";
 import { BufferFullError, type BodyBuffer } from "../limits/body-buffer.ts";
-import { invoke, createRequestContext, type PipelineDeps, type ErrorOptions } from "./pipeline.ts";
+import { dispatch, createRequestContext, type PipelineDeps, type ErrorOptions } from "./pipeline.ts";
 import { internalTargets } from "./paths.ts";
 import type { RouteTable } from "../routing/route-table.ts";
+import { DELIVERY_PATH } from "../../api/invocations.ts";
+import type { Verifier } from "../async/store-proxy.ts";
 
 /**
  * Returns the handler. A caller needs the `router-internal` key, its tenant's key, a function's token or a
@@ -36,14 +38,22 @@ export function internalListener(
     usageReportOf: UsageReportSource;
     /** Handles the requests that functions send with `invoke`. */
     serveCall?: Handler;
+    /** Handles the attempts of async calls. */
+    serveDelivery?: Handler;
+    storeEndpoints?: (verify: Verifier) => [string, (request: IncomingMessage) => Promise<unknown>][];
   },
   keys: MasterKeyring | undefined,
   errorOptions: ErrorOptions,
 ): Handler {
-  const { registry, table, bodies, grantsOf, usageReportOf, serveCall } = deps;
+  const { registry, table, bodies, grantsOf, usageReportOf, serveCall, serveDelivery } = deps;
+  const verify: Verifier = async (request, maxBytes) => {
+    const verification = verificationOf(request, keys?.("router-internal"));
+    const body = await bodies.read(request, maxBytes);
+    return { body, tenant: keys && verification?.update(body).match(acceptedKeys(request, keys)).namespace };
+  };
   /** The router's own endpoints, for other components and the CLI. */
   const endpoints = new Map<string, (request: IncomingMessage) => Promise<unknown>>(
-    aliasEndpoints(registry.aliases, keys),
+    [...aliasEndpoints(registry.aliases, keys), ...(deps.storeEndpoints?.(verify) ?? [])],
   )
     // The CLI calls this to check that the API server can connect to the router.
     .set("/healthz", () => Promise.resolve({}))
@@ -71,6 +81,7 @@ export function internalListener(
     if (preflightMethodOf(request)) return rejectPreflight(response);
     request.url = withoutOrigin(request.url);
     const { path, query } = splitTarget(request.url);
+    if (serveDelivery && path === DELIVERY_PATH) return serveDelivery(request, response);
     const endpoint = endpoints.get(path);
     if (endpoint) return sendJson(response, 200, await endpoint(request));
 
@@ -87,7 +98,7 @@ export function internalListener(
         granted.length > 0 ? granted.includes(keyOf(fn)) : tenant === undefined || fn.namespace === tenant;
       const target = internalTargets(path).find(({ fn }) => mayCall(fn) && registry.balancerFor(fn));
       const onEnd = target && bodies.reserve(body, target.fn.namespace);
-      invoke(context, deps, {
+      dispatch(context, deps, {
         fn: target?.fn,
         path: target?.rest ?? "/",
         query,

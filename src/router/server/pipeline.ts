@@ -33,6 +33,8 @@ export interface PipelineDeps {
   tenantLimiter: TenantLimiter;
   requestMetrics: Pick<FunctionMetrics, "begin">;
   tracer?: Tracer;
+  /** Takes the requests that are async calls or ask for their state, and returns whether it has. */
+  asyncCalls?: { handle(context: RequestContext, deps: PipelineDeps, destination: Destination): boolean };
   /** The connections of the listener that received the request. */
   connections: ConnectionLimiter;
 }
@@ -42,13 +44,16 @@ export interface ErrorOptions extends Pick<RequestContext, "warn"> {
   accessLog?: Logger;
 }
 
-interface Destination extends Pick<ProxyOptions, "prefix" | "params" | "isWithheld" | "body"> {
+export interface Destination extends Pick<ProxyOptions, "prefix" | "params" | "isWithheld" | "body"> {
   /** The qualified name of a function, a version or an alias. */
   fn: Ref | undefined;
   path: string;
   query: string;
   /** The path of the matched route, as its trigger states it. */
   route?: string;
+  /** The name of the matched route's HTTPTrigger, and its `invocationMode`. */
+  trigger?: string;
+  invocationMode?: string;
   /** Called when the request has been rejected or has ended. */
   onEnd?: () => void;
 }
@@ -80,6 +85,17 @@ export function createRequestContext(
   return context;
 }
 
+/** Queues the request if it is an async call, and otherwise proxies it. */
+export function dispatch(context: RequestContext, deps: PipelineDeps, destination: Destination): void {
+  if (!deps.asyncCalls?.handle(context, deps, destination)) invoke(context, deps, destination);
+}
+
+export function sendNoFunction(context: RequestContext, { fn, route }: Pick<Destination, "fn" | "route">): undefined {
+  context.fn = fn && functionRefOf(fn);
+  if (!route) context.response.setHeader(ROUTE_MISS_HEADER, "1");
+  sendFailure(context, { reason: "no_function" });
+}
+
 export function invoke(
   context: RequestContext,
   { registry, tenantLimiter, requestMetrics, tracer, connections }: PipelineDeps,
@@ -91,10 +107,9 @@ export function invoke(
   };
   const balancer = fn && registry.balancerFor(fn);
   if (!balancer) {
-    context.fn = fn && functionRefOf(fn);
-    if (!route) context.response.setHeader(ROUTE_MISS_HEADER, "1");
-    return reject({ reason: "no_function" });
-  }
+ onEnd?.();
+ return sendNoFunction(context, { fn, route });
+ }
   context.fn = balancer.fn;
   context.version = balancer.version;
   context.onStatus = requestMetrics.begin(balancer.fn, route, context);
@@ -125,7 +140,7 @@ export function invoke(
 }
 
 /** Only a runtime can be told to load code. A container function is the tenant's own server, and has no runtime. */
-function isReserved({ limits }: LoadBalancer, path: string): boolean {
+export function isReserved({ limits }: LoadBalancer, path: string): boolean {
   return limits.hasRuntime && isSpecializePath(path);
 }
 

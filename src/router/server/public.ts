@@ -19,6 +19,7 @@ import type { LookupResult, RouteTable } from "../routing/route-table.ts";
 import { pickTarget } from "../routing/route.ts";
 import { countOnClose } from "../telemetry/canary-stats.ts";
 import { checkToken, logIn, type TokenSettings } from "./jwt.ts";
+import { statusQueryIn } from "../async/status-query.ts";
 
 export interface PublicSettings extends ErrorOptions {
   /** Which clients see the cause of an error: none, those that send `X-Fission-Debug`, or all. */
@@ -55,8 +56,11 @@ export function publicListener(
     const { prefix, path } = splitPath(route, rawPath, useEncodedPath);
     const fn = pickTarget(route, Math.random());
     const counts = fn && route.canaryStats?.counts[fn.name];
+    const { trigger, invocationMode } = route;
+    const destination = { fn, prefix, path, query, params, isWithheld, route: route.path, trigger: trigger.name, invocationMode };
+    if (deps.asyncCalls?.handle(context, deps, destination)) return;
     if (counts) countOnClose(context, counts);
-    invoke(context, deps, { fn, prefix, path, query, params, isWithheld, route: route.path });
+    invoke(context, deps, destination);
   };
 
   const serve = (context: RequestContext, result: LookupResult, rawPath: string, query: string) => {
@@ -104,7 +108,7 @@ export function publicListener(
     if (decoded === undefined) return sendFailure(context, { reason: "bad_request" });
     if (decoded === tokens?.loginPath) return logIn(context, tokens);
 
-    const result = lookUp(table, request, useEncodedPath ? rawPath : decoded);
+    const result = lookUp(table, request, useEncodedPath ? rawPath : decoded, query);
     const route = result?.outcome === "matched" ? result.route : undefined;
     const cors = (context.cors = route?.cors);
     // A browser sends no token with a preflight. The router responds to this preflight itself, so it needs
@@ -127,9 +131,14 @@ export function publicListener(
  * two such routes can share a path. A preflight goes to the route that would get the request that it asks
  * about.
  */
-function lookUp(table: RouteTable, request: IncomingMessage, path: string): LookupResult {
+function lookUp(table: RouteTable, request: IncomingMessage, path: string, query: string): LookupResult {
   const { method = "GET", headers } = request;
   const host = headers.host ?? "";
+  const callMethod = statusQueryIn(query)?.method;
+  if (callMethod && (preflightMethodOf(request) ?? method) === "GET") {
+    const result = table.match(callMethod, host, path);
+    if (method === "GET" || (result?.outcome === "matched" && result.route.cors)) return result;
+  }
   if (method !== "OPTIONS") return table.match(method, host, path);
 
   const withCors = (result: LookupResult) =>

@@ -21,6 +21,10 @@ export interface RequestContext {
   cors?: Cors;
   /** The headers that tell the function who has called a protected route, as a flat list of names and values. */
   authHeaders?: string[];
+  /** Whether the request is an attempt of an async call. */
+  isDelivery?: boolean;
+  /** For an attempt of an async call: the `X-Forwarded-For` of the request that was accepted. */
+  forwardedFor?: string;
   /** Set if a function has sent the request with `invoke`. */
   call?: FunctionCall;
   /** The function that the request was routed to. */

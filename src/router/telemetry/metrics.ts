@@ -11,6 +11,9 @@ import type { Cache } from "../../kube/cache.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { INTERNAL_ROUTE } from "../server/paths.ts";
 import type { RequestContext } from "../server/request-context.ts";
+import { isNotDelivered } from "../../invoke/client.ts";
+import { FAILURES } from "../server/failures.ts";
+import type { HourlyUsage } from "./hourly-usage.ts";
 
 const LABELS = ["function_namespace", "function_name", "function_version", "path", "method", "code"] as const;
 
@@ -35,8 +38,10 @@ export class FunctionMetrics {
   readonly #byFunction = new Map<string, Map<string, Series>>();
   readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
   readonly #seconds: Histogram;
+  readonly #hourly: HourlyUsage | undefined;
 
-  constructor(metrics: Metrics, functions: Pick<Cache<KubeObject>, "get" | "onChange">) {
+  constructor(metrics: Metrics, functions: Pick<Cache<KubeObject>, "get" | "onChange">, hourly?: HourlyUsage) {
+    this.#hourly = hourly;
     const countsFrom = (lowestCode: number) => () =>
       [...this.#byFunction.values()]
         .flatMap((series) => [...series.values()])
@@ -70,12 +75,14 @@ export class FunctionMetrics {
     this.#requests.count(path || INTERNAL_ROUTE, response);
     const startedAt = performance.now();
     return (status) => {
+      const seconds = (performance.now() - startedAt) / SECOND;
+      // An async call that the router refuses is sent again and again, and has not run.
+      if (!(context.isDelivery && context.failedWith && isNotDelivered(status, FAILURES[context.failedWith][1]))) this.#hourly?.count(fn, status, seconds);
       if (!this.#functions.get(fn)) return;
       // A version that was deleted during the request gets no series, because nothing would remove it.
       const exists =
         context.version && this.#functions.get({ ...fn, name: qualifiedName(fn.name, context.version) });
       const series = this.#getOrCreateSeries(fn, exists ? context.version : undefined, path, method, status);
-      const seconds = (performance.now() - startedAt) / SECOND;
       series.calls++;
       this.#seconds.observe(series.labels, seconds);
       countRequest(this.usage.of(fn), status, seconds);

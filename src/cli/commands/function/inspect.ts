@@ -48,7 +48,7 @@ import {
   sharesOf,
   type Selector,
 } from "../../versions/lookup.ts";
-import { runsFunction } from "../../versions/pods.ts";
+import { runsFunction } from "../../../api/versions/pods.ts";
 import { ALIASES, provisionedPodsOf } from "../alias.ts";
 import { versionFields } from "./versions.ts";
 import { namesIn } from "./variable-flags.ts";

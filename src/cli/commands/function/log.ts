@@ -27,7 +27,7 @@ import { NAME } from "../../resources/common-flags.ts";
 import { mustGet } from "../../resources/crud.ts";
 import { print, warn } from "../../output/terminal.ts";
 import { select, SELECTOR } from "../../versions/lookup.ts";
-import { versionsIn } from "../../versions/pods.ts";
+import { versionsIn } from "../../../api/versions/pods.ts";
 
 export const DBTYPE = oneOf(
   ["kubernetes", "influxdb", "loki"],

@@ -1,8 +1,8 @@
 /** Tells which function and version a pod runs. */
 
-import { functionsIn, revisionIn, type FunctionPod } from "../../api/function-pods.ts";
-import { parseQualifiedName } from "../../api/function-target.ts";
-import type { Fn } from "../../api/kinds.ts";
+import { functionsIn, revisionIn, type FunctionPod } from "../function-pods.ts";
+import { parseQualifiedName } from "../function-target.ts";
+import type { Fn } from "../kinds.ts";
 import type { Stored } from "../../kube/objects.ts";
 
 /**
