@@ -10,7 +10,7 @@
  */
 import { z } from "zod";
 import { DNS_LABEL } from "../src/api/names.ts";
-import { allow, budget, BYTES } from "../src/api/schemas/tenant.ts";
+import { allow, budget, BYTES, retention } from "../src/api/schemas/tenant.ts";
 
 // A section allows unknown values, because a takeover carries over the values of the Fission release.
 const section = z.looseObject;
@@ -57,8 +57,10 @@ const values = section({
           ...budget.shape,
           archiveBytes: bytes,
           objectBytes: bytes,
+          storeBytes: bytes,
         })
         .nullish(),
+      retention: z.strictObject(retention.shape).nullish(),
       allow: z.strictObject(allow.shape).nullish(),
       resourceQuota: section({}).nullish(),
       limitRange: section({}).nullish(),
@@ -200,6 +202,17 @@ const values = section({
     }).nullish(),
   }),
   propagator: section(component),
+  statestore: z
+    .strictObject({
+      ...extras,
+      enabled: flag,
+      mode: z.enum(["", "embedded", "external"]).nullish(),
+      replicas: z.int().min(0).nullish(),
+      resources,
+      embedded: z.strictObject({ storageSize: quantity, storageClassName: text, existingClaim: text, snapshotIntervalSeconds: positive }).nullish(),
+      external: z.strictObject({ existingSecret: text, dsn: text }).nullish(),
+    })
+    .nullish(),
   storagesvc: section({
     ...extras,
     resources,

@@ -52,6 +52,18 @@ tenancy:
       objects: 25000
       # The largest total size of the tenant's `fission.io` objects.
       objectBytes: 128Mi
+      # The most async calls that wait or run.
+      queuedCalls: 100000
+      # The largest total size of the tenant's async calls, their results and its stored logs.
+      storeBytes: 512Mi
+    # How long the state store keeps a tenant's data. See docs/guides/operators/state-store.md#budgets-and-retention.
+    retention:
+      # The log of a function's pod. With "0", no log is stored.
+      logs: 7d
+      # An async call that has succeeded or was cancelled.
+      results: 24h
+      # An async call that has failed for good.
+      deadLetters: 14d
     # Exceptions that are granted to every tenant. The fields are those of `spec.allow` in a FissionTenant.
     # See docs/guides/operators/tenants.md#grant-an-exception.
     allow: {}
@@ -380,6 +392,34 @@ storagesvc:
   # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
+
+# The state store, which keeps async calls, logs and usage. See docs/guides/operators/state-store.md.
+statestore:
+  # Without it, async calls get 501, and no logs or usage are stored.
+  enabled: true
+  # Whether the data is in SQLite files on a volume (`embedded`) or in PostgreSQL (`external`). Changing it moves no data.
+  mode: embedded
+  # The number of replicas. More than one requires `external`.
+  replicas: 1
+  embedded:
+    # The size of the PersistentVolumeClaim `cladding-statestore`, which an uninstall keeps. If `persistence.enabled` is
+    # off, there is no claim, and the data is lost whenever the pod is replaced.
+    storageSize: 8Gi
+    # The claim's StorageClass. The default is `persistence.storageClass`. SQLite needs a block device, not NFS.
+    storageClassName: ""
+    # The name of a PersistentVolumeClaim to use in place of a new one.
+    existingClaim: ""
+    # How often the snapshots for backups are written, in seconds.
+    snapshotIntervalSeconds: 600
+  external:
+    # The name of a Secret whose entry `dsn` has the database's URL. Restart `statestore` after you change the Secret.
+    existingSecret: ""
+    # The URL, such as `postgres://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full`, in place of `existingSecret`. Helm
+    # stores it with the release's values.
+    dsn: ""
+  # The container's resource requests and limits.
+  resources:
+    requests: { cpu: 10m, memory: 96Mi }
 
 # Where archives are stored. See docs/guides/operators/storage.md.
 persistence:

@@ -16,6 +16,8 @@ const component = COMPONENTS.find((name) =>
 if (component) void launch(component);
 else if (command === PROBE_COMMAND)
   void import("../cli/audit/probe-program.ts").then(({ runNetworkProbe }) => runNetworkProbe());
+else if (command === "snapshot-store")
+  void import("../statestore/snapshot-command.ts").then(({ requestSnapshots }) => requestSnapshots());
 else if (command === FORWARDER_COMMAND)
   void import("./forwarder.ts").then(({ runForwarder }) => runForwarder());
 else void import(new URL("clad.js", import.meta.url).href);

@@ -29,6 +29,8 @@ import { watchTriggerCommands } from "./commands/trigger/watch.ts";
 import { exitAfter } from "../component/exit.ts";
 import { formatError } from "./framework/format-error.ts";
 import { addAction, addGroup, attachValues } from "./framework/register.ts";
+import { storeCommands } from "./commands/store.ts";
+import { topic, workflow } from "./commands/unsupported.ts";
 
 /** The commands that only Cladding's own pods run. They are implemented in `bin/`, which passes them in. */
 export interface PodCommands {
@@ -76,6 +78,7 @@ export function createProgram(podCommands?: PodCommands): Command {
     canaryCommands,
     specCommands,
     archiveCommands,
+    storeCommands,
     secretCommands,
     tokenCommands,
     keyCommands,
@@ -97,6 +100,8 @@ export function createProgram(podCommands?: PodCommands): Command {
   addAction(program, consoleCommand);
   addAction(program, doctor);
   addAction(program, version);
+  addAction(program, topic);
+  addAction(program, workflow);
   addCompletion(program);
   return program;
 }

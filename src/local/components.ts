@@ -52,6 +52,8 @@ export const LOCAL_DEFAULTS = {
     archiveBytes: "5Gi",
     objects: 25_000,
     objectBytes: "128Mi",
+    queuedCalls: 100_000,
+    storeBytes: "512Mi",
   },
   // Message brokers run on the user's own machine.
   allow: { brokers: ["127.0.0.0/8", "::1/128"] },
@@ -105,6 +107,7 @@ const SERVICES: Record<string, ServiceDefinition> = {
   },
   executor: { component: "executor", port: Port.service, targetPort: Port.executor, hostPort: "executor" },
   mcp: { component: "triggers", port: Port.mcp, targetPort: Port.mcp, hostPort: "mcp" },
+  statestore: { component: "statestore", port: Port.store, targetPort: Port.store, hostPort: "store" },
   storagesvc: {
     component: "storagesvc",
     application: Application.storage,
@@ -193,6 +196,7 @@ function deployment(component: Component, install: LocalInstall): Manifest {
     ...(component === "storagesvc"
       ? [{ name: "archives", at: Path.archives, hostPath: { path: join(install.dir, "archives") } }]
       : []),
+    ...(component === "statestore" ? [{ name: "store", at: Path.store, hostPath: { path: join(install.dir, "store") } }] : []),
   ];
   const volumeMounts = volumes.map(({ name, at }) => ({ name, mountPath: at }));
   return manifest(Deployments, {

@@ -24,6 +24,7 @@ const FIXED = [
   "storage",
   "controller",
   "mcp",
+  "store",
 ] as const;
 
 export type FixedPorts = Record<(typeof FIXED)[number], number>;

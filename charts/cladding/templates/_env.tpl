@@ -10,7 +10,7 @@
     fieldRef: { fieldPath: metadata.name }
 {{- if eq $name "storagesvc" }}
 - { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
-{{- else if ne $name "router" }}
+{{- else if not (has $name (list "router" "statestore")) }}
 # These components are mostly idle. To save memory, V8 gets a small young generation and one helper thread, and glibc
 # returns freed memory to the system immediately.
 - { name: NODE_OPTIONS, value: --max-semi-space-size=1 --v8-pool-size=1 }
@@ -38,6 +38,12 @@
 - name: OTEL_EXPORTER_OTLP_HEADERS
   valueFrom:
     secretKeyRef: { name: {{ $tracing.existingSecret | default "otlp-headers" | quote }}, key: otlpHeaders }
+{{- end }}
+{{- $store := include "cladding.store" $root | fromJson }}
+{{- if and (eq $name "statestore") $store.isExternal }}
+- name: CLADDING_STATESTORE_DSN
+  valueFrom:
+    secretKeyRef: { name: {{ $store.external.existingSecret | default "statestore-dsn" | quote }}, key: dsn }
 {{- end }}
 {{- with $unsigned }}
 {{- include "cladding.env" . | trim | nindent 0 }}

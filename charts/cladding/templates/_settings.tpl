@@ -5,7 +5,12 @@ changing a value restarts no other component.
 
 {{/* Returns one field of tenancy.defaults as quoted JSON. Takes a list of the root context and the field's name. */}}
 {{- define "cladding.tenantDefault" -}}
-{{ get (first .).Values.tenancy.defaults (last .) | default dict | toJson | quote }}
+{{- $given := get (first .).Values.tenancy.defaults (last .) | default dict | deepCopy }}
+{{- /* `helm upgrade --reuse-values` does not bring the defaults of values that are new. */}}
+{{- range $key, $value := eq (last .) "budget" | ternary (dict "queuedCalls" 100000 "storeBytes" "512Mi") dict }}
+{{- if not (hasKey $given $key) }}{{ $_ := set $given $key $value }}{{ end }}
+{{- end }}
+{{- toJson $given | quote }}
 {{- end }}
 
 {{/* Returns "true" if a tenant's namespace must be labelled. In cluster mode, unlabelled namespaces are served too. */}}
@@ -76,6 +81,9 @@ OTEL_TRACES_SAMPLER_ARG: {{ ternary "" (toString .tracesSamplingRate) (kindIs "i
 {{- end }}
 
 {{- define "cladding.settings.router" -}}
+{{ include "cladding.settings.storeClient" . }}
+{{- /* Fission's tests and tools look for this. */}}
+ASYNC_INVOCATION_ENABLED: {{ (include "cladding.store" . | fromJson).enabled }}
 CLADDING_ROUTER_SHOW_CAUSES: {{ ternary "on-request" "never" .Values.debugEnv }}
 CLADDING_ROUTER_LINGER: {{ .Values.router.lingerSeconds | int }}s
 GRACEFUL_SHUTDOWN_TIMEOUT: {{ .Values.router.drainSeconds | int }}s
@@ -104,6 +112,12 @@ CLADDING_EXPOSE_REQUIRE_OWNERSHIP: {{ .requireOwnership }}
 {{- end }}
 
 {{- define "cladding.settings.executor" -}}
+{{ include "cladding.settings.storeClient" . }}
+CLADDING_DEFAULT_RETENTION: {{ include "cladding.tenantDefault" (list . "retention") }}
+{{ include "cladding.settings.pods" . }}
+{{- end }}
+
+{{- define "cladding.settings.pods" -}}
 {{- $provisioned := .Values.executor.provisionedConcurrency | default dict }}
 EXECUTOR_PROVISIONED_CONCURRENCY_ENABLED: {{ ne (toString $provisioned.enabled) "false" }}
 EXECUTOR_PROVISIONED_MAX_PER_FUNCTION: {{ $provisioned.maxPerFunction | default 20 | int | quote }}
@@ -187,6 +201,10 @@ CLADDING_MCP_LINGER: 5s
 CLADDING_JWT: {{ .Values.authentication.enabled | default false }}
 MCP_ALLOW_INSECURE: {{ .Values.mcp.allowInsecure | default false }}
 {{- end }}
+{{ include "cladding.settings.kafka" . }}
+{{- end }}
+
+{{- define "cladding.settings.kafka" -}}
 {{- if .Values.kafka.enabled }}
 MESSAGE_QUEUE_URL: {{ .Values.kafka.brokers | default "broker.kafka:9092" | quote }}
 CLADDING_KAFKA_TENANT_TOPICS_ONLY: {{ .Values.kafka.tenantTopicsOnly }}
@@ -197,12 +215,26 @@ INSECURE_SKIP_VERIFY: {{ .insecureSkipVerify | default false }}
 {{- end }}
 {{- end }}
 
+{{/* For the components that write to the state store. */}}
+{{- define "cladding.settings.storeClient" -}}
+CLADDING_STATESTORE: {{ (include "cladding.store" . | fromJson).enabled }}
+CLADDING_USAGE_RETRY: 15s
+{{- end }}
+
+{{- define "cladding.settings.statestore" -}}
+CLADDING_DEFAULT_RETENTION: {{ include "cladding.tenantDefault" (list . "retention") }}
+CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
+CLADDING_SNAPSHOT_INTERVAL: {{ (include "cladding.store" . | fromJson).embedded.snapshotIntervalSeconds | default 600 | int }}s
+CLADDING_STATESTORE_DRAIN: 20s
+{{ include "cladding.settings.kafka" . }}
+{{- end }}
+
 {{- define "cladding.settings.propagator" -}}
 CLADDING_PROPAGATION_NAMESPACES: {{ join "," .Values.propagation.namespaces | quote }}
 {{- end }}
 
 {{- define "cladding.settings.buildermgr" -}}
-{{ include "cladding.settings.executor" . }}
+{{ include "cladding.settings.pods" . }}
 CLADDING_BUILD_TIMEOUT: {{ int .Values.buildermgr.timeoutSeconds }}s
 CLADDING_REBUILD_AFTER: {{ int .Values.buildermgr.rebuildAfterSeconds }}s
 {{- end }}

@@ -30,6 +30,12 @@
 {{- else if gt (int .Values.storagesvc.replicas) 1 }}
 {{- fail "Only one storagesvc can use a volume. Set storagesvc.replicas=1, or persistence.storageType=s3." }}
 {{- end }}
+{{- $store := include "cladding.store" . | fromJson }}
+{{- if and $store.enabled $store.isExternal (not $store.external.dsn) (not $store.external.existingSecret) }}
+{{- fail "statestore.mode=external needs the address of a PostgreSQL database. Set statestore.external.existingSecret or statestore.external.dsn." }}
+{{- else if and $store.enabled (not $store.isExternal) (gt (int $store.replicas) 1) }}
+{{- fail "Only one statestore can use a volume. Set statestore.replicas=1, or statestore.mode=external." }}
+{{- end }}
 {{- $served := append .Values.additionalFissionNamespaces .Values.defaultNamespace }}
 {{- $seeds := or (eq .Values.tenancy.mode "static") (and (eq .Values.tenancy.mode "dynamic") .Values.tenantController.seedExistingNamespaces) }}
 {{- range list .Release.Namespace "kube-system" "kube-public" "kube-node-lease" }}

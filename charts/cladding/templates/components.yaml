@@ -9,6 +9,10 @@
   "tenantcontroller" (dict "values" .Values.tenantController "keyed" true "account" "fission-tenant-controller")
   "triggers" (dict "values" .Values.triggers "keyed" true "ports" (empty $mcp | ternary dict (dict "mcp" 8890)))
 }}
+{{- $store := include "cladding.store" . | fromJson }}
+{{- if $store.enabled }}
+{{- $_ := set $components "statestore" (dict "values" $store "keyed" true "ports" (dict "http" 8891)) }}
+{{- end }}
 {{- $takeover := include "cladding.takeover" . }}
 {{- $unsigned := include "cladding.settings.unsigned" . | fromYaml }}
 {{- range $name, $component := $components }}
@@ -16,6 +20,8 @@
 {{- $extra := include "cladding.extra" (list $.Values $values) | fromJson }}
 {{- $isRouter := eq $name "router" }}
 {{- $isStorage := eq $name "storagesvc" }}
+{{- $isStore := eq $name "statestore" }}
+{{- $onSqlite := and $isStore (not $store.isExternal) }}
 {{- $daemonSet := and $isRouter $values.deployAsDaemonSet }}
 {{- $autoscaled := and $isRouter (not $daemonSet) $values.autoscaling.enabled }}
 {{- $onS3 := and $isStorage (include "cladding.onS3" $) }}
@@ -26,7 +32,7 @@
 {{- $replicas = max $replicas ($mcp.replicas | default 1) | int }}
 {{- end }}
 {{- $login := and (or $isRouter $servesTools) $.Values.authentication.enabled $.Values.authentication }}
-{{- $kafkaTls := and (eq $name "triggers") $.Values.kafka.enabled ($.Values.kafka.authentication).tls | default dict }}
+{{- $kafkaTls := and (has $name (list "statestore" "triggers")) $.Values.kafka.enabled ($.Values.kafka.authentication).tls | default dict }}
 {{- $tracing := and (has $name (list "router" "executor")) $.Values.openTelemetry.otlpCollectorEndpoint $.Values.openTelemetry | default dict }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
 {{- $access := and $isStorage (not $onS3) $.Values.persistence.enabled $.Values.persistence.accessMode | toString }}
@@ -59,8 +65,8 @@ spec:
   minReadySeconds: 45
   {{- end }}
   {{ ternary "updateStrategy" "strategy" $daemonSet }}:
-    {{- if and $isStorage (not $onS3) (not $overlaps) }}
-    # The archive volume can be attached to only one node at a time.
+    {{- if or $onSqlite (and $isStorage (not $onS3) (not $overlaps)) }}
+    # The volume can be attached to only one node at a time.
     type: Recreate
     {{- else }}
     type: RollingUpdate
@@ -75,7 +81,15 @@ spec:
         {{- $labels := print (include "cladding.labels" $) "\n" (include "cladding.selector" $name) | fromYaml }}
         {{- mergeOverwrite $extra.podLabels $labels | toYaml | nindent 8 }}
       annotations:
-        {{- mergeOverwrite (include "cladding.scrape" $ | fromYaml) $extra.podAnnotations | toYaml | nindent 8 }}
+        {{- $annotations := include "cladding.scrape" $ | fromYaml }}
+        {{- if $onSqlite }}
+        {{- /* Velero has the store write its snapshots just before it copies the volume. */}}
+        {{- $_ := set $annotations "pre.hook.backup.velero.io/command" (list "clad" "snapshot-store" | toJson) }}
+        {{- $_ := set $annotations "pre.hook.backup.velero.io/timeout" "30m" }}
+        {{- else if and $isStore $store.external.dsn }}
+        {{- $_ := set $annotations "checksum/dsn" (sha256sum $store.external.dsn) }}
+        {{- end }}
+        {{- mergeOverwrite $annotations $extra.podAnnotations | toYaml | nindent 8 }}
         {{- if $s3.accessKeyId }}
         # A process reads its environment only at startup, so this checksum restarts the pod when the keys change.
         checksum/s3: {{ print $s3.accessKeyId $s3.secretAccessKey | sha256sum | quote }}
@@ -87,7 +101,7 @@ spec:
       serviceAccountName: {{ $component.account | default (printf "fission-%s" $name) }}
       {{- include "cladding.pod" $ | nindent 6 }}
       {{- if $isRouter }}
-      terminationGracePeriodSeconds: {{ add $values.lingerSeconds $values.drainSeconds 5 }}
+      terminationGracePeriodSeconds: {{ add $values.lingerSeconds $values.drainSeconds 20 }}
       {{- end }}
       {{- if and $takeover (eq $access "ReadWriteOnce") }}
       # The pod must start on the node where Fission's storagesvc has the volume. If there is no such pod, any node matches.
@@ -144,6 +158,9 @@ spec:
             {{- if $isStorage }}
             - { name: fission-storage, mountPath: /fission }
             {{- end }}
+            {{- if $onSqlite }}
+            - { name: store, mountPath: /var/lib/statestore }
+            {{- end }}
             {{- with $extra.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -179,6 +196,15 @@ spec:
           {{- if and $.Values.persistence.enabled (not $onS3) }}
           persistentVolumeClaim:
             claimName: {{ $.Values.persistence.existingClaim | default "fission-storage-pvc" | quote }}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        {{- end }}
+        {{- if $onSqlite }}
+        - name: store
+          {{- with $store.claim }}
+          persistentVolumeClaim:
+            claimName: {{ quote . }}
           {{- else }}
           emptyDir: {}
           {{- end }}

@@ -10,6 +10,7 @@ to name that proxy's address in a policy.
   "executor" list
   "propagator" list
   "router" (list 8888 8889)
+  "statestore" list
   "storagesvc" (list 8000)
   "tenantcontroller" (list 8080)
   "triggers" (empty .Values.mcp.enabled | ternary list (list 8890))

@@ -18,6 +18,9 @@
 {{- if .Values.mcp.enabled }}
 {{- $services = append $services (dict "name" "mcp" "component" "triggers" "port" (.Values.mcp.port | default 8890) "targetPort" 8890 "portName" "mcp") }}
 {{- end }}
+{{- if (include "cladding.store" . | fromJson).enabled }}
+{{- $services = append $services (dict "name" "statestore" "component" "statestore" "port" 8891 "targetPort" 8891 "portName" "http") }}
+{{- end }}
 {{- range $services }}
 ---
 apiVersion: v1

@@ -1,9 +1,8 @@
 /** Reads the logs of a function's pods. */
 
-import { stripVTControlCharacters } from "node:util";
 import { FUNCTION_SELECTOR, type FunctionPod } from "../../api/function-pods.ts";
 import { FETCHER_CONTAINER } from "../../api/names.ts";
-import { getOrCreate } from "../../base/data.ts";
+import { compareText, getOrCreate } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { lines } from "../../base/streams.ts";
 import { SECOND, sleepOrAbort } from "../../base/time.ts";
@@ -14,6 +13,7 @@ import { listAndWatch } from "../../kube/reflector.ts";
 import { warnOnce } from "../output/terminal.ts";
 import { runsFunction } from "../../api/versions/pods.ts";
 import type { Selection } from "../versions/lookup.ts";
+import { parseLogLine } from "../../api/log-lines.ts";
 
 export interface LogEntry {
   time: string;
@@ -21,6 +21,8 @@ export interface LogEntry {
   text: string;
   /** The pod, as it was when its log was opened. */
   source?: FunctionPod;
+  /** For a stored line: the version that its pod ran, if that is known. */
+  version?: string;
 }
 
 export interface LogQuery {
@@ -61,9 +63,11 @@ export async function recentLog(
   kube: KubeClient,
   query: LogQuery & { tailLines: number },
 ): Promise<LogEntry[] | undefined> {
-  const { tailLines } = query;
   const sources = await listSources(kube, query);
-  if (sources.length === 0) return undefined;
+  return sources.length === 0 ? undefined : lastLines(kube, sources, query.tailLines);
+}
+
+export async function lastLines(kube: KubeClient, sources: LogSource[], tailLines: number): Promise<LogEntry[]> {
   const entries: LogEntry[] = [];
   await Promise.all(
     sources.map((source) => readLog(kube, source, { tailLines }, (entry) => entries.push(entry))),
@@ -74,7 +78,7 @@ export async function recentLog(
 
 /** Sorts the lines by time, and removes all but the last `count`. */
 export function keepLast(entries: LogEntry[], count: number): void {
-  entries.sort((a, b) => Date.parse(a.time) - Date.parse(b.time)).splice(0, entries.length - count);
+  entries.sort((a, b) => compareText(a.time, b.time)).splice(0, entries.length - count);
 }
 
 export async function listSources(kube: KubeClient, query: LogQuery): Promise<LogSource[]> {
@@ -106,13 +110,8 @@ export async function readLog(
   const response = await kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
   if (!response) return;
   for await (const line of lines(response.body)) {
-    const space = line.indexOf(" ");
-    onEntry({
-      time: line.slice(0, space),
-      pod: pod.metadata.name,
-      source: pod,
-      text: stripVTControlCharacters(line.slice(space + 1)).trimEnd(),
-    });
+    const parsed = parseLogLine(line);
+    if (parsed) onEntry({ ...parsed, pod: pod.metadata.name, source: pod });
   }
 }
 

@@ -1,7 +1,7 @@
-/** Finds the log lines of one request, which a built-in runtime marks with the request's id. */
+/** Searches the logs of live pods, such as for the lines that a built-in runtime has marked with a request's id. */
 
 import { hasBuiltInRuntime } from "../../api/function-pods.ts";
-import { hasRequestId } from "../../api/request-log.ts";
+import { passes, type LogFilter } from "../../api/log-lines.ts";
 import { createLimiter } from "../../base/limiter.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keepLast, readLog, sourceKey, type LogEntry, type LogSource } from "./logs.ts";
@@ -11,8 +11,7 @@ export const MAX_REQUEST_LINES = 10_000;
 
 const CONCURRENT_READS = 16;
 
-export interface RequestLogQuery {
-  requestId: string;
+export interface RequestLogQuery extends LogFilter {
   /** How many of the request's last lines to keep. */
   tailLines: number;
   /** How far back to search. The default is the whole log. */
@@ -32,14 +31,16 @@ export interface RequestLog {
 export async function findRequestLog(
   kube: KubeClient,
   sources: LogSource[],
-  { requestId, tailLines, ...options }: RequestLogQuery,
+  { tailLines, sinceSeconds, signal, ...filter }: RequestLogQuery,
 ): Promise<RequestLog> {
+  const sinceTime = filter.since ? new Date(filter.since).toISOString().replace(/\.\d+/, "") : undefined;
+  const options = { sinceSeconds, sinceTime, signal };
   const found: RequestLog = { entries: [], total: 0, readUntil: new Map() };
   const search = async (source: LogSource) => {
     const key = sourceKey(source);
     const onEntry = (entry: LogEntry) => {
       found.readUntil.set(key, entry.time);
-      if (!hasRequestId(entry.text, requestId)) return;
+      if (!passes(entry, filter)) return;
       found.total++;
       if (found.entries.push(entry) > 2 * tailLines) keepLast(found.entries, tailLines);
     };

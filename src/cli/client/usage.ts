@@ -1,7 +1,4 @@
-/**
- * Asks the running components for tenants' usage. Usage is never stored, because every change in traffic
- * would then cause a write to the API server.
- */
+/** Asks the running components for tenants' usage. */
 
 import { USAGE_REPORT_PATH, type UsageReport } from "../../api/usage-report.ts";
 import { BUDGET_USAGE_PATH, type BudgetUsage } from "../../api/protocol.ts";

@@ -33,6 +33,7 @@ import { routeKeyCommands } from "./route-key.ts";
 import { PIN, withPin } from "./trigger/function-reference.ts";
 import { generatedName, NAMESPACE_ALIASES } from "./trigger/shared.ts";
 import { waitForCondition, notReady, requireReady } from "../resources/wait.ts";
+import { invocationMode } from "./function/async-flags.ts";
 
 export const PATH = {
   url: text("the exact path to serve; it can contain {name} and {name:regex}"),
@@ -61,6 +62,7 @@ const SETTINGS = {
   weight: list(integer("the share of the traffic for each --function, in the same order")),
   ...PIN,
   ...PATH,
+  ...invocationMode('async queues every request, sync refuses async calls, and "" (the default) lets each caller choose'),
   keepprefix: toggle("keep the prefix in the path that the function receives"),
   host: text("serve only requests with this Host header"),
   ...AUTH,
@@ -131,7 +133,7 @@ function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTI
   if (flags.weight && !flags.function) throw new UserError("Give a --function for each --weight.");
   const reference = flags.function ? referenceTo(flags.function, flags.weight ?? []) : spec.functionref;
   spec.functionref = withPin(reference, flags, spec.functionref);
-  assignGiven(spec, { keepPrefix: flags.keepprefix, host: flags.host });
+  assignGiven(spec, { keepPrefix: flags.keepprefix, host: flags.host, invocationMode: flags["invocation-mode"] });
   applyAuth(spec, flags);
   applyExposure(spec, flags);
 }

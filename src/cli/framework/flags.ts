@@ -4,7 +4,7 @@
  */
 
 import { InvalidArgumentError } from "commander";
-import { parseDuration } from "../../base/duration.ts";
+import { parseDuration, parseLongDuration } from "../../base/duration.ts";
 import { Session } from "./context.ts";
 
 export interface Flag<T> {
@@ -61,14 +61,23 @@ export const duration = define<number>("<duration>", (value) => {
   return ms;
 });
 
+/** A time in the past, given as a duration such as `30d`, a date in UTC, or a time with a zone. In milliseconds since 1970. */
+export const since = define<number>("<time>", (value) => {
+  const isTime = /^\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-][\d:]+))?$/.test(value);
+  const time = isTime ? Date.parse(value) : Date.now() - (parseLongDuration(value) ?? NaN);
+  if (Number.isNaN(time))
+    throw new InvalidArgumentError("Give a duration such as 2h or 30d, or a time such as 2030-01-31 or 2030-01-31T12:00:00Z.");
+  return Math.max(Math.floor(time), 0);
+});
+
 export function oneOf<const T extends string>(
   choices: readonly T[],
   help: string,
   ...aliases: string[]
 ): Flag<T> {
-  const flag = define<T>(`<${choices.length > 4 ? "name" : choices.join("|")}>`, (value) => {
+  const flag = define<T>(`<${choices.length > 4 ? "name" : choices.filter(Boolean).join("|")}>`, (value) => {
     const choice = choices.find((each) => each.toLowerCase() === value.toLowerCase());
-    if (!choice) throw new InvalidArgumentError(`Choose from ${choices.join(", ")}.`);
+    if (!choice) throw new InvalidArgumentError(`Choose from ${choices.map((each) => each || '""').join(", ")}.`);
     return choice;
   })(help, ...aliases);
   return { ...flag, choices };

@@ -53,6 +53,19 @@ export async function printData(value: unknown, format: string | undefined): Pro
   return format === "json" || format === "yaml";
 }
 
+/** Prints the given fields of each row as a table or as CSV. For JSON or YAML, it prints `data`. */
+export async function printRows(
+  fields: string[],
+  rows: Record<string, string | number | undefined>[],
+  data: unknown,
+  format: string | undefined,
+): Promise<void> {
+  if (await printData(data, format)) return;
+  const cells = rows.map((row) => fields.map((field) => String(row[field] ?? "")));
+  if (format === "csv") process.stdout.write(csv([fields, ...cells]));
+  else print(table([fields.map((name) => name.replace(/[A-Z]/g, " $&").toUpperCase()), ...cells]));
+}
+
 export function asManifest<T extends KubeObject>({ apiVersion, kind }: Kind<T>, object: Stored<T>): T {
   return { apiVersion, kind, ...object, metadata: { ...object.metadata, managedFields: undefined } };
 }

@@ -16,6 +16,7 @@ import { RESOURCES, withResources } from "../../framework/cpu-memory-flags.ts";
 import { warnOnce } from "../../output/terminal.ts";
 import { applyProvisioned, PROVISIONED } from "./provisioned-flags.ts";
 import { applyVariables, VARIABLES } from "./variable-flags.ts";
+import { applyAsync, ASYNC } from "./async-flags.ts";
 
 /** The flags that apply to every executor type. */
 export const COMMON = {
@@ -34,6 +35,7 @@ export const COMMON = {
   "retain-versions": integer("how many of the newest versions are kept (default 10)"),
   ...METADATA,
   ...NO_WAIT,
+  ...ASYNC,
 };
 
 /** The flags of `fn create` and `fn update`. */
@@ -97,6 +99,7 @@ export function applySettings(fn: Fn, flags: Settings): void {
   applyTool(spec, flags);
   applyVersioning(spec, flags);
   applyProvisioned(spec, flags, fn);
+  applyAsync(spec, flags);
   applyVariables(fn, flags);
 }
 

@@ -19,6 +19,8 @@ import { aliasesOf } from "../../versions/lookup.ts";
 import { rollback } from "./rollback.ts";
 import { gcVersions, publish, versions } from "./versions.ts";
 import { AUTH } from "../route-auth.ts";
+import { state } from "../unsupported.ts";
+import { invocationGroups } from "./invocations.ts";
 
 const create = action({
   names: ["create"],
@@ -83,5 +85,7 @@ export const functionCommands: Group = {
     pods,
     tools,
     runLocal,
+    state,
   ],
+  groups: invocationGroups,
 };

@@ -2,16 +2,16 @@
 
 import { environmentOf } from "../../../api/function-pods.ts";
 import { Functions, type Fn } from "../../../api/kinds.ts";
-import { hasRequestId } from "../../../api/request-log.ts";
+import { passes } from "../../../api/log-lines.ts";
 import { UserError } from "../../../base/errors.ts";
 import { terminationSignal } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { refOf, type Stored } from "../../../kube/objects.ts";
-import { action, integer, oneOf, text, toggle, unlisted } from "../../framework/flags.ts";
+import { action, integer, oneOf, since, text, toggle, unlisted } from "../../framework/flags.ts";
 import {
   follow,
   listSources,
-  recentLog,
+  lastLines,
   type LogEntry,
   type LogQuery,
   type LogSource,
@@ -28,6 +28,8 @@ import { mustGet } from "../../resources/crud.ts";
 import { print, warn } from "../../output/terminal.ts";
 import { select, SELECTOR } from "../../versions/lookup.ts";
 import { versionsIn } from "../../../api/versions/pods.ts";
+import { mergeLogs, storedLog } from "../../client/stored-logs.ts";
+import { checkedName } from "../../framework/context.ts";
 
 export const DBTYPE = oneOf(
   ["kubernetes", "influxdb", "loki"],
@@ -47,13 +49,13 @@ export function requirePodLogs(flags: { dbtype?: string }): void {
   const filter = Object.keys(LOKI_FILTERS).find((name) => name in flags);
   if (dbtype === "kubernetes" && !filter) return;
   throw new UserError(
-    `--${filter ?? `dbtype ${dbtype}`} needs a log database, but clad reads logs only from pods. Leave the flag out, or query your log database by the pod label functionName.`,
+    `--${filter ?? `dbtype ${dbtype}`} needs a log database, but clad reads logs only from pods and the state store. Leave the flag out, or query your log database by the pod label functionName.`,
   );
 }
 
 export const log = action({
   names: ["log", "logs"],
-  summary: "print the logs of a function's pods",
+  summary: "print the logs of a function's pods, including pods that are gone",
   flags: {
     ...NAME,
     ...SELECTOR,
@@ -62,7 +64,9 @@ export const log = action({
     "request-id": text(
       "print only the lines of the request with this X-Fission-Request-Id, on a built-in runtime",
     ),
-    recordcount: integer("the number of lines to print (default 20, or 10000 with --request-id)"),
+    since: since("print only the lines since this time, such as 2h, 3d or 2030-01-31T12:00:00Z"),
+    grep: text("print only the lines that contain this text"),
+    recordcount: integer("the number of lines to print (default 20, or 10000 with --since, --grep or --request-id)"),
     detail: toggle("print the time and the pod name before each line", "d"),
     pod: text("print only the log of this pod"),
     "all-pods": toggle("print the logs of all pods (the default)"),
@@ -74,27 +78,28 @@ export const log = action({
     requirePodLogs(flags);
     const connection = await session.connect();
     const { kube } = connection;
-    const { name, pod, recordcount } = flags;
-    const fn = await mustGet(connection, Functions, name);
-    const selection = await select(connection, fn, flags);
-    const printer = new LogPrinter(kube, fn, flags.detail);
-    const show = (entry: LogEntry) => printer.add(entry);
-
-    const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
-    const query = { namespaces, name, pod, selection };
+    const { name, pod, recordcount, grep } = flags;
     // An id that was cut from a response's headers can end with a carriage return.
     const requestId = flags["request-id"]?.trim();
     if (requestId === "") throw new UserError(`--request-id is empty. ${WHERE_TO_FIND_ID}`);
-    const request = requestId && { requestId, tailLines: recordcount ?? MAX_REQUEST_LINES };
-    const tailLines = recordcount ?? 20;
-    if (flags.follow && request) return followRequest(kube, query, request, show);
-    if (flags.follow) return follow(kube, { ...query, tailLines }, show, terminationSignal());
+    const isSearch = (requestId ?? grep ?? flags.since) !== undefined;
+    const search = { requestId, grep, since: flags.since, tailLines: recordcount ?? (isSearch ? MAX_REQUEST_LINES : 20) };
+    // The log of a function that has been deleted is still stored.
+    const isPinned = (flags.alias ?? flags.version) !== undefined;
+    const fn = await (isPinned || flags.follow ? mustGet(connection, Functions, name) : kube.get(Functions, { namespace: connection.namespace, name: checkedName(name, "name") }));
+    const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
+    const query = { namespaces, name, pod, selection: fn && (await select(connection, fn, flags)) };
+    const printer = new LogPrinter(kube, fn, flags.detail);
+    const show = (entry: LogEntry) => printer.add(entry);
+    if (flags.follow && !isSearch) return follow(kube, { ...query, tailLines: search.tailLines }, show, terminationSignal());
 
-    const entries = await (request
-      ? requestLines(kube, query, request)
-      : recentLog(kube, { ...query, tailLines }));
-    if (!entries) throw new UserError(`${noPodMessage(query)} Call the function, or pass --follow.`);
-    (flags.reverse ? entries.reverse() : entries).forEach(show);
+    const [live, stored] = await Promise.all([liveLog(kube, query, search, isSearch), storedLog(connection, query, search)]);
+    const entries = mergeLogs(live.entries, stored, search.tailLines);
+    if (!fn && entries.length === 0) await mustGet(connection, Functions, name);
+    explain(entries, live, { query, search, isSearch, follows: flags.follow });
+    (flags.reverse && !flags.follow ? entries.reverse() : entries).forEach(show);
+    const showMatch = (entry: LogEntry) => passes(entry, search) && show(entry);
+    if (flags.follow) await follow(kube, { ...query, readUntil: live.readUntil }, showMatch, terminationSignal());
     await printer.printed;
   },
 });
@@ -108,10 +113,10 @@ class LogPrinter {
   readonly #kube: KubeClient;
   readonly #isDetailed: boolean;
   readonly #versionOfPod = new Map<string, string>();
-  #fn: Stored<Fn>;
+  #fn: Stored<Fn> | undefined;
   #lastVersion = "";
 
-  constructor(kube: KubeClient, fn: Stored<Fn>, isDetailed = false) {
+  constructor(kube: KubeClient, fn: Stored<Fn> | undefined, isDetailed = false) {
     this.#kube = kube;
     this.#fn = fn;
     this.#isDetailed = isDetailed;
@@ -127,9 +132,9 @@ class LogPrinter {
     });
   }
 
-  async #versionOf({ pod, source }: LogEntry): Promise<string> {
+  async #versionOf({ pod, source, version: stored }: LogEntry): Promise<string> {
     const known = this.#versionOfPod.get(pod);
-    if (known !== undefined || !source) return known ?? "";
+    if (known !== undefined || !source || !this.#fn) return known ?? stored ?? "";
     const ref = refOf(this.#fn);
     // A pod that starts during --follow can run a version that was published after the command began.
     if (this.#fn.spec.versioning && versionsIn(source, this.#fn).length === 0)
@@ -140,42 +145,33 @@ class LogPrinter {
   }
 }
 
-async function requestLines(
-  kube: KubeClient,
-  query: LogQuery,
-  request: RequestLogQuery,
-): Promise<LogEntry[]> {
+async function liveLog(kube: KubeClient, query: LogQuery, search: RequestLogQuery, isSearch: boolean) {
   const sources = await listSources(kube, query);
-  const { entries, total } = await findRequestLog(kube, sources, request);
-  if (total === 0)
-    throw new UserError(`No line has the request id ${request.requestId}. ${whyNoLines(sources, query)}`);
-  if (total > entries.length)
-    warn(
-      `These are the last ${entries.length} of the request's ${total} lines. --recordcount sets that number.`,
-    );
-  return entries;
+  if (isSearch) return { sources, ...(await findRequestLog(kube, sources, search)) };
+  return { sources, entries: await lastLines(kube, sources, search.tailLines), total: 0, readUntil: undefined };
 }
 
-/** Prints the request's earlier lines from all pods in order, and then continues each log from where it was read. */
-async function followRequest(
-  kube: KubeClient,
-  query: LogQuery,
-  request: RequestLogQuery,
-  show: (entry: LogEntry) => void,
-): Promise<void> {
-  const sources = await listSources(kube, query);
-  const { entries, total, readUntil } = await findRequestLog(kube, sources, request);
-  entries.forEach(show);
-  if (total === 0) warn(`No line has the request id ${request.requestId} yet. ${whyNoLines(sources, query)}`);
-  const showMatch = (entry: LogEntry) => hasRequestId(entry.text, request.requestId) && show(entry);
-  await follow(kube, { ...query, readUntil }, showMatch, terminationSignal());
+/** Says why there are no lines, or that there are more. It throws where a script should see a failure. */
+function explain(
+  entries: LogEntry[],
+  { sources, total }: { sources: LogSource[]; total: number },
+  { query, search, isSearch, follows }: { query: LogQuery; search: RequestLogQuery; isSearch: boolean; follows?: boolean },
+): void {
+  const { requestId, tailLines } = search;
+  if (total > tailLines) warn(`These are the last ${tailLines} of the ${requestId ? "request's " : ""}${total} lines. --recordcount sets that number.`);
+  else if (isSearch && entries.length === MAX_REQUEST_LINES) warn(`These are the last ${tailLines} lines. --recordcount sets that number.`);
+  if (entries.length > 0 || tailLines === 0) return;
+  if (requestId && follows) return warn(`No line has the request id ${requestId} yet. ${whyNoLines(sources, query)}`);
+  if (requestId) throw new UserError(`No line has the request id ${requestId}. ${whyNoLines(sources, query)}`);
+  if (isSearch) return warn("No line matches.");
+  if (sources.length === 0) throw new UserError(`${noPodMessage(query)} Call the function, or pass --follow.`);
 }
 
 function whyNoLines(sources: LogSource[], query: LogQuery): string {
   const [first] = sources;
   if (!first) return noPodMessage(query);
   if (sources.some(hasRequestIds))
-    return `The request's pod may have been deleted with its log, or the request may not have reached function "${query.name}". ${WHERE_TO_FIND_ID}`;
+    return `The log may have expired, or the request may not have reached function "${query.name}". ${WHERE_TO_FIND_ID}`;
   const env = environmentOf(first.pod)?.name;
   const fix = env ? `, or run "clad env update --name ${env} --runtime NAME"` : "";
   return `Only a built-in runtime adds the id to log lines, and this function's pods run an image. Leave --request-id out${fix}.`;
@@ -183,5 +179,5 @@ function whyNoLines(sources: LogSource[], query: LogQuery): string {
 
 function noPodMessage({ name, pod, selection }: LogQuery): string {
   const of = selection ? ` of ${selection.versions.join(" or ")}` : "";
-  return `Function "${name}" has no pod${pod ? ` ${pod}` : ""}${of} now, and logs are deleted with their pod.`;
+  return `Function "${name}" has no pod${pod ? ` ${pod}` : ""}${of} now, and no stored log.`;
 }

@@ -6,7 +6,7 @@ import { Functions } from "../../../api/kinds.ts";
 import { HTTP_METHODS } from "../../../api/names.ts";
 import { REQUEST_ID_HEADER } from "../../../api/protocol.ts";
 import { UserError } from "../../../base/errors.ts";
-import type { HttpResponse } from "../../../base/http-client.ts";
+import { textOf, type HttpResponse } from "../../../base/http-client.ts";
 import { tapped } from "../../../base/streams.ts";
 import { DeadlineError, poll, SECOND, withDeadline } from "../../../base/time.ts";
 import { traceContextFrom } from "../../../base/tracing.ts";
@@ -15,12 +15,13 @@ import { callFunction } from "../../client/invoke.ts";
 import { listSources, type LogEntry } from "../../client/logs.ts";
 import { findRequestLog, hasRequestIds } from "../../client/request-logs.ts";
 import type { Connection } from "../../framework/context.ts";
-import { action, duration, oneOf, pair, repeated, text, unlisted } from "../../framework/flags.ts";
-import { warn } from "../../output/terminal.ts";
+import { action, duration, oneOf, pair, repeated, text, toggle, unlisted } from "../../framework/flags.ts";
+import { print, warn } from "../../output/terminal.ts";
 import { NAME } from "../../resources/common-flags.ts";
 import { DBTYPE, requirePodLogs } from "./log.ts";
 import { select, SELECTOR } from "../../versions/lookup.ts";
 import { mustGet } from "../../resources/crud.ts";
+import { INVOCATION_ID_HEADER, INVOKE_MODE_HEADER } from "../../../api/invocations.ts";
 
 const SHOWN_LINES = 200;
 
@@ -42,6 +43,7 @@ export const test = action({
     query: repeated(pair("=", "a query parameter", "q")),
     subpath: text("the request path that the function receives"),
     timeout: duration("how long to wait for the response (default: the function's own timeouts)", "t"),
+    async: toggle("queue the call and print its id, without waiting for the function"),
     dbtype: unlisted(DBTYPE),
   },
   async run(flags, session) {
@@ -57,6 +59,8 @@ export const test = action({
     const givenId = given.findLast(([key]) => key.toLowerCase() === REQUEST_ID_HEADER)?.[1].trim();
     const requestId = traceContextFrom(givenId, undefined).requestId ?? randomUUID();
     const header: [string, string][] = [...given, [REQUEST_ID_HEADER, requestId]];
+    if (flags.async)
+      return callFunction(connection, { ...flags, header: [...header, [INVOKE_MODE_HEADER, "async"]], qualifier }, printAcceptance);
     const call = { name, requestId, startedAt: performance.now() };
     const seeLog = `See "clad fn log -n ${connection.namespace} --name ${name}".`;
 
@@ -79,6 +83,12 @@ export const test = action({
     );
   },
 });
+
+async function printAcceptance(response: HttpResponse): Promise<void> {
+  const [id, body] = [response.headers[INVOCATION_ID_HEADER], await textOf(response)];
+  if (response.status !== 202 || !id) throw new UserError(`The call was not queued (HTTP ${response.status}). ${body}`);
+  print(`Accepted (202)\ninvocationId: ${String(id)}`);
+}
 
 /** Prints the response's body, and returns its status. */
 async function printBody({ status, body }: HttpResponse): Promise<number> {

@@ -30,6 +30,15 @@ const size = (help: string): Flag<string> => ({
   },
 });
 
+const period = (help: string): Flag<string> => ({
+  ...text(help),
+  placeholder: "<duration>",
+  parse(value) {
+    if (!/^(0|\d{1,5}[smhd])$/.test(value)) throw new InvalidArgumentError("Give a duration such as 12h or 30d.");
+    return value;
+  },
+});
+
 const FLAGS = {
   "function-namespace": text('the namespace for the function pods; "" means the tenant\'s own'),
   "builder-namespace": text('the namespace for the builder pods; "" means the tenant\'s own'),
@@ -40,6 +49,11 @@ const FLAGS = {
   "archive-bytes": size("budget: the maximum total size of the tenant's archives, such as 10Gi"),
   objects: integer("budget: the maximum number of fission.io objects"),
   "object-bytes": size("budget: the maximum total size of the tenant's fission.io objects, such as 256Mi"),
+  "queued-calls": integer("budget: the maximum number of async calls that wait or run"),
+  "store-bytes": size("budget: the maximum total size of the tenant's async calls, results and stored logs, such as 1Gi"),
+  "keep-logs": period("how long the logs of pods are kept, such as 30d; 0 stores none"),
+  "keep-results": period("how long the results of async calls are kept"),
+  "keep-dead-letters": period("how long dead letters are kept"),
   "allow-catch-all-routes": toggle("allow routes without a host whose first path segment is not literal"),
   "allow-metadata-service": toggle("allow the tenant's pods to reach the cloud metadata service"),
   "allow-exposed-hosts": list(
@@ -144,7 +158,10 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
     archiveBytes: flags["archive-bytes"],
     objects: flags.objects,
     objectBytes: flags["object-bytes"],
+    queuedCalls: flags["queued-calls"],
+    storeBytes: flags["store-bytes"],
   });
+  const retention = givenFields({ logs: flags["keep-logs"], results: flags["keep-results"], deadLetters: flags["keep-dead-letters"] });
   const allow = givenFields<Allowed>({
     catchAllRoutes: flags["allow-catch-all-routes"],
     metadataService: flags["allow-metadata-service"],
@@ -158,6 +175,7 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
       functionNamespace: checkedNamespace(flags["function-namespace"]),
       builderNamespace: checkedNamespace(flags["builder-namespace"]),
       budget,
+      retention,
       allow,
       routes: flags.own?.map((claim) => {
         const [, host, pathPrefix] = /^([^/]+)?(\/.*)?$/s.exec(claim) ?? [];

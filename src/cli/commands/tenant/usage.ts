@@ -4,16 +4,21 @@ import { addTo, DELETED, emptyUsage, type UsageCounts } from "../../../api/usage
 import { compareText, groupBy } from "../../../base/data.ts";
 import { action, oneOf } from "../../framework/flags.ts";
 import { requireTenant } from "../../resources/crud.ts";
-import { csv, printData, table } from "../../output/printers.ts";
+import { printRows } from "../../output/printers.ts";
 import { allTenants } from "../../resources/tenants.ts";
-import { warnOnce, print } from "../../output/terminal.ts";
+import { warnOnce } from "../../output/terminal.ts";
 import { fetchUsageReport } from "../../client/usage.ts";
+import { UserError } from "../../../base/errors.ts";
+import { PERIOD, printStoredUsage } from "./stored-usage.ts";
 
 export const usage = action({
   names: ["usage"],
   summary: "report calls and pod-seconds for each tenant, or with -n for each function of one tenant",
-  flags: { output: oneOf(["json", "yaml", "csv"], "the output format (default: a table)", "o") },
-  async run({ output }, session) {
+  flags: { ...PERIOD, output: oneOf(["json", "yaml", "csv"], "the output format (default: a table)", "o") },
+  async run(flags, session) {
+    if ((flags.since ?? flags.month) !== undefined) return printStoredUsage(flags, session);
+    if (flags.hourly) throw new UserError("--hourly needs --since or --month.");
+    const { output } = flags;
     const connection = await session.connect();
     const only = session.givenNamespace;
     if (only) await requireTenant(connection);
@@ -36,13 +41,10 @@ export const usage = action({
 
     if (coverage.missing.length > 0)
       warnOnce(`There was no response from ${coverage.missing.join(", ")}, so the figures are too low.`);
-    if (await printData({ ...coverage, usage: rows }, output)) return;
-
     const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(countsOf(emptyUsage()))];
-    const cells = rows.map((row) => Object.values(row).map(String));
-    if (output === "csv") process.stdout.write(csv([header, ...cells]));
-    else print(table([header.map((name) => name.replace(/[A-Z]/, " $&").toUpperCase()), ...cells]));
-    warnOnce(`Complete since ${coverage.completeSince}, when a router or an executor last started.`);
+    await printRows(header, rows, { ...coverage, usage: rows }, output);
+    if (output === "json" || output === "yaml") return;
+    warnOnce(`Complete since ${coverage.completeSince}, when a router or an executor last started. For a longer time, give --since or --month.`);
   },
 });
 

@@ -14,6 +14,7 @@ import { print } from "../../output/terminal.ts";
 import { createTrigger, CREATION, NAMESPACE_ALIASES } from "./shared.ts";
 import { PIN, referenceFrom } from "./function-reference.ts";
 import { standardActions } from "../../resources/generic-commands.ts";
+import { invocationMode } from "../function/async-flags.ts";
 
 const SETTINGS = {
   function: text("the function to call"),
@@ -23,6 +24,7 @@ const SETTINGS = {
   ),
   method: oneOf(HTTP_METHODS, "the HTTP method of the call (default POST)"),
   subpath: text("the request path that the function receives (default /)"),
+  ...invocationMode("async queues each tick, with the function's retries, destinations and dead letters (default sync)"),
 };
 
 const MAX_ROUNDS = 1000;
@@ -61,6 +63,7 @@ const create = action({
       functionref: referenceFrom(flags),
       method,
       subpath,
+      invocationMode: flags["invocation-mode"],
     }));
   },
 });
@@ -74,7 +77,7 @@ const update = action({
     if (cron !== undefined) parseSchedule(cron);
     return updateAndWait(TimeTriggers, flags, session, {
       edit: ({ spec }) =>
-        assignGiven(spec, { cron, method, subpath, functionref: referenceFrom(flags, spec.functionref) }),
+        assignGiven(spec, { cron, method, subpath, invocationMode: flags["invocation-mode"], functionref: referenceFrom(flags, spec.functionref) }),
     });
   },
 });
