@@ -6,6 +6,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** The integration tests that `npm test` runs. It must stay under seven minutes on two cores. */
 const CORE = [
   "admission",
+  "async-calls",
   "budgets",
   "bundling",
   "cli",
@@ -31,6 +32,7 @@ const CORE = [
   "runtime-cases",
   "runtime-servers",
   "quickstart",
+  "state-store",
   "tenants",
   "triggers",
   "variables",

@@ -75,6 +75,42 @@ groups:
         annotations:
           summary: Unused archives are not being deleted.
           description: Read the log of storagesvc to find the cause.
+  - name: cladding-state-store
+    rules:
+      - alert: CladdingStoreFull
+        expr: max(cladding_store_full) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The state store's volume is full, so async calls are refused.
+          description: Enlarge the claim cladding-statestore. Run "clad store list" to see what uses it.
+      - alert: CladdingStoreUnavailable
+        expr: sum(rate(fission_invocation_failures_total{reason="store_unavailable"}[5m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: Async calls are refused, because the state store does not take them.
+          description: Read the log of statestore to find the cause.
+      - alert: CladdingAsyncBacklogLarge
+        expr: max by (tenant) (cladding_async_backlog) > 50000
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: A tenant has many async calls that wait.
+          description: Run "clad tenant status -n {{ $labels.tenant }}" to compare them with its budget.
+      - alert: CladdingAsyncCallsWait
+        expr: max by (tenant) (cladding_async_oldest_call_age_seconds) > 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: An async call has been due for more than an hour.
+          description: Run "clad fn invocations list -n {{ $labels.tenant }} --state queued -o wide" to see why.
+      - alert: CladdingDeadLetters
+        expr: max by (tenant) (delta(cladding_async_dead_letters[1h])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: Async calls have failed for good.
+          description: Run "clad fn dlq list -n {{ $labels.tenant }}" to list them.
   - name: cladding-propagation
     rules:
       - alert: CladdingLinksBlocked

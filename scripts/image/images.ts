@@ -12,6 +12,7 @@ import {
   CA_FILE,
   filesUnder,
   nodeBase,
+  programs,
   npmFiles,
   pythonBase,
   userCodeBase,
@@ -124,12 +125,17 @@ function contentsOf(name: RuntimeName): Target["contents"] {
   return name === "python" ? pythonContents : nodeContents;
 }
 
-/** The CLI's packages that are not bundled, and the binary that esbuild runs. */
-const INSTALLED = ["esbuild", `@esbuild/linux-${process.arch}`, "@astral-sh/ruff-wasm-nodejs"];
+const LIBSQL_BINARY = `@libsql/linux-${process.arch}-gnu`;
+
+/** The packages that are not bundled, with their binaries and dependencies. */
+const INSTALLED = [
+  ...["esbuild", `@esbuild/linux-${process.arch}`, "@astral-sh/ruff-wasm-nodejs"],
+  ...["libsql", LIBSQL_BINARY, "@neon-rs/load"],
+];
 
 function nodeContents({ node, tini }: ImageInputs): Contents {
   return {
-    bases: [nodeBase(node), userCodeBase(tini), { layer: new Map(npmFiles(node)), libraries: [] }],
+    bases: [nodeBase(node), programs([], [`node_modules/${LIBSQL_BINARY}/index.node`]), userCodeBase(tini), { layer: new Map(npmFiles(node)), libraries: [] }],
     files: new Map([
       ...appFiles(/\.(c?js|txt)$/),
       ...filesUnder("templates", "/app/templates"),

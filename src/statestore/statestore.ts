@@ -17,6 +17,7 @@ import { registerStoreMetrics } from "./metrics.ts";
 import { storeRoutes } from "./server.ts";
 import { Stores } from "./stores.ts";
 import { expireStore, followIdentity } from "./upkeep.ts";
+import type { Database } from "./database/database.ts";
 
 export interface StoreSettings {
   database: SqliteSettings | { dsn: string };
@@ -38,7 +39,7 @@ export async function startStateStore(context: KeyedContext, settings: StoreSett
   const background = linkedAbortController(context.signal);
   const { signal } = background;
   // PostgreSQL's client is loaded only if it is used.
-  const database =
+  const database: Database =
     "dsn" in settings.database
       ? await (await import("./database/postgres.ts")).openPostgres(settings.database.dsn, log)
       : await SqliteDatabase.open(settings.database, log);

@@ -8,6 +8,7 @@ import type { ConditionState } from "../../src/kube/conditions.ts";
 import { TenantLimiter } from "../../src/router/limits/tenant-limiter.ts";
 import { RouteTable } from "../../src/router/routing/route-table.ts";
 import { parseRoute, type Route } from "../../src/router/routing/route.ts";
+import { retentionOf } from "../../src/api/tenants.ts";
 
 export type Spec = Partial<HttpTrigger["spec"]>;
 
@@ -49,7 +50,7 @@ export function routeTable(triggers: Record<string, Spec>, inherited = 0): Route
 /** Returns a limiter for which every tenant is active and has this budget. */
 export function limiterWith(budget: Amounts, capacity = Infinity): TenantLimiter {
   const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
-  const tenant = { phase: "active" as const, budget, allow: {}, routes: [], ...placement };
+  const tenant = { phase: "active" as const, budget, retention: retentionOf({}, {}), allow: {}, routes: [], ...placement };
   return new TenantLimiter(
     { tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() },
     capacity,

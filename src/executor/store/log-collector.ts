@@ -67,7 +67,7 @@ export class LogCollector {
     this.#warn = throttled(context.log, MINUTE);
     caches.pods.onChange(({ object, deleted }) => (deleted ? this.#pods.delete(object.metadata.uid) : this.#onChange(object)));
     // A pod of the live function starts before its version is published.
-    caches.functions.onChange(({ object }) => caches.podsOf(refOf(object)).forEach((pod) => this.#stateOf(pod)));
+    caches.functions.onChange(({ object }) => caches.podsOfFunction(refOf(object)).forEach((pod) => this.#stateOf(pod)));
   }
 
   onStartedLeading(signal: AbortSignal): void {

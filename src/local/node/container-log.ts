@@ -5,6 +5,8 @@ import { KIB, MIB } from "../../base/streams.ts";
 
 export interface LogLine {
   time: Date;
+  /** Makes each line's timestamp later than the last, as a kubelet's are. */
+  nanoseconds: number;
   text: string;
 }
 
@@ -47,7 +49,9 @@ export class ContainerLog {
   }
 
   #add(text: string): void {
-    const line = { time: new Date(), text };
+    const last = this.#lines.at(-1);
+    const isLater = !last || Date.now() > last.time.getTime();
+    const line = isLater ? { time: new Date(), nanoseconds: 0, text } : { time: last.time, nanoseconds: last.nanoseconds + 1, text };
     this.#lines.push(line);
     this.#size += estimatedSize(line);
     if (this.#size > MAX_LOG_BYTES) {

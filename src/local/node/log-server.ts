@@ -43,8 +43,8 @@ export async function serveLogs(
 }
 
 function sendLog(response: ServerResponse, log: ContainerLog, options: URLSearchParams): void {
-  const format = ({ time, text }: LogLine) =>
-    `${options.get("timestamps") === "true" ? `${time.toISOString()} ` : ""}${text}\n`;
+  const format = ({ time, nanoseconds, text }: LogLine) =>
+    `${options.get("timestamps") === "true" ? `${time.toISOString().slice(0, -1)}${String(nanoseconds).padStart(6, "0")}Z ` : ""}${text}\n`;
   const since =
     Date.parse(options.get("sinceTime") ?? "") ||
     Date.now() - Number(options.get("sinceSeconds") ?? Infinity) * SECOND;
