@@ -404,7 +404,7 @@ statestore:
   embedded:
     # The size of the PersistentVolumeClaim `cladding-statestore`, which an uninstall keeps. If `persistence.enabled` is
     # off, there is no claim, and the data is lost whenever the pod is replaced.
-    storageSize: 8Gi
+    storageSize: 10Gi
     # The claim's StorageClass. The default is `persistence.storageClass`. SQLite needs a block device, not NFS.
     storageClassName: ""
     # The name of a PersistentVolumeClaim to use in place of a new one.

@@ -30,20 +30,24 @@ export interface Fault {
   run(context: FaultContext): Promise<void>;
 }
 
+/** Kills a component, and waits until it is ready again. `meanwhile` runs once it has been restarted. */
+export async function killComponent({ cluster, pidOf }: Harness, component: Component, meanwhile?: () => Promise<void>): Promise<void> {
+  const restarts = async () =>
+    (await cluster.pods("cladding", `svc=${component}`))[0]!.status!.containerStatuses![0]!.restartCount;
+  const [pid, before] = [await pidOf(component), await restarts()];
+  process.kill(pid, "SIGKILL");
+  await eventually(async () => expect(await restarts()).toBeGreaterThan(before));
+  await meanwhile?.();
+  await pidOf(component);
+}
+
 const kill = (component: Component): Fault => ({
   name: `kill ${component}`,
   kills: component,
-  async run({ harness: { cluster, pidOf }, workload }) {
-    const restarts = async () =>
-      (await cluster.pods("cladding", `svc=${component}`))[0]!.status!.containerStatuses![0]!.restartCount;
-    const [pid, before] = [await pidOf(component), await restarts()];
-    const killAndWait = async () => {
-      process.kill(pid, "SIGKILL");
-      await eventually(async () => expect(await restarts()).toBeGreaterThan(before));
-      await pidOf(component);
-    };
+  run({ harness, workload }) {
+    const killAndWait = () => killComponent(harness, component);
     // This cluster has one router, so warm requests fail while it is down. No other kill may fail one.
-    await (component === "router" ? workload.withoutRouter(killAndWait) : killAndWait());
+    return component === "router" ? workload.withoutRouter(killAndWait) : killAndWait();
   },
 });
 

@@ -44,7 +44,8 @@ async function smallDisk() {
   return { path: `/proc/${pid}/root/mnt`, remove: () => holder.stop(0) };
 }
 
-export async function startHarness() {
+/** `onSmallDisk` is the component whose volume can be filled. */
+export async function startHarness(onSmallDisk: "storagesvc" | "statestore" = "storagesvc") {
   const files = scratch();
   const dir = join(files.dir, "cluster");
   const summary = await startLocal(dir, "--empty");
@@ -55,9 +56,9 @@ export async function startHarness() {
   const processTree = async () => processTreeOf((await readState(dir))!.pid!);
 
   if (disk) {
-    const volumes = [{ name: "archives", hostPath: { path: disk.path } }];
+    const volumes = [{ name: onSmallDisk === "storagesvc" ? "archives" : "store", hostPath: { path: disk.path } }];
     const patch = JSON.stringify({ spec: { template: { spec: { volumes } } } });
-    await cluster.kubectl("patch deployment storagesvc -n cladding -p", patch);
+    await cluster.kubectl(`patch deployment ${onSmallDisk} -n cladding -p`, patch);
   }
   await cluster.restart(COMPONENTS, {
     NODE_OPTIONS: `--expose-gc --require ${files.file("preload.cjs", preload(api.port))}`,

@@ -4,7 +4,7 @@
  * of runs.
  */
 
-import { cpSync, readdirSync } from "node:fs";
+import { cpSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -48,6 +48,7 @@ const tool: BackupTool = VELERO_BIN_DIR ? new Velero(VELERO_BIN_DIR, files) : fa
 let cluster: TestCluster;
 let storage: ReturnType<typeof storageClient>;
 let routeKey: string;
+let queuedCall: string;
 let reusedName: { first: string; second: string; status: string };
 let before: { responses: object; states: object; archives: string[] };
 
@@ -55,6 +56,23 @@ const archivesIn = (root: string) =>
   readdirSync(join(root, "archives"), { recursive: true, encoding: "utf8" }).sort();
 const restoreArchives = () =>
   cpSync(join(files.dir, "saved", "archives"), join(dir, "archives"), { recursive: true });
+/** Velero fills a volume before its pod starts, so the store does not run meanwhile. */
+async function restoreStore() {
+  const scale = (replicas: number) => cluster.kubectl(`scale -n cladding deployment/statestore --replicas ${replicas}`);
+  await scale(0);
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=statestore")).toEqual([]));
+  rmSync(join(dir, "store"), { recursive: true });
+  cpSync(join(files.dir, "saved", "store"), join(dir, "store"), { recursive: true });
+  await scale(1);
+}
+
+/** Queues a call that is not due before the test ends, and returns its id. */
+async function queueCall(): Promise<string> {
+  const { status, headers } = await cluster.call("/zeta/db", { headers: { "x-cladding-run-after": "24h" } });
+  expect(status).toBe(202);
+  return String(headers["x-fission-invocation-id"]);
+}
+
 const largePackage = async (namespace: string) => ({
   namespace,
   name: (await cluster.kube.get(Functions, { namespace, name: "large" }))!.spec.package.packageref!.name!,
@@ -163,7 +181,12 @@ beforeAll(async () => {
   for (const namespace of ["zeta", "alpha"])
     await cluster.waitForReason(Functions, { namespace, name: "deployed" }, "Available");
   before = { responses, states: await specsAndReasonsOf(cluster), archives: archivesIn(dir) };
+  queuedCall = await queueCall();
+  await cluster.clad("store snapshot");
+  // This call is later than the snapshot, so a restore loses it.
+  await queueCall();
   for (const each of new Set([fakeVelero, tool])) await each.backup();
+  cpSync(join(dir, "store"), join(files.dir, "saved", "store"), { recursive: true });
   cpSync(join(dir, "archives"), join(files.dir, "saved", "archives"), { recursive: true });
 });
 
@@ -234,6 +257,7 @@ test.for(SCENARIOS)(
   LONG,
   async ([, { order, without, controllers, archives, lateTenants }]) => {
     await wipe();
+    await restoreStore();
     if (archives === "first") restoreArchives();
     if (controllers === "restored last") await removeControllers();
     const scope =
@@ -259,6 +283,7 @@ test.for(SCENARIOS)(
       restoreArchives();
     }
     await expectRestored();
+    expect(JSON.parse(await cluster.clad("fn invocations list -n zeta -o json"))).toMatchObject([{ id: queuedCall, state: "queued" }]);
 
     const ofUsers = /\/fission\.io\/v1\/namespaces\/[^/]+\/\w+\/[^/?]+(\?|$)|^delete .*\/secrets\/db/;
     // Cladding gives these their owners again.

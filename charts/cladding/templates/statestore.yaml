@@ -14,7 +14,7 @@ spec:
   accessModes: [ReadWriteOnce]
   resources:
     requests:
-      storage: {{ $store.embedded.storageSize | default "8Gi" | quote }}
+      storage: {{ $store.embedded.storageSize | default "10Gi" | quote }}
   {{- with $store.embedded.storageClassName | default .Values.persistence.storageClass }}
   storageClassName: {{ ternary "" . (eq . "-") | quote }}
   {{- end }}

@@ -71,15 +71,16 @@ export function corefile(kubeconfig: string): string {
   return `. {\n  bind ${NODE_1.ip}\n  kubernetes cluster.local {\n    kubeconfig ${kubeconfig}\n  }\n}\n`;
 }
 
-/** Returns a PersistentVolume for the chart's claim, because the cluster has no provisioner. */
-export function archiveVolume(path: string) {
+/** Returns a PersistentVolume for one of the chart's claims, because the cluster has no provisioner. */
+export function volume(name: "archives" | "store", path: string) {
   const onNode = { key: HOSTNAME_LABEL, operator: "In", values: [NODE_1.name] };
   return {
     apiVersion: "v1",
     kind: "PersistentVolume",
-    metadata: { name: "archives" },
+    metadata: { name },
     spec: {
-      capacity: { storage: "8Gi" },
+      // A claim gets the smallest volume that fits, and only the store asks for more than 8Gi.
+      capacity: { storage: name === "archives" ? "8Gi" : "10Gi" },
       accessModes: ["ReadWriteOnce"],
       local: { path },
       nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [onNode] }] } },

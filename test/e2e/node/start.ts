@@ -55,8 +55,10 @@ async function startControlPlane(pki: Pki): Promise<void> {
   start(NODE_1, "kube-scheduler", common);
   start(NODE_1, "coredns", { conf: writeFile("Corefile", config.corefile(kubeconfig)) });
 
-  mkdirSync("/run/archives");
-  await kubectl("create -f", writeFile("volume.json", config.archiveVolume("/run/archives")));
+  for (const name of ["archives", "store"] as const) {
+    mkdirSync(`/run/${name}`);
+    await kubectl("create -f", writeFile("volume.json", config.volume(name, `/run/${name}`)));
+  }
 }
 
 async function startContainerd(node: TestNode): Promise<void> {
