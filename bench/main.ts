@@ -15,9 +15,10 @@ import { Runner } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
 import { runtimes } from "./runtimes.ts";
 import { start } from "./start.ts";
+import { asyncCalls } from "./async.ts";
 
 const BENCHMARKS = [
-  ...Object.entries({ start, growth, propagation, archive, neighbours, dev, runtimes }),
+  ...Object.entries({ start, growth, propagation, archive, neighbours, dev, runtimes, async: asyncCalls }),
   ...SCENARIOS,
 ];
 
