@@ -15,6 +15,7 @@ import {
   type TakeoverRecord,
   type MigrationWindowRecord,
 } from "../../src/api/fission-compat.ts";
+import { PROTECTED_ROUTES_SERVICE } from "../../src/api/route-auth.ts";
 import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../src/base/time.ts";
@@ -147,7 +148,11 @@ test("without a takeover, the controller lists no workloads, and there is nothin
   expect(await cluster.clad("upgrade status")).toMatch(/fresh +fresh +0\n\nNothing is left to do/);
   expect((await cluster.tryClad("upgrade finish")).stderr).toContain("has not taken over from Fission");
   expect((await cluster.tryClad("upgrade cycle -n nobody")).stderr).toContain("nobody is not a tenant");
-  const requests = auditLog(dir).filter(({ user }) => user.username.endsWith("controller"));
+  // The controller reads one Service of its own by name, whether or not there is a takeover.
+  const requests = auditLog(dir).filter(
+    ({ user, objectRef }) =>
+      user.username.endsWith("controller") && objectRef?.name !== PROTECTED_ROUTES_SERVICE,
+  );
   const resources = new Set(requests.map(({ objectRef }) => objectRef?.resource));
   expect(resources).toContain("fissiontenants");
   expect(["services", "deployments", "replicasets"].filter((each) => resources.has(each))).toEqual([]);
