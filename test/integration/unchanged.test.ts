@@ -18,6 +18,12 @@ const CASES: Record<string, [create: string, same: string, other: string]> = {
   "package update": ["pkg create --env environment-update", `--code ${code}`, "--buildcmd make"],
   "function update": [`fn create --env environment-update --code ${code}`, "--fntimeout 9", "--fntimeout 8"],
   "function update-container": ["fn run-container --image example --minscale 0", "--port 81", "--port 82"],
+  "alias update": [
+    "alias create --function function-update",
+    `--package-digest sha256:${"a".repeat(64)}`,
+    `--package-digest sha256:${"b".repeat(64)}`,
+  ],
+  "watch update": ["watch create", "--function f", "--function g"],
   "route update": ["route create --function f", "--url /unchanged/a", "--url /unchanged/b"],
   "timetrigger update": ["tt create --function f", "--cron @daily", "--cron @weekly"],
   "mqtrigger update": ["mqt create --function f --mqtype kafka", "--topic a", "--topic b"],
