@@ -77,7 +77,7 @@ export async function startHarness() {
     pidOf: async (component: Component): Promise<number> => {
       await cluster.kubectl(`wait -n cladding pods -l svc=${component} --for condition=Ready --timeout 170s`);
       const isComponent = (command: string) =>
-        command.startsWith(process.execPath) && command.endsWith(` serve ${component}`);
+        command.startsWith(process.execPath) && `${command} `.includes(` serve ${component} `);
       return eventually(async () => (await processTree()).find(({ command }) => isComponent(command))!.pid);
     },
 

@@ -81,7 +81,7 @@ test("a canary that is deleted and created at once never gets the deleted canary
   const { ref, path } = await rollOut("again", "bad");
   const spec = { ...(await kube.get(CanaryConfigs, ref))!.spec, failureType: "latency" };
   const family = await processTreeOf((await findRunning(summary.dir))!.pid);
-  const { pid } = family.find(({ command }) => /^\S*node .*serve triggers$/.test(command))!;
+  const { pid } = family.find(({ command }) => /^\S*node .*serve triggers\b/.test(command))!;
   for (let round = 0; round < 3; round++) {
     await underLoad(summary.router, path, () => cluster.waitForReason(CanaryConfigs, ref, "Failed"));
     // The process is paused, so that it receives both changes together.

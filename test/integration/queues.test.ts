@@ -65,7 +65,7 @@ function gate(topic: string, held: string) {
 
 async function killTriggers() {
   const family = await processTreeOf((await findRunning(summary.dir))!.pid);
-  const isTriggers = (command: string) => /^\S*node .*serve triggers$/.test(command);
+  const isTriggers = (command: string) => /^\S*node .*serve triggers\b/.test(command);
   process.kill(family.find(({ command }) => isTriggers(command))!.pid, "SIGKILL");
 }
 

@@ -243,17 +243,14 @@ test("the annotation that clad upgrade cycle sets replaces a version's pod, and 
 });
 
 test("a version's pod counts toward the tenant's budget", async () => {
+  // The pods of earlier tests would count too.
+  for (const fn of (await kube.list(Functions, { namespace })).items) await kube.delete(Functions, refOf(fn));
+  await eventually(async () => expect((await cluster.pods(namespace)).flatMap(functionsIn)).toEqual([]));
+  await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
   const live = await cluster.deploy(namespace, "capped", functionReturning("one"));
-  const load = await underLoad(
-    cluster.access.router!,
-    await pin("capped"),
-    async () => {
-      // The budget has room only for the version's pod, which stays because it is the one in use.
-      await sleepOrAbort(2000);
-      await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
-      expect((await cluster.waitForResponse(live, 429)).text).toContain("budget_exceeded");
-    },
-    1,
-  );
-  expect(load.failures).toEqual([]);
+  const pinned = await pin("capped");
+  await cluster.waitForResponse(pinned, "one");
+  // The budget has room only for the version's pod, which stays because it is the one in use.
+  const isRefused = async () => expect((await cluster.waitForResponse(live, 429)).text).toContain("budget_exceeded");
+  expect((await underLoad(cluster.access.router!, pinned, isRefused, 1)).failures).toEqual([]);
 });

@@ -1,7 +1,7 @@
 /** Asks the executor to load the code of functions without calling them, and waits for the result. */
 
-import { limitsOf } from "../../api/defaults.ts";
-import { Functions, type Fn } from "../../api/kinds.ts";
+import { limitsOf, packageNameOf } from "../../api/defaults.ts";
+import { Functions, Packages, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { UserError } from "../../base/errors.ts";
@@ -10,6 +10,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { currentCondition, findCondition, type Condition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { warnOnce } from "../output/terminal.ts";
+import { isBuilding } from "../resources/packages.ts";
 import { notReady, persistsFor, FAILURE_GRACE_MS, warnAboutIgnoredFields } from "../resources/wait.ts";
 
 /**
@@ -53,7 +54,7 @@ export async function requireLoaded(
     const isOverdue = now - lastResultAt > timeoutMs;
     for (const [key, wait] of waiting) {
       const latest = current.get(key);
-      const outcome = latest ? outcomeOf(latest, awaited) : "failed";
+      const outcome = latest ? outcomeOf(latest, await conditionsToAwait(kube, latest, awaited)) : "failed";
       wait.fn = latest ?? wait.fn;
       const isStuck = wait.staysBlocked(outcome === "blocked");
       if (outcome === "works") working.push(wait.fn);
@@ -75,6 +76,13 @@ export async function requireLoaded(
   working.forEach(warnAboutCaveats);
   if (failures.length > 0) throw new UserError(failures.join("\n"));
   return working;
+}
+
+/** No version is published while a build runs. A command that has started the build has waited for it already. */
+async function conditionsToAwait(kube: KubeClient, fn: Stored<Fn>, awaited: string[]): Promise<string[]> {
+  if (!awaited.includes("Published") || currentCondition(fn, "Published")?.reason !== "BuildPending") return awaited;
+  const pkg = await kube.get(Packages, { namespace: namespaceOf(fn), name: packageNameOf(fn) });
+  return pkg && isBuilding(pkg) ? awaited.filter((type) => type !== "Published") : awaited;
 }
 
 function warnAboutWait(fn: Stored<Fn>, others: number, awaited: string[]): void {
