@@ -95,6 +95,7 @@ test.each<[string, string, (name: string) => Promise<string>]>([
         (await cluster.servingPods(namespace, name)).filter(({ metadata }) => before.includes(metadata.uid)),
       ).toEqual([]),
     );
+    await answers(path, "new");
   });
   expect(load.failures).toEqual([]);
   expect(load.bodies.map((body) => body.split(" ")[0])).toEqual(["old", "new"]);

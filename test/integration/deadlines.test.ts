@@ -198,22 +198,22 @@ describe("a tenant", () => {
   });
 
   test("cannot postpone its deadline with a long timeout", async () => {
-    await tenantWithSecret("patient");
-    await holdOpen("patient", await deployAll("patient", { ...STREAMING, functionTimeout: 10 * HOUR }));
+    await tenantWithSecret("lingering");
+    await holdOpen("lingering", await deployAll("lingering", { ...STREAMING, functionTimeout: 10 * HOUR }));
     // This pod is already draining, with a deadline that allows for its whole stream.
-    const [pooled] = await cluster.servingPods("patient", "poolmgr");
+    const [pooled] = await cluster.servingPods("lingering", "poolmgr");
     await kube.patch(Pods, refOf(pooled!), { metadata: { annotations: { "cladding.dev/replace": "now" } } });
     await eventually(async () =>
       expect((await kube.get(Pods, refOf(pooled!)))!.metadata.annotations).toHaveProperty([
         "cladding.dev/drain-until",
       ]),
     );
-    await kube.patch(FissionTenants, clusterRef("patient"), { spec: { suspended: true } });
+    await kube.patch(FissionTenants, clusterRef("lingering"), { spec: { suspended: true } });
     onTestFinished(
-      async () => void (await cluster.kubectl("delete pods -n patient --all --grace-period 1 --wait=false")),
+      async () => void (await cluster.kubectl("delete pods -n lingering --all --grace-period 1 --wait=false")),
     );
     await eventually(async () => {
-      const ends = (await cluster.pods("patient", "functionName")).map(({ metadata }) =>
+      const ends = (await cluster.pods("lingering", "functionName")).map(({ metadata }) =>
         Date.parse(metadata.deletionTimestamp ?? metadata.annotations?.["cladding.dev/drain-until"] ?? ""),
       );
       expect(ends.length).toBeGreaterThanOrEqual(3);
