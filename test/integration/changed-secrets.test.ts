@@ -86,7 +86,7 @@ test.each<[string, string, (name: string) => Promise<string>]>([
   await Promise.all([secret(name), kube.create(ConfigMaps, { metadata: ref(name), data: { WORD: "old" } })]);
   const path = await deploy(name);
   await answers(path, "old");
-  const before = (await cluster.servingPods(namespace, name)).map(({ metadata }) => metadata.uid);
+  const before = (await cluster.recordedPods(namespace, name)).map(({ metadata }) => metadata.uid);
   const load = await underLoad(summary.router, path, async () => {
     await kube.patch(Secrets, ref(name), { stringData: { WORD: "new" } });
     await kube.patch(ConfigMaps, ref(name), { data: { WORD: "new" } });
@@ -95,7 +95,6 @@ test.each<[string, string, (name: string) => Promise<string>]>([
         (await cluster.servingPods(namespace, name)).filter(({ metadata }) => before.includes(metadata.uid)),
       ).toEqual([]),
     );
-    await answers(path, "new");
   });
   expect(load.failures).toEqual([]);
   expect(load.bodies.map((body) => body.split(" ")[0])).toEqual(["old", "new"]);

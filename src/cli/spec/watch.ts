@@ -47,7 +47,9 @@ export function specFileLister(location: SpecLocation): () => Promise<string[]> 
     const version = JSON.stringify([files, times]);
     if (known?.version !== version) {
       const diagnostics = new Diagnostics({ strict: false, show: () => undefined });
-      known = { version, specs: await readSpecs(location, diagnostics).catch(() => undefined) };
+      // While the specs are broken, a save of the code must show the error again and not go unanswered.
+      const last = known?.specs;
+      known = { version, specs: await readSpecs(location, diagnostics).catch(() => last) };
     }
     const { specs } = known;
     const included = await Promise.allSettled(
