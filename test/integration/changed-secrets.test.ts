@@ -128,7 +128,7 @@ test.each(["poolmgr", "newdeploy"] as const)(
       spec: { env: word(name), retainPods: 1, ...runBy(executor) },
     });
     await answers(path, "old");
-    const [pod] = await cluster.servingPods(namespace, name);
+    const [pod] = await cluster.recordedPods(namespace, name);
     const annotations = async () => Object.keys((await kube.get(Pods, refOf(pod!)))!.metadata.annotations!);
     await eventually(async () => expect(await annotations()).toContain("cladding.dev/secret-versions"));
 

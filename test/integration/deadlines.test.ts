@@ -154,7 +154,7 @@ describe("a Secret", () => {
     const db = await tenantWithSecret("dropped");
     const paths = await deployAll("dropped", STREAMING);
     const ended = await holdOpen("dropped", paths);
-    const [pod] = await cluster.servingPods("dropped", "poolmgr");
+    const [pod] = await cluster.recordedPods("dropped", "poolmgr");
     const record = Object.keys(pod!.metadata.annotations!).find((key) => key.startsWith("secrets."))!;
     await kube.patch(Pods, refOf(pod!), { metadata: { annotations: { [record]: null } } });
     await eventually(async () =>
@@ -201,7 +201,7 @@ describe("a tenant", () => {
     await tenantWithSecret("lingering");
     await holdOpen("lingering", await deployAll("lingering", { ...STREAMING, functionTimeout: 10 * HOUR }));
     // This pod is already draining, with a deadline that allows for its whole stream.
-    const [pooled] = await cluster.servingPods("lingering", "poolmgr");
+    const [pooled] = await cluster.recordedPods("lingering", "poolmgr");
     await kube.patch(Pods, refOf(pooled!), { metadata: { annotations: { "cladding.dev/replace": "now" } } });
     await eventually(async () =>
       expect((await kube.get(Pods, refOf(pooled!)))!.metadata.annotations).toHaveProperty([

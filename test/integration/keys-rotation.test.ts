@@ -226,7 +226,7 @@ test("authentication is turned on under load, and no request between components 
       await cluster.restart(["executor", "buildermgr", "tenantcontroller", "triggers"], turningOn);
       await buildAndCall();
       // The Deployment gets keys with no action by the user, because its next pod would be rejected.
-      const [warm] = await cluster.servingPods(namespace, "warm");
+      const [warm] = await cluster.recordedPods(namespace, "warm");
       await eventually(async () =>
         expect((await status()).tenants[0]!.keyless).toEqual([keyOf(refOf(warm!))]),
       );

@@ -162,8 +162,7 @@ test("--watch applies each edit, and keeps running after an error", async () => 
   // If this edit were noticed only after the next one, it would cut the wait of that apply short.
   await eventually(() => expect(watcher.output().match(/not valid YAML/g)?.length).toBeGreaterThan(1));
   rmSync(broken);
-  const applied = /updated\nFunction "cart" runs version cart-v\d+\nEverything is ready\./;
-  await eventually(() => expect(watcher.output()).toMatch(applied));
+  await watcher.prints("updated\nEverything is ready.");
   expect((await cluster.call("/specs/cart")).text).toBe("edited");
   shop.file("cart.js", functionReturning("again"));
   await cluster.waitForResponse("/specs/cart", "again");
