@@ -30,7 +30,7 @@ beforeAll(async () => {
 });
 
 test("one install into a restricted namespace creates the CRDs and leaves no installer behind", async () => {
-  expect((await cluster.kubectl("get crd -o name")).match(/fission\.io/g)).toHaveLength(9);
+  expect((await cluster.kubectl("get crd -o name")).match(/fission\.io/g)).toHaveLength(12);
   expect(
     await cluster.kubectl("get jobs,serviceaccounts,clusterroles,clusterrolebindings -n cladding -o name"),
   ).not.toContain("installer");
