@@ -1,13 +1,13 @@
 /** Small functions for hashing, comparing and grouping JSON values and collections. */
 
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 
 export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 export function sha256(data: string | Buffer): string {
-  return createHash("sha256").update(data).digest("hex");
+  return hash("sha256", data, "hex");
 }
 
 /** Returns a short hash of a JSON value. The order of keys does not affect it. */
