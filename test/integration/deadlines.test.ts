@@ -210,7 +210,8 @@ describe("a tenant", () => {
     );
     await kube.patch(FissionTenants, clusterRef("lingering"), { spec: { suspended: true } });
     onTestFinished(
-      async () => void (await cluster.kubectl("delete pods -n lingering --all --grace-period 1 --wait=false")),
+      async () =>
+        void (await cluster.kubectl("delete pods -n lingering --all --grace-period 1 --wait=false")),
     );
     await eventually(async () => {
       const ends = (await cluster.pods("lingering", "functionName")).map(({ metadata }) =>

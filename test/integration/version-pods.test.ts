@@ -251,6 +251,7 @@ test("a version's pod counts toward the tenant's budget", async () => {
   const pinned = await pin("capped");
   await cluster.waitForResponse(pinned, "one");
   // The budget has room only for the version's pod, which stays because it is the one in use.
-  const isRefused = async () => expect((await cluster.waitForResponse(live, 429)).text).toContain("budget_exceeded");
+  const isRefused = async () =>
+    expect((await cluster.waitForResponse(live, 429)).text).toContain("budget_exceeded");
   expect((await underLoad(cluster.access.router!, pinned, isRefused, 1)).failures).toEqual([]);
 });

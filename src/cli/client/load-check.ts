@@ -80,7 +80,8 @@ export async function requireLoaded(
 
 /** No version is published while a build runs. A command that has started the build has waited for it already. */
 async function conditionsToAwait(kube: KubeClient, fn: Stored<Fn>, awaited: string[]): Promise<string[]> {
-  if (!awaited.includes("Published") || currentCondition(fn, "Published")?.reason !== "BuildPending") return awaited;
+  if (!awaited.includes("Published") || currentCondition(fn, "Published")?.reason !== "BuildPending")
+    return awaited;
   const pkg = await kube.get(Packages, { namespace: namespaceOf(fn), name: packageNameOf(fn) });
   return pkg && isBuilding(pkg) ? awaited.filter((type) => type !== "Published") : awaited;
 }
