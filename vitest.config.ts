@@ -6,7 +6,6 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** The integration tests that `npm test` runs. It must stay under seven minutes on two cores. */
 const CORE = [
   "admission",
-  "budgets",
   "bundling",
   "cli",
   "controller",
@@ -28,12 +27,10 @@ const CORE = [
   "publishing",
   "rights",
   "router",
-  "runtime-cases",
   "runtime-servers",
   "quickstart",
   "tenants",
   "triggers",
-  "variables",
   "variables-request",
 ].map((name) => `test/integration/${name}.test.ts`);
 
