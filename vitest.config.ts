@@ -7,7 +7,6 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 const CORE = [
   "admission",
   "async-calls",
-  "budgets",
   "bundling",
   "cli",
   "controller",
@@ -29,13 +28,11 @@ const CORE = [
   "publishing",
   "rights",
   "router",
-  "runtime-cases",
   "runtime-servers",
   "quickstart",
   "state-store",
   "tenants",
   "triggers",
-  "variables",
   "variables-request",
 ].map((name) => `test/integration/${name}.test.ts`);
 

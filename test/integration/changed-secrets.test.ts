@@ -86,7 +86,7 @@ test.each<[string, string, (name: string) => Promise<string>]>([
   await Promise.all([secret(name), kube.create(ConfigMaps, { metadata: ref(name), data: { WORD: "old" } })]);
   const path = await deploy(name);
   await answers(path, "old");
-  const before = (await cluster.servingPods(namespace, name)).map(({ metadata }) => metadata.uid);
+  const before = (await cluster.recordedPods(namespace, name)).map(({ metadata }) => metadata.uid);
   const load = await underLoad(summary.router, path, async () => {
     await kube.patch(Secrets, ref(name), { stringData: { WORD: "new" } });
     await kube.patch(ConfigMaps, ref(name), { data: { WORD: "new" } });
@@ -128,7 +128,7 @@ test.each(["poolmgr", "newdeploy"] as const)(
       spec: { env: word(name), retainPods: 1, ...runBy(executor) },
     });
     await answers(path, "old");
-    const [pod] = await cluster.servingPods(namespace, name);
+    const [pod] = await cluster.recordedPods(namespace, name);
     const annotations = async () => Object.keys((await kube.get(Pods, refOf(pod!)))!.metadata.annotations!);
     await eventually(async () => expect(await annotations()).toContain("cladding.dev/secret-versions"));
 
