@@ -257,10 +257,12 @@ test("far below a budget, uploads do not list the store, and the budget is still
   const list = vi.spyOn(VolumeStore.prototype, "list");
   onTestFinished(() => list.mockRestore());
   const { upload, post } = await storageOn(volumeBackend(), { budget: 10_000 });
-  for (let i = 0; i < 20; i++) await upload(a, "ten bytes.");
+  // The servers of earlier tests still list their stores in the background, for their own tenants.
+  const own = tenant("far-below");
+  for (let i = 0; i < 20; i++) await upload(own, "ten bytes.");
   // The store is listed for the first upload, and perhaps once more in the background.
-  expect(list.mock.calls.length).toBeLessThanOrEqual(2);
-  expect((await post(a, "x".repeat(9801))).status).toBe(429);
-  expect((await post(a, "x".repeat(9800))).status).toBe(200);
-  expect((await post(a, "x")).status).toBe(429);
+  expect([1, 2]).toContain(list.mock.calls.filter(([name]) => name === own.namespace).length);
+  expect((await post(own, "x".repeat(9801))).status).toBe(429);
+  expect((await post(own, "x".repeat(9800))).status).toBe(200);
+  expect((await post(own, "x")).status).toBe(429);
 });
