@@ -16,6 +16,10 @@ export function transformPackage(pkg: Stored<Package>): Stored<Package> {
   return pkg;
 }
 
+export function isBuilding({ status }: Package): boolean {
+  return status?.buildstatus === "pending" || status?.buildstatus === "running";
+}
+
 /**
  * A query parameter in the URL of a built archive. There it survives a restore, and goes when the user sets
  * another URL.

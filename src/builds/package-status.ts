@@ -5,7 +5,7 @@
 
 import { hasContent } from "../api/defaults.ts";
 import type { Environment, Package } from "../api/kinds.ts";
-import { builtFrom } from "../api/packages.ts";
+import { builtFrom, isBuilding } from "../api/packages.ts";
 import { hashObject } from "../base/data.ts";
 import {
   currentCondition,
@@ -84,9 +84,8 @@ export function needsBuild(pkg: Package): boolean {
   if (!hasContent(spec.source)) return false;
   const isOutdated =
     !hasContent(spec.deployment) || (builtFrom(pkg) ?? inputsHashOf(pkg)) !== inputsHashOf(pkg);
-  const { buildstatus = "", failedInputs, observedGeneration } = status ?? {};
-  const isUnfinished =
-    ["pending", "running"].includes(buildstatus) || (buildstatus === "failed" && Boolean(failedInputs));
+  const { buildstatus, failedInputs, observedGeneration } = status ?? {};
+  const isUnfinished = isBuilding(pkg) || (buildstatus === "failed" && Boolean(failedInputs));
   // A request made under an earlier spec does not count, because the user may have set a deployment archive
   // since then.
   const isRequested = isUnfinished && observedGeneration === metadata?.generation;

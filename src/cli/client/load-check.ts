@@ -4,13 +4,13 @@ import { limitsOf, packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
+import { isBuilding } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { currentCondition, findCondition, type Condition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { warnOnce } from "../output/terminal.ts";
-import { isBuilding } from "../resources/packages.ts";
 import { notReady, persistsFor, FAILURE_GRACE_MS, warnAboutIgnoredFields } from "../resources/wait.ts";
 
 /**

@@ -40,10 +40,6 @@ export function isUnpinned({ source, deployment }: Code): boolean {
   return !hasContent(source) && !(literal || checksum?.sum || oci?.digest);
 }
 
-export function isBuilding({ status }: Package): boolean {
-  return status?.buildstatus === "pending" || status?.buildstatus === "running";
-}
-
 export function replaceCode(
   pkg: Package,
   code: Code | undefined,

@@ -12,6 +12,7 @@ import {
   type Fn,
   type Package,
 } from "../../api/kinds.ts";
+import { isBuilding } from "../../api/packages.ts";
 import { getOrCreate, groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -20,7 +21,7 @@ import { ConnectionError } from "../../kube/transport.ts";
 import { withTempDir } from "../archive/code.ts";
 import { formatError } from "../framework/format-error.ts";
 import { isTenant, notATenantMessage } from "../resources/crud.ts";
-import { bumpPackageRef, isBuilding, isUnpinned, requireBuilt } from "../resources/packages.ts";
+import { bumpPackageRef, isUnpinned, requireBuilt } from "../resources/packages.ts";
 import type { Session } from "../framework/context.ts";
 import { print, warn } from "../output/terminal.ts";
 import { uploadFile } from "../client/storage.ts";

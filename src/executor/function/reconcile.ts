@@ -7,6 +7,7 @@ import { functionRefOf } from "../../api/function-target.ts";
 import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
+import { isBuilding } from "../../api/packages.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { Controller, watch, type ControllerDeps, type ReconcileResult } from "../../kube/controller.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
@@ -166,5 +167,6 @@ function isLoadRequestAnswered(
   if (!observed.resolved || observed.isLoadRequested || loadRequestOf(fn) === undefined) return false;
   // Until a build ends, the Package holds the earlier code, but the request is for the code that is being
   // built.
-  return !["pending", "running"].includes(caches.packages.get(packageRefOf(fn))?.status?.buildstatus ?? "");
+  const pkg = caches.packages.get(packageRefOf(fn));
+  return !pkg || !isBuilding(pkg);
 }

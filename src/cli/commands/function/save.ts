@@ -12,6 +12,7 @@ import {
   type HttpTrigger,
   type Package,
 } from "../../../api/kinds.ts";
+import { isBuilding } from "../../../api/packages.ts";
 import { publish } from "../../../api/versions/publish.ts";
 import { UserError } from "../../../base/errors.ts";
 import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
@@ -30,7 +31,6 @@ import {
 import { loadRequest, requestLoad } from "../../client/load-check.ts";
 import {
   functionsUsing,
-  isBuilding,
   isUnpinned,
   replaceCode,
   requireBuilt,
