@@ -10,7 +10,16 @@ const FOUNDATION = ["base", "kube", "auth", "api"];
 /** The files directly in tenancy/ are the tenant set, which all components use. Its subfolders are a component. */
 const TENANT_SET = "tenancy/*.ts";
 const BELOW_COMPONENTS = [...FOUNDATION, TENANT_SET, "component", "invoke"];
-const COMPONENTS = ["router", "executor", "builds", "storage", "statestore", "triggers", "propagation", "tenancy"];
+const COMPONENTS = [
+  "router",
+  "executor",
+  "builds",
+  "storage",
+  "statestore",
+  "triggers",
+  "propagation",
+  "tenancy",
+];
 const BELOW_TAKEOVER = [...BELOW_COMPONENTS, ...COMPONENTS, "install"];
 const BELOW_CLI = [...BELOW_TAKEOVER, "takeover", "fetcher", "local", "console"];
 

@@ -18,13 +18,17 @@ const ASYNC = ["X-Fission-Invoke-Mode: async"];
 const IN_ONE_POD = { spec: { requestsPerPod: 1000, concurrency: 1, idletimeout: 3600 } };
 
 /** It responds with the time at which it started. */
-const CLOCK = "export default { fetch: () => new Response(String(performance.timeOrigin + performance.now())) };";
-const SLOW = "export default { fetch: () => new Promise((resolve) => setTimeout(resolve, 1000, new Response())) };";
+const CLOCK =
+  "export default { fetch: () => new Response(String(performance.timeOrigin + performance.now())) };";
+const SLOW =
+  "export default { fetch: () => new Promise((resolve) => setTimeout(resolve, 1000, new Response())) };";
 
 /** Returns how many rows a second SQLite commits in groups of 64, with nothing else to do. */
 function bareCommitRate(dir: string): number {
   const db = new Sqlite(join(dir, "bare.db"));
-  db.exec("pragma journal_mode = wal; pragma synchronous = full; create table if not exists calls (request text)");
+  db.exec(
+    "pragma journal_mode = wal; pragma synchronous = full; create table if not exists calls (request text)",
+  );
   const insert = db.prepare(`insert into calls values ${Array<string>(64).fill("(?)").join()}`);
   const [rows, startedAt] = [Array<string>(64).fill("x".repeat(400)), performance.now()];
   let count = 0;
@@ -42,7 +46,11 @@ class AsyncBench {
   }
 
   get rows(): Row[] {
-    return [...this.#samples].map(([measure, values]) => ({ measure, median: rounded(median(values)), range: spread(values) }));
+    return [...this.#samples].map(([measure, values]) => ({
+      measure,
+      median: rounded(median(values)),
+      range: spread(values),
+    }));
   }
 
   add(measure: string, value: number): void {
@@ -69,7 +77,12 @@ class AsyncBench {
     let accepted = 0;
     const ms = await timed(async () => {
       accepted = (await saturate(this.url(path), [], ASYNC)).perSecond;
-      if (!(await poll(async () => (await this.backlogOf(TENANT)) === 0, { timeoutMs: 2 * MINUTE, everyMs: 200 })))
+      if (
+        !(await poll(async () => (await this.backlogOf(TENANT)) === 0, {
+          timeoutMs: 2 * MINUTE,
+          everyMs: 200,
+        }))
+      )
         throw new Error("the backlog did not empty");
     });
     const delivered = (((await succeeded()) - before) * SECOND) / ms;
@@ -91,13 +104,24 @@ class AsyncBench {
       const acceptedAt = now();
       requireSuccess(accepted);
       await sleepOrAbort(30);
-      const read = async () => (JSON.parse((await this.#cluster.call(accepted.headers.location ?? "")).text) as { response?: { body: string } }).response;
+      const read = async () =>
+        (
+          JSON.parse((await this.#cluster.call(accepted.headers.location ?? "")).text) as {
+            response?: { body: string };
+          }
+        ).response;
       const startedAt = Number((await poll(read, { timeoutMs: MINUTE }))?.body);
       times.push({ request: startedAt - sentAt, "202": startedAt - acceptedAt });
     }
     for (const from of ["202", "request"] as const)
       for (const share of [0.5, 0.99])
-        this.add(`ms from the ${from} to the start, ${situation}, p${share * 100}`, percentile(times.map((each) => each[from]), share));
+        this.add(
+          `ms from the ${from} to the start, ${situation}, p${share * 100}`,
+          percentile(
+            times.map((each) => each[from]),
+            share,
+          ),
+        );
   }
 
   /** Queues calls for the busy tenant until it has `count`, and returns the rate of the last three seconds. */
@@ -115,7 +139,10 @@ export const asyncCalls: Benchmark = {
     withCluster(dir, async (cluster) => {
       await cluster.tenant(BUSY, {}, { budget: { queuedCalls: 0, storeBytes: "0" } });
       const [quick, slow] = await Promise.all(
-        [[TENANT, CLOCK], [BUSY, SLOW]].map(async ([tenant = "", code = ""]) => {
+        [
+          [TENANT, CLOCK],
+          [BUSY, SLOW],
+        ].map(async ([tenant = "", code = ""]) => {
           await cluster.environment(tenant, "built-in", { runtime: { name: "node" } });
           const path = await cluster.deploy(tenant, "f", code, { env: "built-in", ...IN_ONE_POD });
           await cluster.waitForResponse(path, 200);
@@ -133,7 +160,10 @@ export const asyncCalls: Benchmark = {
       for (const count of [100_000 * SCALE, 1_000_000 * SCALE]) {
         bench.add(`accepted calls/s at ${count} queued`, await bench.fill(slow, count));
         await bench.startTimes(quick, `beside ${count}`);
-        bench.add(`MiB of the store at ${count} queued`, (await bench.metric("process_resident_memory_bytes")) / MIB);
+        bench.add(
+          `MiB of the store at ${count} queued`,
+          (await bench.metric("process_resident_memory_bytes")) / MIB,
+        );
       }
       return bench.rows;
     }),

@@ -107,7 +107,32 @@ spec:
                       pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
                       minimum: 0
                       description: The maximum total size of the tenant's fission.io objects as JSON, such as 256Mi.
+                    queuedCalls:
+                      type: integer
+                      minimum: 0
+                      description: The maximum number of async calls that wait or run.
+                    storeBytes:
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
+                      minimum: 0
+                      description: The maximum total size of the tenant's async calls, their results and its stored logs, such as 1Gi.
                   description: What the tenant may use. A field that is left out has the install's default, and 0 means no limit.
+                retention:
+                  type: object
+                  properties:
+                    logs:
+                      type: string
+                      pattern: ^(0|[0-9]{1,5}[smhd])$
+                      description: How long the log of a pod is kept, such as `7d`. With `0`, no log is stored.
+                    results:
+                      type: string
+                      pattern: ^(0|[0-9]{1,5}[smhd])$
+                      description: How long a call that has succeeded or was cancelled is kept, such as `24h`.
+                    deadLetters:
+                      type: string
+                      pattern: ^(0|[0-9]{1,5}[smhd])$
+                      description: How long a call that has failed for good is kept, such as `14d`.
+                  description: How long the state store keeps the tenant's data. A field that is left out has the install's default.
                 allow:
                   type: object
                   properties:

@@ -767,6 +767,184 @@ spec:
                       minimum: 0
                       description: Seconds that a stream may last. 0 means no limit.
                   description: Set this for a function that streams its response.
+                invocation:
+                  type: object
+                  properties:
+                    retry:
+                      type: object
+                      properties:
+                        maxAttempts:
+                          type: integer
+                          minimum: 1
+                          maximum: 100
+                          description: How many times the function is called at most, the first time included. The default is 3.
+                        backoffBase:
+                          type: string
+                          maxLength: 32
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$
+                          description: The wait after the first attempt. It doubles after each. The default is `1s`.
+                        backoffCap:
+                          type: string
+                          maxLength: 32
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$
+                          description: The longest wait between two attempts. The default is `5m`.
+                        jitter:
+                          type: boolean
+                          description: Whether each wait is a random part of its full length. The default is true.
+                      x-kubernetes-validations:
+                        - rule: "!has(self.backoffBase) || !has(self.backoffCap) || duration(self.backoffCap) >= duration(self.backoffBase)"
+                          message: backoffCap must be at least backoffBase
+                      description: How a failed attempt is repeated.
+                    maxAge:
+                      type: string
+                      maxLength: 32
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$
+                      description: How long after a call is due an attempt may start. The default is `6h`.
+                    onSuccess:
+                      type: object
+                      properties:
+                        function:
+                          type: object
+                          properties:
+                            type:
+                              type: string
+                              enum:
+                                - name
+                                - function-weights
+                              description: Whether `name` or `functionweights` applies.
+                            name:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              description: The Function's name.
+                            alias:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              description: A FunctionAlias of the Function, which selects the version to call.
+                            version:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              description: The FunctionVersion to call. Without it and `alias`, the Function's present spec runs.
+                            functionweights:
+                              nullable: true
+                              description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
+                              type: object
+                              additionalProperties:
+                                type: integer
+                          required:
+                            - type
+                          description: The Function to call, in this namespace.
+                          x-kubernetes-validations:
+                            - rule: self.type != 'name' || (has(self.name) && self.name != '')
+                              message: name is required when type is name
+                            - rule: self.?alias.orValue('') == '' || self.?version.orValue('') == ''
+                              message: give alias or version, not both
+                            - rule: self.type == 'name' || (self.?alias.orValue('') == '' && self.?version.orValue('') == '')
+                              message: alias and version need the type name
+                        topic:
+                          type: object
+                          properties:
+                            messageQueueType:
+                              type: string
+                              maxLength: 32
+                              description: Always `kafka`.
+                            topic:
+                              type: string
+                              maxLength: 249
+                              pattern: ^[a-zA-Z0-9._-]+$
+                              description: A topic on the install's Kafka brokers.
+                          required:
+                            - messageQueueType
+                            - topic
+                          x-kubernetes-validations:
+                            - rule: self.messageQueueType == 'kafka'
+                              message: "messageQueueType must be kafka: Cladding has no statestore topics"
+                          description: The topic to publish the result to.
+                      x-kubernetes-validations:
+                        - rule: has(self.function) != has(self.topic)
+                          message: give function or topic
+                        - rule: "!has(self.function) || self.function.type == 'name'"
+                          message: function.type must be name
+                      description: Receives the result of each call that succeeds.
+                    onFailure:
+                      type: object
+                      properties:
+                        function:
+                          type: object
+                          properties:
+                            type:
+                              type: string
+                              enum:
+                                - name
+                                - function-weights
+                              description: Whether `name` or `functionweights` applies.
+                            name:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              description: The Function's name.
+                            alias:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              description: A FunctionAlias of the Function, which selects the version to call.
+                            version:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              description: The FunctionVersion to call. Without it and `alias`, the Function's present spec runs.
+                            functionweights:
+                              nullable: true
+                              description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
+                              type: object
+                              additionalProperties:
+                                type: integer
+                          required:
+                            - type
+                          description: The Function to call, in this namespace.
+                          x-kubernetes-validations:
+                            - rule: self.type != 'name' || (has(self.name) && self.name != '')
+                              message: name is required when type is name
+                            - rule: self.?alias.orValue('') == '' || self.?version.orValue('') == ''
+                              message: give alias or version, not both
+                            - rule: self.type == 'name' || (self.?alias.orValue('') == '' && self.?version.orValue('') == '')
+                              message: alias and version need the type name
+                        topic:
+                          type: object
+                          properties:
+                            messageQueueType:
+                              type: string
+                              maxLength: 32
+                              description: Always `kafka`.
+                            topic:
+                              type: string
+                              maxLength: 249
+                              pattern: ^[a-zA-Z0-9._-]+$
+                              description: A topic on the install's Kafka brokers.
+                          required:
+                            - messageQueueType
+                            - topic
+                          x-kubernetes-validations:
+                            - rule: self.messageQueueType == 'kafka'
+                              message: "messageQueueType must be kafka: Cladding has no statestore topics"
+                          description: The topic to publish the result to.
+                      x-kubernetes-validations:
+                        - rule: has(self.function) != has(self.topic)
+                          message: give function or topic
+                        - rule: "!has(self.function) || self.function.type == 'name'"
+                          message: function.type must be name
+                      description: Receives the result of each call that fails for good.
+                  x-kubernetes-validations:
+                    - rule: "!has(self.maxAge) || (duration(self.maxAge) > duration('0s') && duration(self.maxAge) <= duration('168h'))"
+                      message: maxAge must be above 0 and at most 168h
+                  description: The retries and destinations of the function's async calls.
+                state:
+                  type: object
+                  properties: {}
+                  description: Not supported. A Function with this field is refused.
+                  x-kubernetes-preserve-unknown-fields: true
                 tool:
                   type: object
                   properties:
@@ -794,6 +972,8 @@ spec:
               x-kubernetes-validations:
                 - rule: self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'container' || has(self.podspec)
                   message: podspec is required for the container executor
+                - rule: "!has(self.state)"
+                  message: "remove state: Cladding has no keyed state and no sticky routing"
             status:
               description: The observed state.
               type: object

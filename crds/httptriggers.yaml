@@ -156,6 +156,13 @@ spec:
                       message: must not have a .. segment
                     - rule: "!(self in ['/router-healthz', '/readyz', '/_version', '/auth/login']) && !self.startsWith('/fission-function/')"
                       message: this path belongs to the router itself
+                invocationMode:
+                  type: string
+                  enum:
+                    - ""
+                    - async
+                    - sync
+                  description: "`async` queues every request, and `sync` refuses to queue any. By default, each caller chooses."
                 keepPrefix:
                   type: boolean
                   description: Forwards the path with the prefix still on it.

@@ -105,6 +105,13 @@ spec:
                   default: /
                   description: The path to call the function with.
                   type: string
+                invocationMode:
+                  type: string
+                  enum:
+                    - ""
+                    - async
+                    - sync
+                  description: "`async` queues each tick, so that it gets the function's retries, destinations and dead letters."
               required:
                 - cron
                 - functionref

@@ -116,7 +116,11 @@ export async function bundle() {
       entryPoints: { "queue-thread": "src/triggers/mq/worker/main.ts" },
       splitting: true,
     }),
-    build({ ...COMMON, entryPoints: { "sqlite-thread": "src/statestore/database/sqlite-worker.ts" }, external: INSTALLED }),
+    build({
+      ...COMMON,
+      entryPoints: { "sqlite-thread": "src/statestore/database/sqlite-worker.ts" },
+      external: INSTALLED,
+    }),
     build({
       entryPoints: { "console-page": "src/console/page/main.tsx" },
       bundle: true,

@@ -209,7 +209,14 @@ const values = section({
       mode: z.enum(["", "embedded", "external"]).nullish(),
       replicas: z.int().min(0).nullish(),
       resources,
-      embedded: z.strictObject({ storageSize: quantity, storageClassName: text, existingClaim: text, snapshotIntervalSeconds: positive }).nullish(),
+      embedded: z
+        .strictObject({
+          storageSize: quantity,
+          storageClassName: text,
+          existingClaim: text,
+          snapshotIntervalSeconds: positive,
+        })
+        .nullish(),
       external: z.strictObject({ existingSecret: text, dsn: text }).nullish(),
     })
     .nullish(),

@@ -135,7 +135,12 @@ const INSTALLED = [
 
 function nodeContents({ node, tini }: ImageInputs): Contents {
   return {
-    bases: [nodeBase(node), programs([], [`node_modules/${LIBSQL_BINARY}/index.node`]), userCodeBase(tini), { layer: new Map(npmFiles(node)), libraries: [] }],
+    bases: [
+      nodeBase(node),
+      programs([], [`node_modules/${LIBSQL_BINARY}/index.node`]),
+      userCodeBase(tini),
+      { layer: new Map(npmFiles(node)), libraries: [] },
+    ],
     files: new Map([
       ...appFiles(/\.(c?js|txt)$/),
       ...filesUnder("templates", "/app/templates"),

@@ -19,11 +19,15 @@ export interface LogFilter {
 
 /** Returns `undefined` for a line with no time before it, which is a message of the kubelet itself. */
 export function parseLogLine(line: string): LogLine | undefined {
-  const [stamp, seconds = "", fraction = "", zone] = /^([\d-]{10}T[\d:]{8})\.?(\d{0,9})(Z|[+-][\d:]{5}) ?/.exec(line) ?? [];
+  const [stamp, seconds = "", fraction = "", zone] =
+    /^([\d-]{10}T[\d:]{8})\.?(\d{0,9})(Z|[+-][\d:]{5}) ?/.exec(line) ?? [];
   const ms = Date.parse(seconds + (zone ?? ""));
   if (!stamp || Number.isNaN(ms)) return undefined;
   const utc = zone === "Z" ? seconds : new Date(ms).toISOString().slice(0, 19);
-  return { time: `${utc}.${fraction.padEnd(9, "0")}Z`, text: stripVTControlCharacters(line.slice(stamp.length)).trimEnd() };
+  return {
+    time: `${utc}.${fraction.padEnd(9, "0")}Z`,
+    text: stripVTControlCharacters(line.slice(stamp.length)).trimEnd(),
+  };
 }
 
 export function passes({ time, text }: LogLine, { since, requestId, grep }: LogFilter): boolean {

@@ -91,7 +91,10 @@ export const REQUESTS = {
   readUsage: z.object({ from: time, to: time, byFunction: z.boolean(), byHour: z.boolean() }),
   listStores: z.object({}),
   exportRows: z.object({ table: z.enum(TABLES), after: z.optional(z.array(cell)) }),
-  importRows: z.object({ table: z.enum(TABLES), rows: z.array(z.record(z.string(), cell)).check(z.maxLength(500)) }),
+  importRows: z.object({
+    table: z.enum(TABLES),
+    rows: z.array(z.record(z.string(), cell)).check(z.maxLength(500)),
+  }),
   snapshot: z.object({}),
 };
 

@@ -10,7 +10,10 @@ import { Annotation, Label, SYSTEM_NAMESPACES } from "./names.ts";
 export type TenantSpec = FissionTenant["spec"];
 
 /** What a tenant has unless its spec says otherwise. */
-export type TenantDefaults = Pick<TenantSpec, "budget" | "retention" | "allow" | "resourceQuota" | "limitRange">;
+export type TenantDefaults = Pick<
+  TenantSpec,
+  "budget" | "retention" | "allow" | "resourceQuota" | "limitRange"
+>;
 
 export type Placement = Pick<TenantSpec, "functionNamespace" | "builderNamespace">;
 

@@ -77,7 +77,9 @@ export function parseJson(text: string | Buffer): unknown {
 
 /** Splits a list into lists of at most `size` items. */
 export function inGroupsOf<T>(size: number, items: T[]): T[][] {
-  return Array.from({ length: Math.ceil(items.length / size) }, (_, i) => items.slice(i * size, (i + 1) * size));
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, i) =>
+    items.slice(i * size, (i + 1) * size),
+  );
 }
 
 export function sumOf<T>(items: T[], amountOf: (item: T) => number): number {

@@ -25,7 +25,9 @@ export function storeClient({ addresses, controlPlane, keys }: KeyedContext): St
     const body = JSON.stringify(request ?? null);
     const timeoutMs = FREQUENT_OPERATIONS.includes(operation) ? 10 * SECOND : 5 * MINUTE;
     const { status, text } = await withDeadline(timeoutMs, undefined, async (signal) => {
-      const send = httpClient(addresses.service({ namespace: controlPlane, name: STORE_SERVICE }, Port.store));
+      const send = httpClient(
+        addresses.service({ namespace: controlPlane, name: STORE_SERVICE }, Port.store),
+      );
       const response = await send(signed(signer, { method: "POST", target, body, signal }));
       return { status: response.status, text: await textOf(response, 64 * MIB) };
     }).catch((error: unknown) => {

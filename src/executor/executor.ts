@@ -119,8 +119,8 @@ export async function startExecutor(
     budgetUsageOf: (tenant) => ({ functionPods: budget.usedBy(tenant) }),
     usageReportOf: (tenant) => usageMetrics.report(tenant),
     async stop() {
- await listener.close();
- await recorders?.stop();
- },
+      await listener.close();
+      await recorders?.stop();
+    },
   };
 }

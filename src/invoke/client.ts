@@ -48,7 +48,9 @@ export class Invoker {
 
   #attempt(request: InvokeRequest, { stopSignal, cancelSignal }: InvokeOptions): Promise<InvokeOutcome> {
     const send = () =>
-      withDeadline(REQUEST_TIMEOUT_MS, cancelSignal, (signal) => this.#send(request, signal)).catch(outcomeOfError);
+      withDeadline(REQUEST_TIMEOUT_MS, cancelSignal, (signal) => this.#send(request, signal)).catch(
+        outcomeOfError,
+      );
     return this.#limiter.run(request.target.namespace, send, stopSignal).catch(() => STOPPED_WHILE_QUEUED);
   }
 
@@ -57,17 +59,20 @@ export class Invoker {
     const { namespace, name } = fn;
     const signer = { key: this.#keys?.("storagesvc", namespace)[0], namespace };
     const target = `/fission-function/${namespace}/${name}${subpath}`;
-    return outcomeOf(await this.#router(signed(signer, { ...message, method, target, signal })), maxResponseBytes);
+    return outcomeOf(
+      await this.#router(signed(signer, { ...message, method, target, signal })),
+      maxResponseBytes,
+    );
   }
 }
 
 /** Reads the router's response to an attempt. */
 export async function outcomeOf(response: HttpResponse, maxResponseBytes: number): Promise<InvokeOutcome> {
-    const { status, headers } = response;
-    // A function can send any status and body, but the router removes this header from the function's response.
-    if (isNotDelivered(status, String(headers[COMPONENT_HEADER])))
-      return { result: "notDelivered", cause: await readErrorMessage(response) };
-    return { result: "completed", status, headers, ...(await readPrefix(response.body, maxResponseBytes)) };
+  const { status, headers } = response;
+  // A function can send any status and body, but the router removes this header from the function's response.
+  if (isNotDelivered(status, String(headers[COMPONENT_HEADER])))
+    return { result: "notDelivered", cause: await readErrorMessage(response) };
+  return { result: "completed", status, headers, ...(await readPrefix(response.body, maxResponseBytes)) };
 }
 
 /** Returns whether an error of this component means that the request has not reached the function. */

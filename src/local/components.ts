@@ -196,7 +196,9 @@ function deployment(component: Component, install: LocalInstall): Manifest {
     ...(component === "storagesvc"
       ? [{ name: "archives", at: Path.archives, hostPath: { path: join(install.dir, "archives") } }]
       : []),
-    ...(component === "statestore" ? [{ name: "store", at: Path.store, hostPath: { path: join(install.dir, "store") } }] : []),
+    ...(component === "statestore"
+      ? [{ name: "store", at: Path.store, hostPath: { path: join(install.dir, "store") } }]
+      : []),
   ];
   const volumeMounts = volumes.map(({ name, at }) => ({ name, mountPath: at }));
   return manifest(Deployments, {

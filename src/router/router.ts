@@ -61,7 +61,11 @@ export async function startRouter(
   const tenantLimiter = new TenantLimiter(context, capacity);
   const store = storeClient(context);
   const usage = store && new UsageSender(context, store);
-  const requestMetrics = new FunctionMetrics(metrics, registry.functions, usage && new HourlyUsage(usage, tenants.identities));
+  const requestMetrics = new FunctionMetrics(
+    metrics,
+    registry.functions,
+    usage && new HourlyUsage(usage, tenants.identities),
+  );
   const asyncCalls = new AsyncCalls(store, tenants, registry.functions);
   const pipeline = { registry, tenantLimiter, requestMetrics, tracer, asyncCalls };
   tenants.onChange((name) => tenants.get(name) ?? requestMetrics.usage.forget(name));

@@ -18,7 +18,12 @@ const MAX_AGE_MS = 7 * DAY;
 type Writer = <T>(work: (tx: Write) => Promise<T>) => Promise<T>;
 
 /** It uses many small transactions, so that the store's calls go on meanwhile. */
-export async function expire(write: Writer, retention: Retention, limits: Limits, now: number): Promise<void> {
+export async function expire(
+  write: Writer,
+  retention: Retention,
+  limits: Limits,
+  now: number,
+): Promise<void> {
   const ago = (ms: number) => Math.max(now - ms, 0);
   const steps: ((tx: Write) => Promise<number>)[] = [
     (tx) => deleteResults(tx, "succeeded", ago(retention.results)),
@@ -35,7 +40,11 @@ export async function expire(write: Writer, retention: Retention, limits: Limits
   });
 }
 
-async function deleteResults({ db, store, totals }: Write, state: ResultRow["state"], before: number): Promise<number> {
+async function deleteResults(
+  { db, store, totals }: Write,
+  state: ResultRow["state"],
+  before: number,
+): Promise<number> {
   const expired = db
     .selectFrom("results")
     .select("id")
@@ -45,7 +54,12 @@ async function deleteResults({ db, store, totals }: Write, state: ResultRow["sta
     // Only a cancelled call can finish before it is due. For the others, the index rules out most rows.
     .where("id", "<", state === "cancelled" ? "g" : idPrefixAt(before))
     .limit(ROWS_PER_WRITE);
-  const deleted = await db.deleteFrom("results").where("store", "=", store).where("id", "in", expired).returning(["state", "bytes"]).execute();
+  const deleted = await db
+    .deleteFrom("results")
+    .where("store", "=", store)
+    .where("id", "in", expired)
+    .returning(["state", "bytes"])
+    .execute();
   count(totals, deleted, -1);
   return deleted.length;
 }
@@ -59,7 +73,12 @@ async function deleteUndeliverable({ db, store, totals }: Write, before: number)
     .where("id", "<", idPrefixAt(before))
     .where("due_at", "<", before)
     .limit(ROWS_PER_WRITE);
-  const deleted = await db.deleteFrom("queue").where("store", "=", store).where("id", "in", expired).returning("bytes").execute();
+  const deleted = await db
+    .deleteFrom("queue")
+    .where("store", "=", store)
+    .where("id", "in", expired)
+    .returning("bytes")
+    .execute();
   count(totals, deleted, -1);
   return deleted.length;
 }

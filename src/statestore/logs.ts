@@ -48,12 +48,21 @@ export async function appendLog(tx: Write, request: RequestOf<"appendLog">, maxB
 
 /** Deletes the oldest chunks until the rest fit in `maxBytes`. */
 export async function evictLogs(tx: Write, maxBytes: number): Promise<void> {
-  while (tx.totals.log_bytes > maxBytes) if ((await deleteOldestLogs(tx, Number.MAX_SAFE_INTEGER, 1)) === 0) return;
+  while (tx.totals.log_bytes > maxBytes)
+    if ((await deleteOldestLogs(tx, Number.MAX_SAFE_INTEGER, 1)) === 0) return;
 }
 
 /** Deletes about `limit` of the chunks that ended before `before`, and returns how many. */
-export async function deleteOldestLogs({ db, store, totals }: Write, before: number, limit: number): Promise<number> {
-  const oldest = db.selectFrom("logs").select("ended_at").where("store", "=", store).where("ended_at", "<", before);
+export async function deleteOldestLogs(
+  { db, store, totals }: Write,
+  before: number,
+  limit: number,
+): Promise<number> {
+  const oldest = db
+    .selectFrom("logs")
+    .select("ended_at")
+    .where("store", "=", store)
+    .where("ended_at", "<", before);
   const deleted = await db
     .deleteFrom("logs")
     .where("store", "=", store)
@@ -67,11 +76,15 @@ export async function deleteOldestLogs({ db, store, totals }: Write, before: num
 type Read = <T>(work: (db: Queries) => Promise<T>) => Promise<T | undefined>;
 
 /** Returns the last lines that pass the filter. It reads the newest chunks first, a few in each query. */
-export async function readLog(read: Read, store: string, request: RequestOf<"readLog">): Promise<Responses["readLog"]> {
+export async function readLog(
+  read: Read,
+  store: string,
+  request: RequestOf<"readLog">,
+): Promise<Responses["readLog"]> {
   const { tailLines } = request;
   const deadline = performance.now() + MAX_SEARCH_MS;
   let lines: StoredLine[] = [];
-  for (let after: LogRow | undefined; tailLines > 0; ) {
+  for (let after: LogRow | undefined; tailLines > 0;) {
     const rows = (await read((db) => chunksAfter(db, store, request, after))) ?? [];
     if (rows.length === 0) break;
     for (const row of rows) {
@@ -81,7 +94,8 @@ export async function readLog(read: Read, store: string, request: RequestOf<"rea
       const chunk = JSON.parse((await decompress(Buffer.from(row.lines, "base64"))).toString()) as LogLine[];
       const found = chunk.filter((line) => passes(line, request)).slice(-tailLines);
       const labelled = found.map((line) => ({ ...line, pod: row.pod, version: row.version ?? undefined }));
-      if (found.length > 0) lines = [...labelled, ...lines].sort((a, b) => compareText(a.time, b.time)).slice(-tailLines);
+      if (found.length > 0)
+        lines = [...labelled, ...lines].sort((a, b) => compareText(a.time, b.time)).slice(-tailLines);
     }
     after = rows.at(-1);
   }
@@ -100,7 +114,16 @@ function chunksAfter(db: Queries, store: string, request: RequestOf<"readLog">, 
   if (versions) query = query.where("version", "in", ["", ...versions]);
   if (after)
     query = query.where(({ eb, refTuple, tuple }) =>
-      eb(refTuple("ended_at", "source", "last_time"), "<", tuple(after.ended_at, after.source, after.last_time)),
+      eb(
+        refTuple("ended_at", "source", "last_time"),
+        "<",
+        tuple(after.ended_at, after.source, after.last_time),
+      ),
     );
-  return query.orderBy("ended_at", "desc").orderBy("source", "desc").orderBy("last_time", "desc").limit(16).execute();
+  return query
+    .orderBy("ended_at", "desc")
+    .orderBy("source", "desc")
+    .orderBy("last_time", "desc")
+    .limit(16)
+    .execute();
 }

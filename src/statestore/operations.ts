@@ -10,12 +10,15 @@ import { exportRows, importRows } from "./transfer.ts";
 import { readUsage, recordUsage } from "./usage.ts";
 
 /** `store` is empty for an operation on all stores. */
-export type Operations = { [O in Operation]: (store: string, request: RequestOf<O>) => Promise<Responses[O]> };
+export type Operations = {
+  [O in Operation]: (store: string, request: RequestOf<O>) => Promise<Responses[O]>;
+};
 
 export function operationsOn(stores: Stores): Operations {
   const { database } = stores;
   const requireRoom = () => {
-    if (!database.hasRoom()) throw new HttpError(503, "The state store's volume is full. An administrator must enlarge it.");
+    if (!database.hasRoom())
+      throw new HttpError(503, "The state store's volume is full. An administrator must enlarge it.");
   };
 
   /** A call that dies again meanwhile is not taken a second time. */
@@ -44,8 +47,10 @@ export function operationsOn(stores: Stores): Operations {
       requireRoom();
       return stores.dispatcherOf(store).enqueue(calls);
     },
-    getInvocation: async (store, { id }) => (await stores.read(store, (db) => getInvocation(db, store, id))) ?? null,
-    listInvocations: async (store, request) => (await stores.read(store, (db) => listInvocations(db, store, request))) ?? [],
+    getInvocation: async (store, { id }) =>
+      (await stores.read(store, (db) => getInvocation(db, store, id))) ?? null,
+    listInvocations: async (store, request) =>
+      (await stores.read(store, (db) => listInvocations(db, store, request))) ?? [],
     async cancel(store, { id }) {
       const count = (await database.has(store)) ? await stores.write(store, (tx) => cancel(tx, id)) : 0;
       if (count > 0) stores.dispatcherOf(store).reload();
@@ -59,7 +64,8 @@ export function operationsOn(stores: Stores): Operations {
       return null;
     },
     readLog: (store, request) => readLog((work) => stores.read(store, work), store, request),
-    recordUsage: (store, { records }) => stores.write(store, (tx) => recordUsage(tx, records)).then(() => null),
+    recordUsage: (store, { records }) =>
+      stores.write(store, (tx) => recordUsage(tx, records)).then(() => null),
     async readUsage(store, request) {
       const rows: UsageRow[][] = [];
       for (const each of store ? [store] : await database.names()) rows.push(await usageOf(each, request));
@@ -68,12 +74,19 @@ export function operationsOn(stores: Stores): Operations {
     async listStores() {
       await stores.load();
       return (await database.names()).sort().map((name) => {
-        const { queued = 0, dead = 0, call_bytes = 0, result_bytes = 0, log_bytes = 0 } = stores.totals.get(name) ?? {};
+        const {
+          queued = 0,
+          dead = 0,
+          call_bytes = 0,
+          result_bytes = 0,
+          log_bytes = 0,
+        } = stores.totals.get(name) ?? {};
         const bytes = call_bytes + result_bytes + log_bytes;
         return { name, isCurrent: stores.isCurrent(name), queued, deadLetters: dead, bytes };
       });
     },
-    exportRows: async (store, request) => (await stores.read(store, (db) => exportRows(db, store, request))) ?? { rows: [] },
+    exportRows: async (store, request) =>
+      (await stores.read(store, (db) => exportRows(db, store, request))) ?? { rows: [] },
     async importRows(store, { table, rows }) {
       requireRoom();
       const count = await stores.write(store, (tx) => importRows(tx, table, rows));
@@ -81,7 +94,8 @@ export function operationsOn(stores: Stores): Operations {
       return { count };
     },
     async snapshot() {
-      if (!database.snapshot) throw new HttpError(409, "The store is in PostgreSQL. Back it up with PostgreSQL's own tools.");
+      if (!database.snapshot)
+        throw new HttpError(409, "The store is in PostgreSQL. Back it up with PostgreSQL's own tools.");
       return { count: await database.snapshot() };
     },
   };

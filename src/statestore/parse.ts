@@ -8,5 +8,8 @@ export function parsed<S extends z.ZodMiniType>(schema: S, value: unknown): z.in
   const result = schema.safeParse(value);
   if (result.success) return result.data;
   const path = result.error.issues[0]?.path.join(".");
-  throw new HttpError(400, path ? `The field ${path} is missing or not valid.` : "The body must be a JSON object.");
+  throw new HttpError(
+    400,
+    path ? `The field ${path} is missing or not valid.` : "The body must be a JSON object.",
+  );
 }

@@ -30,17 +30,19 @@ export function storeRoutes(stores: Stores, keys: MasterKeyring | undefined, log
       const namespace = name ? parseStoreName(name).namespace : undefined;
       const verification = verificationOf(request, keys?.("statestore"));
       const body = await readLimited(bodyOf(request), MAX_REQUEST_BYTES);
-      if (keys) verification?.update(body).match(keys("statestore", namespace).map((key) => ({ key, namespace })));
+      if (keys)
+        verification?.update(body).match(keys("statestore", namespace).map((key) => ({ key, namespace })));
 
       const store = name && stores.ownerOf(name);
       if (store === undefined) throw new HttpError(410, "The store's tenant has been purged.");
-      const result = await operations[operation](store, parsed(REQUESTS[operation], parseJson(body)) as never).catch(
-        (error: unknown) => {
-          if (error instanceof HttpError) throw error;
-          warn(operation, "an operation failed", { operation, store, error });
-          throw new HttpError(503, `The state store's database has failed: ${messageOf(error)}.`);
-        },
-      );
+      const result = await operations[operation](
+        store,
+        parsed(REQUESTS[operation], parseJson(body)) as never,
+      ).catch((error: unknown) => {
+        if (error instanceof HttpError) throw error;
+        warn(operation, "an operation failed", { operation, store, error });
+        throw new HttpError(503, `The state store's database has failed: ${messageOf(error)}.`);
+      });
       sendJson(response, 200, result);
     };
   const names = Object.keys(REQUESTS) as Operation[];

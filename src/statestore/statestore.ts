@@ -34,7 +34,10 @@ const LEASE_MS = 15 * SECOND;
 /** How often a replica looks for calls that another one has accepted or has left. */
 const POLL_INTERVAL_MS = 2 * SECOND;
 
-export async function startStateStore(context: KeyedContext, settings: StoreSettings): Promise<RunningComponent> {
+export async function startStateStore(
+  context: KeyedContext,
+  settings: StoreSettings,
+): Promise<RunningComponent> {
   const { addresses, controlPlane, fission, keys, log, tenants } = context;
   const background = linkedAbortController(context.signal);
   const { signal } = background;
@@ -61,22 +64,30 @@ export async function startStateStore(context: KeyedContext, settings: StoreSett
   const maintain = (store: string, expires: boolean) =>
     oneAtATime(async () => {
       if (signal.aborted || !(await database.has(store))) return;
-      if ((await followIdentity(stores, store, log)) && expires) await expireStore(stores, store, settings.defaultRetention);
+      if ((await followIdentity(stores, store, log)) && expires)
+        await expireStore(stores, store, settings.defaultRetention);
     }).catch((error: unknown) => log.warn("cannot maintain a store; will retry", { store, error }));
   tenants.onChange((name) => stores.reload(name));
   fission.onComponentChange(() => stores.reload());
   tenants.identities.onChange((name) => {
-    for (const store of stores.totals.keys()) if (parseStoreName(store).namespace === name) void maintain(store, false);
+    for (const store of stores.totals.keys())
+      if (parseStoreName(store).namespace === name) void maintain(store, false);
   });
   void periodic({ name: "expire", intervalMs: settings.expiryIntervalMs, log, signal }, async () => {
     for (const store of await database.names()) await maintain(store, true);
   });
-  if (database.listAll) void periodic({ name: "find-calls", intervalMs: POLL_INTERVAL_MS, log, signal }, () => stores.load());
+  if (database.listAll)
+    void periodic({ name: "find-calls", intervalMs: POLL_INTERVAL_MS, log, signal }, () => stores.load());
 
   const listener = await listen(addresses.bind(Port.store), storeRoutes(stores, keys, log), log);
   return {
     budgetUsageOf(tenant) {
-      const { queued = 0, call_bytes = 0, result_bytes = 0, log_bytes = 0 } = stores.totals.get(stores.currentOf(tenant)) ?? {};
+      const {
+        queued = 0,
+        call_bytes = 0,
+        result_bytes = 0,
+        log_bytes = 0,
+      } = stores.totals.get(stores.currentOf(tenant)) ?? {};
       return { queuedCalls: queued, storeBytes: call_bytes + result_bytes + log_bytes };
     },
     async stop() {

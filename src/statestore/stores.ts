@@ -74,7 +74,10 @@ export class Stores {
   }
 
   async write<T>(store: string, work: (tx: Write) => Promise<T>): Promise<T> {
-    const { totals, result } = await write(this.database, store, async (tx) => ({ totals: tx.totals, result: await work(tx) }));
+    const { totals, result } = await write(this.database, store, async (tx) => ({
+      totals: tx.totals,
+      result: await work(tx),
+    }));
     this.totals.set(store, totals);
     return result;
   }
@@ -99,11 +102,12 @@ export class Stores {
   /** Reads every store's row. A store that cannot be read is logged, and keeps no other from being served. */
   async load(): Promise<void> {
     const readRow = (store: string) =>
-      this.read(store, (db) => db.selectFrom("stores").selectAll().where("store", "=", store).execute()).catch(
-        (error: unknown) => void this.#warn(store, "cannot read a store", { store, error }),
-      );
+      this.read(store, (db) =>
+        db.selectFrom("stores").selectAll().where("store", "=", store).execute(),
+      ).catch((error: unknown) => void this.#warn(store, "cannot read a store", { store, error }));
     const rows = (await this.database.listAll?.()) ?? [];
-    if (!this.database.listAll) for (const store of await this.database.names()) rows.push(...((await readRow(store)) ?? []));
+    if (!this.database.listAll)
+      for (const store of await this.database.names()) rows.push(...((await readRow(store)) ?? []));
     this.totals.clear();
     for (const row of rows) this.totals.set(row.store, row);
     this.reload();
@@ -112,7 +116,8 @@ export class Stores {
   /** Looks for calls that are due, in the stores of one namespace or in all. */
   reload(namespace?: string): void {
     for (const [store, { queued }] of this.totals)
-      if (queued > 0 && (!namespace || parseStoreName(store).namespace === namespace)) this.dispatcherOf(store).reload();
+      if (queued > 0 && (!namespace || parseStoreName(store).namespace === namespace))
+        this.dispatcherOf(store).reload();
   }
 
   async drop(store: string): Promise<void> {
@@ -132,7 +137,9 @@ export class Stores {
 
   /** Writes what is left to write, and closes the database. */
   async close(): Promise<void> {
-    await poll(() => [...this.#dispatchers.values()].every(({ isIdle }) => isIdle), { timeoutMs: 2 * SECOND });
+    await poll(() => [...this.#dispatchers.values()].every(({ isIdle }) => isIdle), {
+      timeoutMs: 2 * SECOND,
+    });
     for (const dispatcher of this.#dispatchers.values()) dispatcher.stop();
     await this.database.close();
   }

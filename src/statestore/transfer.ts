@@ -32,7 +32,15 @@ const call = {
 
 /** The rows of an export. This is the format of users' files, so it must not change. */
 const ROWS = {
-  queue: z.object({ ...call, dedup: z.nullable(text), due_at: number, run_at: number, lease: z.nullable(text), policy: json, request: json }),
+  queue: z.object({
+    ...call,
+    dedup: z.nullable(text),
+    due_at: number,
+    run_at: number,
+    lease: z.nullable(text),
+    policy: json,
+    request: json,
+  }),
   results: z.object({
     ...call,
     state: z.enum(STATES.filter((state) => state !== "queued" && state !== "running")),
@@ -42,11 +50,24 @@ const ROWS = {
     policy: z.nullable(json),
     request: z.nullable(json),
   }),
-  logs: z.object({ source: text, last_time: text, ended_at: number, pod: text, functions: text, version: z.nullable(text), bytes: number, lines: z.base64() }),
+  logs: z.object({
+    source: text,
+    last_time: text,
+    ended_at: number,
+    pod: text,
+    functions: text,
+    version: z.nullable(text),
+    bytes: number,
+    lines: z.base64(),
+  }),
   usage: usageRecord,
 };
 
-export async function exportRows(db: Queries, store: string, { table, after }: RequestOf<"exportRows">): Promise<Responses["exportRows"]> {
+export async function exportRows(
+  db: Queries,
+  store: string,
+  { table, after }: RequestOf<"exportRows">,
+): Promise<Responses["exportRows"]> {
   const key = sql.join(KEYS[table].map((column) => sql.ref(column)));
   const isLater = after ? sql<SqlBool>`(${key}) > (${sql.join(after)})` : sql`true`;
   const page = async (columns: string, limit: number) => {
@@ -68,14 +89,27 @@ export async function importRows(tx: Write, table: TableName, given: ExportedRow
   if (table === "usage") return importUsage(tx, given);
   if (table === "logs") {
     const rows = given.map((row) => ({ ...parsed(ROWS.logs, row), store }));
-    const added = await db.insertInto("logs").values(rows).onConflict((conflict) => conflict.doNothing()).returning("bytes").execute();
+    const added = await db
+      .insertInto("logs")
+      .values(rows)
+      .onConflict((conflict) => conflict.doNothing())
+      .returning("bytes")
+      .execute();
     totals.log_bytes += sumOf(added, ({ bytes }) => bytes);
     return added.length;
   }
   const rows = given.map((row) => ({ ...parsed(ROWS[table], row), store }));
   const known = new Set<string>();
   for (const each of ["queue", "results"] as const) {
-    const query = db.selectFrom(each).select("id").where("store", "=", store).where("id", "in", rows.map(({ id }) => id));
+    const query = db
+      .selectFrom(each)
+      .select("id")
+      .where("store", "=", store)
+      .where(
+        "id",
+        "in",
+        rows.map(({ id }) => id),
+      );
     for (const { id } of await query.execute()) known.add(id);
   }
   const added = rows.filter(({ id }) => !known.has(id) && known.add(id));
@@ -95,7 +129,8 @@ async function importUsage(tx: Write, given: ExportedRow[]): Promise<number> {
     .where("store", "=", tx.store)
     .where("hour", "in", [...new Set(records.map(({ hour }) => hour))])
     .execute();
-  const keyOf = ({ hour, function: fn }: (typeof stored)[number], isCompacted: boolean) => `${hour} ${fn} ${isCompacted}`;
+  const keyOf = ({ hour, function: fn }: (typeof stored)[number], isCompacted: boolean) =>
+    `${hour} ${fn} ${isCompacted}`;
   const forms = new Set(stored.map((row) => keyOf(row, row.source === ALL_SOURCES)));
   const added = records.filter((record) => !forms.has(keyOf(record, record.source !== ALL_SOURCES)));
   await keepHighest(tx, added);

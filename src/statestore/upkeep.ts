@@ -20,7 +20,7 @@ export async function followIdentity(stores: Stores, store: string, log: Logger)
 
 async function copy(stores: Stores, from: string, to: string): Promise<void> {
   for (const table of TABLES)
-    for (let request: RequestOf<"exportRows"> = { table }; ; ) {
+    for (let request: RequestOf<"exportRows"> = { table }; ;) {
       const page = await stores.read(from, (db) => exportRows(db, from, request));
       if (!page?.next) break;
       await stores.write(to, (tx) => importRows(tx, table, page.rows));

@@ -18,7 +18,10 @@ export const ALL_SOURCES = "*";
 const sums = () => USAGE_AMOUNTS.map((name) => sql<number>`sum(${sql.ref(name)})`.as(name));
 
 export async function recordUsage(tx: Write, records: UsageRecord[]): Promise<void> {
-  await keepHighest(tx, records.filter(({ hour }) => hour >= tx.totals.compacted_until));
+  await keepHighest(
+    tx,
+    records.filter(({ hour }) => hour >= tx.totals.compacted_until),
+  );
 }
 
 /** Stores records. Where a source has a row for the hour and function already, each amount becomes the higher one. */
@@ -38,12 +41,21 @@ export async function keepHighest({ db, store }: Write, records: UsageRecord[]):
     await db
       .insertInto("usage")
       .values(group.map((record) => ({ ...record, store })))
-      .onConflict((conflict) => conflict.columns(["store", "hour", "function", "source"]).doUpdateSet(Object.fromEntries(higher)))
+      .onConflict((conflict) =>
+        conflict.columns(["store", "hour", "function", "source"]).doUpdateSet(Object.fromEntries(higher)),
+      )
       .execute();
 }
 
-export async function readUsage(db: Queries, store: string, request: RequestOf<"readUsage">): Promise<Omit<UsageRow, "tenant">[]> {
-  const groups = [...(request.byHour ? (["hour"] as const) : []), ...(request.byFunction ? (["function"] as const) : [])];
+export async function readUsage(
+  db: Queries,
+  store: string,
+  request: RequestOf<"readUsage">,
+): Promise<Omit<UsageRow, "tenant">[]> {
+  const groups = [
+    ...(request.byHour ? (["hour"] as const) : []),
+    ...(request.byFunction ? (["function"] as const) : []),
+  ];
   return db
     .selectFrom("usage")
     .select([...groups, ...sums()])
@@ -60,9 +72,17 @@ export async function compactUsage(tx: Write, now: number): Promise<void> {
   const until = Math.floor((now - COMPACT_AFTER_MS) / DAY) * DAY;
   if (until <= totals.compacted_until) return;
   const isOld = sql<boolean>`store = ${store} and hour >= ${totals.compacted_until} and hour < ${until}`;
-  const merged = await db.selectFrom("usage").select(["hour", "function", ...sums()]).where(isOld).groupBy(["hour", "function"]).execute();
+  const merged = await db
+    .selectFrom("usage")
+    .select(["hour", "function", ...sums()])
+    .where(isOld)
+    .groupBy(["hour", "function"])
+    .execute();
   await db.deleteFrom("usage").where(isOld).execute();
-  await keepHighest(tx, merged.map((row) => ({ ...row, source: ALL_SOURCES })));
+  await keepHighest(
+    tx,
+    merged.map((row) => ({ ...row, source: ALL_SOURCES })),
+  );
   totals.compacted_until = until;
 
   const today = new Date(now);

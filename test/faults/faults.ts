@@ -31,7 +31,11 @@ export interface Fault {
 }
 
 /** Kills a component, and waits until it is ready again. `meanwhile` runs once it has been restarted. */
-export async function killComponent({ cluster, pidOf }: Harness, component: Component, meanwhile?: () => Promise<void>): Promise<void> {
+export async function killComponent(
+  { cluster, pidOf }: Harness,
+  component: Component,
+  meanwhile?: () => Promise<void>,
+): Promise<void> {
   const restarts = async () =>
     (await cluster.pods("cladding", `svc=${component}`))[0]!.status!.containerStatuses![0]!.restartCount;
   const [pid, before] = [await pidOf(component), await restarts()];

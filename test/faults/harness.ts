@@ -56,7 +56,9 @@ export async function startHarness(onSmallDisk: "storagesvc" | "statestore" = "s
   const processTree = async () => processTreeOf((await readState(dir))!.pid!);
 
   if (disk) {
-    const volumes = [{ name: onSmallDisk === "storagesvc" ? "archives" : "store", hostPath: { path: disk.path } }];
+    const volumes = [
+      { name: onSmallDisk === "storagesvc" ? "archives" : "store", hostPath: { path: disk.path } },
+    ];
     const patch = JSON.stringify({ spec: { template: { spec: { volumes } } } });
     await cluster.kubectl(`patch deployment ${onSmallDisk} -n cladding -p`, patch);
   }

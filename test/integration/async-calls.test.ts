@@ -21,10 +21,15 @@ let member: TestCluster;
 
 const clad = (line: string, ...more: string[]) => member.clad(`${line} -n ${namespace}`, ...more);
 const json = async <T = Invocation[]>(line: string) => JSON.parse(await clad(`${line} -o json`)) as T;
-const post = (path: string, headers: Record<string, string> = ASYNC, body = "") => cluster.call(path, { method: "POST", headers, body });
+const post = (path: string, headers: Record<string, string> = ASYNC, body = "") =>
+  cluster.call(path, { method: "POST", headers, body });
 
 /** Reads a call's `Location` until the call has this state. */
-const stateAt = ({ headers }: { headers: { location?: string } }, state: string, more: Record<string, string> = {}) =>
+const stateAt = (
+  { headers }: { headers: { location?: string } },
+  state: string,
+  more: Record<string, string> = {},
+) =>
   eventually(async () => {
     const call = JSON.parse((await cluster.call(headers.location!, { headers: more })).text) as Invocation;
     expect(call.state).toBe(state);
@@ -52,9 +57,13 @@ beforeAll(async () => {
 
 test("a call keeps its path, query, headers and body, and its caller reads the result at its Location", async () => {
   const echo = `export default { fetch: async (request) => Response.json({ url: request.url, headers: Object.fromEntries(request.headers), size: (await request.text()).length }) };`;
-  await clad(`fn create --name echo --env node --code ${files.file("echo.mjs", echo)} --prefix /queuing/echo --method POST --auth key`);
+  await clad(
+    `fn create --name echo --env node --code ${files.file("echo.mjs", echo)} --prefix /queuing/echo --method POST --auth key`,
+  );
   const [route] = await json<{ metadata: { name: string } }[]>("route list");
-  const key = { authorization: `Bearer ${(await clad(`route key create --name ${route!.metadata.name}`)).trim()}` };
+  const key = {
+    authorization: `Bearer ${(await clad(`route key create --name ${route!.metadata.name}`)).trim()}`,
+  };
   expect((await post("/queuing/echo/a")).status).toBe(401);
   const headers = { ...ASYNC, ...key, "x-own": "1", "x-fission-invocation-depth": "9" };
   const accepted = await eventually(async () => {
@@ -65,7 +74,9 @@ test("a call keeps its path, query, headers and body, and its caller reads the r
   const { invocationId } = JSON.parse(accepted.text) as { invocationId: string };
   expect(accepted.headers["x-fission-invocation-id"]).toBe(invocationId);
 
-  const { response } = (await stateAt(accepted, "succeeded", key)) as Invocation & { response: { body: string } };
+  const { response } = (await stateAt(accepted, "succeeded", key)) as Invocation & {
+    response: { body: string };
+  };
   const seen = JSON.parse(response.body) as { headers: object };
   expect(seen).toMatchObject({ url: `${summary.router}/a%20b?c=d`, size: MIB });
   expect(seen.headers).toMatchObject({
@@ -75,13 +86,19 @@ test("a call keeps its path, query, headers and body, and its caller reads the r
     "x-fission-invocation-depth": "0",
     "x-fission-request-id": accepted.headers["x-fission-request-id"],
   });
-  expect(Object.keys(seen.headers).filter((name) => /authorization|invoke-mode|signature/.test(name))).toEqual([]);
+  expect(
+    Object.keys(seen.headers).filter((name) => /authorization|invoke-mode|signature/.test(name)),
+  ).toEqual([]);
   expect((await cluster.call(accepted.headers.location!)).status).toBe(401);
-  expect(await clad(`fn invocations show ${invocationId}`)).toMatch(/State: +succeeded[^]*Body of the response/);
+  expect(await clad(`fn invocations show ${invocationId}`)).toMatch(
+    /State: +succeeded[^]*Body of the response/,
+  );
 
   // An open route to the same function does not show the call.
   await clad("route create --name open --url /queuing/open --function echo --method POST");
-  expect((await cluster.call(accepted.headers.location!.replace(/.*\?/, "/queuing/open?"))).text).toContain("no_invocation");
+  expect((await cluster.call(accepted.headers.location!.replace(/.*\?/, "/queuing/open?"))).text).toContain(
+    "no_invocation",
+  );
   expect((await post("/queuing/open", ASYNC, "x".repeat(MIB + 1))).status).toBe(413);
   expect((await post("/queuing/open", { "x-cladding-run-after": "soon" })).status).toBe(400);
   await clad("route update --name open --invocation-mode sync");
@@ -95,43 +112,82 @@ test("a failing call is retried, reaches its destination, and is a dead letter t
   const [job, alarm] = [await recorder(() => status), await recorder<{ requestContext: object }>()];
   await cluster.deploy(namespace, "alarm", alarm.code);
   await cluster.deploy(namespace, "job", job.code);
-  await clad("fn update --name job --async-retry-max-attempts 5 --async-retry-backoff 10ms --async-on-failure alarm");
-  const [, id] = /^Accepted \(202\)\ninvocationId: (\S+)\n$/.exec(await clad("fn test --name job --async --method POST --body hi"))!;
-  await eventually(() => expect(alarm.calls[0]?.body.requestContext).toMatchObject({ invocationId: id, condition: "RetriesExhausted" }));
+  await clad(
+    "fn update --name job --async-retry-max-attempts 5 --async-retry-backoff 10ms --async-on-failure alarm",
+  );
+  const [, id] = /^Accepted \(202\)\ninvocationId: (\S+)\n$/.exec(
+    await clad("fn test --name job --async --method POST --body hi"),
+  )!;
+  await eventually(() =>
+    expect(alarm.calls[0]?.body.requestContext).toMatchObject({
+      invocationId: id,
+      condition: "RetriesExhausted",
+    }),
+  );
   expect(job.calls.map(({ headers }) => headers["x-fission-invocation-attempt"]).join("")).toBe("12345");
   expect(await json("fn dlq list")).toMatchObject([{ id, reason: "retries exhausted" }]);
 
   const other = await namesOn(cluster).signerOf(OTHER);
-  const asOther = (method: string, target: string, body?: string) => request(summary.routerInternal, target, signed(other, { method, target, body }));
-  expect(JSON.parse((await asOther("GET", `/v1/async/dlq/list?namespace=${namespace}`)).text)).toEqual({ messages: [] });
-  expect((await asOther("POST", `/cladding/v1/store/purge?tenant=${namespace}`, "{}")).text).toBe('{"count":0}');
+  const asOther = (method: string, target: string, body?: string) =>
+    request(summary.routerInternal, target, signed(other, { method, target, body }));
+  expect(JSON.parse((await asOther("GET", `/v1/async/dlq/list?namespace=${namespace}`)).text)).toEqual({
+    messages: [],
+  });
+  expect((await asOther("POST", `/cladding/v1/store/purge?tenant=${namespace}`, "{}")).text).toBe(
+    '{"count":0}',
+  );
   expect((await asOther("POST", "/cladding/v1/store/listStores", "{}")).status).toBe(403);
   expect((await asOther("POST", `/cladding/v1/delivery?target=job`, "{}")).status).toBe(401);
   const target = `/v1/async/dlq/show?id=${id}`;
-  const shown = await request(summary.routerInternal, target, signed(await namesOn(cluster).signerOf(namespace), { target }));
-  expect(JSON.parse(shown.text)).toMatchObject({ namespace, function: "job", attempts: 5, envelope: { body: btoa("hi") } });
+  const shown = await request(
+    summary.routerInternal,
+    target,
+    signed(await namesOn(cluster).signerOf(namespace), { target }),
+  );
+  expect(JSON.parse(shown.text)).toMatchObject({
+    namespace,
+    function: "job",
+    attempts: 5,
+    envelope: { body: btoa("hi") },
+  });
 
   status = 200;
   expect(await clad("fn dlq redrive --all")).toBe("1 dead letter redriven\n");
-  await eventually(async () => expect(await json("fn invocations list --name job")).toMatchObject([{ id, state: "succeeded" }]));
+  await eventually(async () =>
+    expect(await json("fn invocations list --name job")).toMatchObject([{ id, state: "succeeded" }]),
+  );
 });
 
 test("a delayed call can be cancelled, deduplication keys are per tenant, and a full backlog gets 429", async () => {
-  const paths = await Promise.all([namespace, OTHER].map((name) => cluster.deploy(name, "later", functionReturning("x"), { route: POST })));
+  const paths = await Promise.all(
+    [namespace, OTHER].map((name) => cluster.deploy(name, "later", functionReturning("x"), { route: POST })),
+  );
   const delayed = { "x-cladding-run-after": "1h", "x-fission-dedup-key": "k" };
-  const [first, again, other] = [await post(paths[0]!, delayed), await post(paths[0]!, delayed), await post(paths[1]!, delayed)];
+  const [first, again, other] = [
+    await post(paths[0]!, delayed),
+    await post(paths[0]!, delayed),
+    await post(paths[1]!, delayed),
+  ];
   expect([again.text === first.text, other.status, other.text === first.text]).toEqual([true, 202, false]);
   await cluster.clad(`tenant enable -n ${OTHER} --queued-calls 1`);
-  expect((await cluster.waitForResponse(paths[1]!, 429, { method: "POST", headers: ASYNC })).text).toContain("queuedCalls");
+  expect((await cluster.waitForResponse(paths[1]!, 429, { method: "POST", headers: ASYNC })).text).toContain(
+    "queuedCalls",
+  );
   await clad(`fn invocations cancel ${String(first.headers["x-fission-invocation-id"])}`);
   await stateAt(first, "cancelled");
 });
 
 test("a timer in async mode gets the function's retries", async () => {
-  const { calls, code } = await recorder(({ headers }) => (headers["x-fission-invocation-attempt"] === "1" ? 500 : 200));
+  const { calls, code } = await recorder(({ headers }) =>
+    headers["x-fission-invocation-attempt"] === "1" ? 500 : 200,
+  );
   await cluster.deploy(namespace, "nightly", code);
   await clad("tt create --name nightly --function nightly --invocation-mode async --cron", "@every 1s");
-  await eventually(() => expect(calls.map(({ headers }) => [headers["x-fission-timer-name"], headers["x-fission-invocation-attempt"]])).toContainEqual(["nightly", "2"]));
+  await eventually(() =>
+    expect(
+      calls.map(({ headers }) => [headers["x-fission-timer-name"], headers["x-fission-invocation-attempt"]]),
+    ).toContainEqual(["nightly", "2"]),
+  );
   await clad("tt delete --name nightly");
 });
 
@@ -146,7 +202,9 @@ test("without the store, synchronous calls are served and counted, async calls g
   await post(path, {});
   await cluster.restart(["router", "executor"]);
   await eventually(async () => {
-    const { usage } = await json<{ usage: { function: string; podSeconds: number }[] }>("tenant usage --since 2h");
+    const { usage } = await json<{ usage: { function: string; podSeconds: number }[] }>(
+      "tenant usage --since 2h",
+    );
     const row = usage.find((each) => each.function === "counted");
     expect(row).toMatchObject({ tenant: namespace, calls: 7, errors: 0, coldStarts: 1 });
     expect(row!.podSeconds).toBeGreaterThan(0);
@@ -160,7 +218,8 @@ test("the log of a pod that is gone, or has crashed, is still there, once", asyn
     return { status: 200, body: "" };
   };`;
   const path = await cluster.deploy(namespace, "talker", code, { spec: { idletimeout: 1 } });
-  const isGone = () => eventually(async () => expect(await cluster.pods(namespace, "functionName=talker")).toEqual([]));
+  const isGone = () =>
+    eventually(async () => expect(await cluster.pods(namespace, "functionName=talker")).toEqual([]));
   const { headers } = await cluster.call(`${path}?word=first`);
   await isGone();
   await cluster.call(`${path}?word=last`);
@@ -175,10 +234,15 @@ test("the log of a pod that is gone, or has crashed, is still there, once", asyn
 });
 
 test("usage outlives its tenant, and an export can be imported again", async () => {
-  const usage = async () => (await cluster.clad("tenant usage --since 1d -o csv")).split("\r\n").filter((row) => row.startsWith(`${OTHER},`));
+  const usage = async () =>
+    (await cluster.clad("tenant usage --since 1d -o csv"))
+      .split("\r\n")
+      .filter((row) => row.startsWith(`${OTHER},`));
   await post(`/${OTHER}/later`, {});
   await cluster.clad(`tenant disable -n ${OTHER} --force`);
-  await eventually(async () => expect(await usage()).toEqual([expect.stringMatching(/^queuing-other,[1-9]/)]));
+  await eventually(async () =>
+    expect(await usage()).toEqual([expect.stringMatching(/^queuing-other,[1-9]/)]),
+  );
 
   const file = join(files.dir, "store.jsonl");
   await cluster.clad(`store export -n ${namespace} -f ${file}`);
@@ -188,7 +252,9 @@ test("usage outlives its tenant, and an export can be imported again", async () 
   expect(await json("fn invocations list --name job")).toEqual(calls);
   const cut = files.file("cut.jsonl", readFileSync(file, "utf8").replace(/[^\n]*\n$/, ""));
   expect((await cluster.tryClad(`store import -f ${cut}`)).stderr).toContain("is incomplete");
-  expect((await member.tryClad(`store export -n ${namespace} -f ${file}`)).stderr).toContain("Only an administrator");
+  expect((await member.tryClad(`store export -n ${namespace} -f ${file}`)).stderr).toContain(
+    "Only an administrator",
+  );
 });
 
 test.each([
@@ -197,5 +263,8 @@ test.each([
   ["workflow list", "no workflows"],
   ["topic publish --topic a", "no topics"],
 ])("%s is refused with the reason", async (line, reason) => {
-  expect(await member.tryClad(`${line} -n ${namespace}`)).toMatchObject({ status: 1, stderr: expect.stringContaining(reason) });
+  expect(await member.tryClad(`${line} -n ${namespace}`)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining(reason),
+  });
 });

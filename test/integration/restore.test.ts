@@ -58,7 +58,8 @@ const restoreArchives = () =>
   cpSync(join(files.dir, "saved", "archives"), join(dir, "archives"), { recursive: true });
 /** Velero fills a volume before its pod starts, so the store does not run meanwhile. */
 async function restoreStore() {
-  const scale = (replicas: number) => cluster.kubectl(`scale -n cladding deployment/statestore --replicas ${replicas}`);
+  const scale = (replicas: number) =>
+    cluster.kubectl(`scale -n cladding deployment/statestore --replicas ${replicas}`);
   await scale(0);
   await eventually(async () => expect(await cluster.pods("cladding", "svc=statestore")).toEqual([]));
   rmSync(join(dir, "store"), { recursive: true });
@@ -283,7 +284,9 @@ test.for(SCENARIOS)(
       restoreArchives();
     }
     await expectRestored();
-    expect(JSON.parse(await cluster.clad("fn invocations list -n zeta -o json"))).toMatchObject([{ id: queuedCall, state: "queued" }]);
+    expect(JSON.parse(await cluster.clad("fn invocations list -n zeta -o json"))).toMatchObject([
+      { id: queuedCall, state: "queued" },
+    ]);
 
     const ofUsers = /\/fission\.io\/v1\/namespaces\/[^/]+\/\w+\/[^/?]+(\?|$)|^delete .*\/secrets\/db/;
     // Cladding gives these their owners again.

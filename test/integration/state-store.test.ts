@@ -17,7 +17,15 @@ import { followIdentity } from "../../src/statestore/upkeep.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { POSTGRES_BIN_DIR, startPostgres } from "../support/postgres.ts";
-import { bodyOf, callOf, openSqlite, policyWith, responding, startStore, untilAborted } from "../support/state-store.ts";
+import {
+  bodyOf,
+  callOf,
+  openSqlite,
+  policyWith,
+  responding,
+  startStore,
+  untilAborted,
+} from "../support/state-store.ts";
 
 type Store = Awaited<ReturnType<typeof startStore>>;
 
@@ -39,27 +47,40 @@ const DATABASES = {
 
 const reaches = (store: Store, name: string, id: string, state: string) =>
   eventually(async () => expect(await store.stateOf(name, id)).toBe(state));
-const isDrained = (store: Store, name: string) => eventually(() => expect(store.stores.totals.get(name)?.queued).toBe(0));
+const isDrained = (store: Store, name: string) =>
+  eventually(() => expect(store.stores.totals.get(name)?.queued).toBe(0));
 const later = (store: Store, name: string, ms: number) =>
   expire((work) => store.stores.write(name, work), retentionOf({}, {}), limitsOf(), Date.now() + ms);
 const lineAt = (ms: number, text: string) => `${new Date(ms).toISOString()} ${text}`;
 const THIS_HOUR = Math.floor(Date.now() / HOUR) * HOUR;
-const usage = (source: string, calls: number, hour = THIS_HOUR) => ({ ...noUsage(), hour, function: "f", source, calls, podSeconds: calls / 2 });
+const usage = (source: string, calls: number, hour = THIS_HOUR) => ({
+  ...noUsage(),
+  hour,
+  function: "f",
+  source,
+  calls,
+  podSeconds: calls / 2,
+});
 const ALL_TIME = { from: 0, to: 8e15, byFunction: false, byHour: false };
 
 /** Checks the totals, from which budgets are enforced, against the rows. */
 async function expectRightTotals({ stores }: Store, name: string) {
-  const sum = (what: string, table: string, where = "true") => `(select coalesce(sum(${what}), 0) from ${table} where store = '${name}' and ${where})`;
+  const sum = (what: string, table: string, where = "true") =>
+    `(select coalesce(sum(${what}), 0) from ${table} where store = '${name}' and ${where})`;
   const query = `select ${sum("1", "queue")} as queued, ${sum("1", "results", "state = 'failed'")} as dead,
     ${sum("bytes", "queue")} + ${sum("bytes", "results", "state = 'failed'")} as call_bytes,
     ${sum("bytes", "results", "state <> 'failed'")} as result_bytes, ${sum("bytes", "logs")} as log_bytes`;
-  await stores.write(name, async ({ db, totals }) => expect(totals).toMatchObject((await sql.raw<object>(query).execute(db)).rows[0]!));
+  await stores.write(name, async ({ db, totals }) =>
+    expect(totals).toMatchObject((await sql.raw<object>(query).execute(db)).rows[0]!),
+  );
 }
 
 async function copy(from: Store, to: Store, name: string) {
   for (const table of TABLES)
-    for (let request: RequestOf<"exportRows"> = { table }; ; ) {
-      const { rows, next } = JSON.parse(JSON.stringify(await from.exportRows(name, request))) as Awaited<ReturnType<Store["exportRows"]>>;
+    for (let request: RequestOf<"exportRows"> = { table }; ;) {
+      const { rows, next } = JSON.parse(JSON.stringify(await from.exportRows(name, request))) as Awaited<
+        ReturnType<Store["exportRows"]>
+      >;
       if (!next) break;
       await to.importRows(name, { table, rows });
       request = { table, after: next };
@@ -76,8 +97,17 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       const id = await store.accept("a", callOf("f:f-v2", "hello"));
       await reaches(store, "a", id, "succeeded");
       expect(store.attempts.map(bodyOf)).toEqual(["hello"]);
-      expect(await store.getInvocation("a", { id })).toMatchObject({ function: "f", qualifier: "f-v2", attempts: 1, request: undefined, response: { status: 201, body: btoa("done") } });
-      expect([await store.getInvocation("b", { id }), await store.cancel("b", { id })]).toEqual([null, { count: 0 }]);
+      expect(await store.getInvocation("a", { id })).toMatchObject({
+        function: "f",
+        qualifier: "f-v2",
+        attempts: 1,
+        request: undefined,
+        response: { status: 201, body: btoa("done") },
+      });
+      expect([await store.getInvocation("b", { id }), await store.cancel("b", { id })]).toEqual([
+        null,
+        { count: 0 },
+      ]);
     });
 
     test.each([
@@ -99,7 +129,11 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       store.router.respond = () => ({ result: "notDelivered", cause: "no pod\0" });
       const id = await store.accept("a", callOf("f", "", { maxAttempts: 1, maxAgeMs: 2000 }));
       await reaches(store, "a", id, "failed");
-      expect(await store.getInvocation("a", { id })).toMatchObject({ attempts: 0, reason: "expired", lastError: "no pod" });
+      expect(await store.getInvocation("a", { id })).toMatchObject({
+        attempts: 0,
+        reason: "expired",
+        lastError: "no pod",
+      });
       store.router.respond = () => responding(200);
       expect(await store.redrive("a", {})).toEqual({ count: 1 });
       await reaches(store, "a", id, "succeeded");
@@ -108,13 +142,20 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
     test("a destination gets the request and the result, and a chain ends at depth 3", async () => {
       const store = await start();
       store.router.respond = () => responding(200, "out");
-      const chain = (n: number): object => (n ? { onSuccess: { function: "next", policy: policyWith(chain(n - 1)) } } : {});
+      const chain = (n: number): object =>
+        n ? { onSuccess: { function: "next", policy: policyWith(chain(n - 1)) } } : {};
       const id = await store.accept("a", callOf("f", "in", chain(6)));
       await isDrained(store, "a");
       expect(store.attempts.map(({ depth }) => depth)).toEqual([0, 1, 2, 3]);
       expect(JSON.parse(bodyOf(store.attempts[1]!))).toEqual({
         version: "1.0",
-        requestContext: { invocationId: `asyncinv/${id}`, functionRef: "a/f", condition: "Success", attempts: 1, depth: 0 },
+        requestContext: {
+          invocationId: `asyncinv/${id}`,
+          functionRef: "a/f",
+          condition: "Success",
+          attempts: 1,
+          depth: 0,
+        },
         requestPayload: btoa("in"),
         responseContext: { statusCode: 200 },
         responsePayload: btoa("out"),
@@ -146,19 +187,30 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       const store = await start();
       store.settings.set("a", { budget: { queuedCalls: 2, storeBytes: 20_000 } });
       const waiting = (body = "") => callOf("f", body, {}, { runAt: Date.now() + HOUR });
-      const answers = await store.enqueue("a", { calls: [waiting("x".repeat(9000)), waiting(), waiting(), waiting()] });
-      expect(answers.map((each) => ("id" in each ? "accepted" : each.overBudget))).toEqual(["storeBytes", "accepted", "accepted", "queuedCalls"]);
+      const answers = await store.enqueue("a", {
+        calls: [waiting("x".repeat(9000)), waiting(), waiting(), waiting()],
+      });
+      expect(answers.map((each) => ("id" in each ? "accepted" : each.overBudget))).toEqual([
+        "storeBytes",
+        "accepted",
+        "accepted",
+        "queuedCalls",
+      ]);
       store.settings.set("a", { budget: { storeBytes: 20_000 } });
-      for (let i = 0; i < 20; i++) await reaches(store, "a", await store.accept("a", callOf("f")), "succeeded");
+      for (let i = 0; i < 20; i++)
+        await reaches(store, "a", await store.accept("a", callOf("f")), "succeeded");
       expect(store.stores.totals.get("a")!.result_bytes).toBeLessThanOrEqual(5000);
       await expectRightTotals(store, "a");
     });
 
     test("a function that never responds holds up neither another function nor another tenant", async () => {
       const store = await start();
-      store.router.respond = ({ target }, signal) => (target === "stuck" ? untilAborted(signal) : responding(200));
-      for (let i = 0; i < 4; i++) await store.enqueue("a", { calls: Array.from({ length: 250 }, () => callOf("stuck")) });
-      for (const name of ["a", "b"]) await reaches(store, name, await store.accept(name, callOf("quick")), "succeeded");
+      store.router.respond = ({ target }, signal) =>
+        target === "stuck" ? untilAborted(signal) : responding(200);
+      for (let i = 0; i < 4; i++)
+        await store.enqueue("a", { calls: Array.from({ length: 250 }, () => callOf("stuck")) });
+      for (const name of ["a", "b"])
+        await reaches(store, name, await store.accept(name, callOf("quick")), "succeeded");
       expect(store.attempts.filter(({ target }) => target === "stuck")).toHaveLength(64);
     });
 
@@ -167,8 +219,11 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       let isAborted = false;
       store.router.respond = (_, signal) => untilAborted(signal).finally(() => (isAborted = true));
       const id = await store.accept("a", callOf("f"));
-      const leaseEnd = () => store.stores.read("a", (db) => db.selectFrom("queue").select("run_at").executeTakeFirstOrThrow());
-      await eventually(async () => expect((await leaseEnd())!.run_at).toBeGreaterThan(store.attempts[0]!.run_at + 500));
+      const leaseEnd = () =>
+        store.stores.read("a", (db) => db.selectFrom("queue").select("run_at").executeTakeFirstOrThrow());
+      await eventually(async () =>
+        expect((await leaseEnd())!.run_at).toBeGreaterThan(store.attempts[0]!.run_at + 500),
+      );
       expect(await store.cancel("a", { id })).toEqual({ count: 1 });
       await eventually(() => expect(isAborted && store.stores.dispatcherOf("a").isIdle).toBe(true));
       expect([await store.stateOf("a", id), store.attempts.length]).toEqual(["cancelled", 1]);
@@ -178,19 +233,30 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       const open = await newDatabase();
       const crashed = await startStore(await open(), 300);
       crashed.router.respond = (_, signal) => untilAborted(signal);
-      const [again, last] = [await crashed.accept("a", callOf("f")), await crashed.accept("a", callOf("f", "", { maxAttempts: 1 }))];
+      const [again, last] = [
+        await crashed.accept("a", callOf("f")),
+        await crashed.accept("a", callOf("f", "", { maxAttempts: 1 })),
+      ];
       crashed.stores.dispatcherOf("a").stop();
       await crashed.close();
       const store = await startStore(await open());
       await isDrained(store, "a");
-      expect(await store.getInvocation("a", { id: again })).toMatchObject({ state: "succeeded", attempts: 2 });
-      expect(await store.getInvocation("a", { id: last })).toMatchObject({ attempts: 1, reason: "retries exhausted (lease expired)" });
+      expect(await store.getInvocation("a", { id: again })).toMatchObject({
+        state: "succeeded",
+        attempts: 2,
+      });
+      expect(await store.getInvocation("a", { id: last })).toMatchObject({
+        attempts: 1,
+        reason: "retries exhausted (lease expired)",
+      });
     });
 
     test("lists have pages and filters, and a purge deletes only what it selects", async () => {
       const store = await start();
       store.router.respond = () => responding(400);
-      await store.enqueue("a", { calls: Array.from({ length: 120 }, (_, i) => callOf(i % 2 ? "odd" : "even")) });
+      await store.enqueue("a", {
+        calls: Array.from({ length: 120 }, (_, i) => callOf(i % 2 ? "odd" : "even")),
+      });
       await reaches(store, "b", await store.accept("b", callOf("odd")), "failed");
       await isDrained(store, "a");
       const first = await store.listInvocations("a", { state: "failed", function: "odd", limit: 50 });
@@ -205,7 +271,12 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       const store = await start();
       store.router.respond = (row) => responding(Number(bodyOf(row)));
       const ids = [await store.accept("a", callOf("f", "200")), await store.accept("a", callOf("f", "400"))];
-      await store.appendLog("a", { source: "s", pod: "p", functions: ["f"], lines: [lineAt(Date.now(), "x")] });
+      await store.appendLog("a", {
+        source: "s",
+        pod: "p",
+        functions: ["f"],
+        lines: [lineAt(Date.now(), "x")],
+      });
       await isDrained(store, "a");
       const keptAfter = async (ms: number) => {
         await later(store, "a", ms);
@@ -223,11 +294,21 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       const store = await start();
       const t = Date.now();
       for (let i = 0; i < 40; i++) {
-        const chunk = { source: `s${i % 2}`, pod: `p${i % 2}`, functions: ["f", "g"], version: `f-v${i % 2}` };
-        await store.appendLog("a", { ...chunk, lines: [i - 2, i].filter((n) => n >= 0).map((n) => lineAt(t + n, `[r${n % 10}] 100% é ${n}`)) });
+        const chunk = {
+          source: `s${i % 2}`,
+          pod: `p${i % 2}`,
+          functions: ["f", "g"],
+          version: `f-v${i % 2}`,
+        };
+        await store.appendLog("a", {
+          ...chunk,
+          lines: [i - 2, i].filter((n) => n >= 0).map((n) => lineAt(t + n, `[r${n % 10}] 100% é ${n}`)),
+        });
       }
       const numbers = async (request: Partial<RequestOf<"readLog">>) =>
-        (await store.readLog("a", { function: "f", tailLines: 100, ...request })).lines.map(({ text }) => Number(text.split(" ")[3]));
+        (await store.readLog("a", { function: "f", tailLines: 100, ...request })).lines.map(({ text }) =>
+          Number(text.split(" ")[3]),
+        );
       expect(await numbers({})).toEqual([...Array(40).keys()]);
       expect(await numbers({ tailLines: 3 })).toEqual([37, 38, 39]);
       expect(await numbers({ requestId: "r3" })).toEqual([3, 13, 23, 33]);
@@ -237,14 +318,20 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
 
     test("usage is counted once however often it is sent, and compaction keeps its sums for 13 months", async () => {
       const store = await start();
-      for (const records of [[usage("r1", 3), usage("r1", 5)], [usage("r1", 4), usage("r2", 2)], [usage("r1", 1, THIS_HOUR - HOUR)]])
+      for (const records of [
+        [usage("r1", 3), usage("r1", 5)],
+        [usage("r1", 4), usage("r2", 2)],
+        [usage("r1", 1, THIS_HOUR - HOUR)],
+      ])
         await store.recordUsage("a", { records });
       const expected = [{ ...noUsage(), tenant: "a", calls: 8, podSeconds: 4 }];
       expect(await store.readUsage("", ALL_TIME)).toEqual(expected);
       await later(store, "a", 390 * DAY);
       await store.recordUsage("a", { records: [usage("r1", 5)] });
       expect(await store.readUsage("a", ALL_TIME)).toEqual(expected);
-      expect(await store.readUsage("a", { ...ALL_TIME, from: THIS_HOUR, byHour: true, byFunction: true })).toMatchObject([{ hour: THIS_HOUR, function: "f", calls: 7 }]);
+      expect(
+        await store.readUsage("a", { ...ALL_TIME, from: THIS_HOUR, byHour: true, byFunction: true }),
+      ).toMatchObject([{ hour: THIS_HOUR, function: "f", calls: 7 }]);
       await later(store, "a", 430 * DAY);
       expect(await store.readUsage("a", ALL_TIME)).toEqual([]);
     });
@@ -256,7 +343,10 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       const id = await store.accept("a", callOf("f", "", {}, { runAt: Date.now() + HOUR }));
       store.identities.set("a", { [first]: entry(1), [second]: entry(2) });
       await followIdentity(store.stores, "a", silentLogger);
-      expect([await store.stateOf(`a.${first}`, id), await store.stateOf(store.stores.currentOf("a"), id)]).toEqual(["queued", undefined]);
+      expect([
+        await store.stateOf(`a.${first}`, id),
+        await store.stateOf(store.stores.currentOf("a"), id),
+      ]).toEqual(["queued", undefined]);
       const ofFormer = await store.accept(`a.${first}`, callOf("f"));
       await reaches(store, `a.${second}`, await store.accept(`a.${second}`, callOf("f")), "succeeded");
       expect(await store.stateOf(`a.${first}`, ofFormer)).toBe("queued");
@@ -266,15 +356,34 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
     });
 
     test("an export moves into the other database and back, and importing it twice adds nothing", async () => {
-      const [store, other, back] = [await start(), await startStore(await (await DATABASES[postgres && kind === "SQLite" ? "PostgreSQL" : "SQLite"]())()), await start()];
+      const [store, other, back] = [
+        await start(),
+        await startStore(
+          await (
+            await DATABASES[postgres && kind === "SQLite" ? "PostgreSQL" : "SQLite"]()
+          )(),
+        ),
+        await start(),
+      ];
       store.router.respond = (row) => responding(Number(bodyOf(row)), "result");
       await store.enqueue("a", { calls: [callOf("f", "200"), callOf("f", "400")] });
       await isDrained(store, "a");
       const waiting = (size: number) => callOf("f", "x".repeat(size), {}, { runAt: Date.now() + HOUR });
-      for (const size of [1, 1, 1, 20_000]) await store.enqueue("a", { calls: Array.from({ length: 200 }, () => waiting(size)) });
-      await store.appendLog("a", { source: "s", pod: "p", functions: ["f"], lines: [lineAt(Date.now(), "x")] });
+      for (const size of [1, 1, 1, 20_000])
+        await store.enqueue("a", { calls: Array.from({ length: 200 }, () => waiting(size)) });
+      await store.appendLog("a", {
+        source: "s",
+        pod: "p",
+        functions: ["f"],
+        lines: [lineAt(Date.now(), "x")],
+      });
       await store.recordUsage("a", { records: [usage("r", 3)] });
-      for (const [from, to] of [[store, other], [store, other], [other, back]] as const) await copy(from, to, "a");
+      for (const [from, to] of [
+        [store, other],
+        [store, other],
+        [other, back],
+      ] as const)
+        await copy(from, to, "a");
       const contents = async (each: Store) => [
         await each.listInvocations("a", { limit: 1000 }),
         await each.readLog("a", { function: "f", tailLines: 9 }),
@@ -283,23 +392,41 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
       ];
       expect(await contents(back)).toEqual(await contents(store));
       await expectRightTotals(other, "a");
-      await expect(back.importRows("a", { table: "queue", rows: [{ id: "x" }] })).rejects.toThrow("The field id");
+      await expect(back.importRows("a", { table: "queue", rows: [{ id: "x" }] })).rejects.toThrow(
+        "The field id",
+      );
     });
 
     test("whatever the functions do, each call ends once and the totals stay right", async () => {
       const store = await start();
       let run = 0;
-      const plans = fc.array(fc.record({ statuses: fc.array(fc.constantFrom(200, 400, 500, 0), { minLength: 3, maxLength: 3 }), cancels: fc.boolean() }), { minLength: 1, maxLength: 30 });
+      const plans = fc.array(
+        fc.record({
+          statuses: fc.array(fc.constantFrom(200, 400, 500, 0), { minLength: 3, maxLength: 3 }),
+          cancels: fc.boolean(),
+        }),
+        { minLength: 1, maxLength: 30 },
+      );
       store.router.respond = (row) => {
         const status = (JSON.parse(bodyOf(row)) as number[])[row.attempts - 1];
         return status ? responding(status) : { result: "unknown", cause: "reset" };
       };
       const holds = async (calls: { statuses: number[]; cancels: boolean }[]) => {
         const name = `t${++run}`;
-        const ids = await Promise.all(calls.map(({ statuses }) => store.accept(name, callOf("f", JSON.stringify(statuses)))));
-        const cancelled = await Promise.all(ids.map(async (id, i) => calls[i]!.cancels && (await store.cancel(name, { id })).count > 0));
+        const ids = await Promise.all(
+          calls.map(({ statuses }) => store.accept(name, callOf("f", JSON.stringify(statuses)))),
+        );
+        const cancelled = await Promise.all(
+          ids.map(async (id, i) => calls[i]!.cancels && (await store.cancel(name, { id })).count > 0),
+        );
         await isDrained(store, name);
-        const expected = calls.map(({ statuses }, i) => (cancelled[i] ? "cancelled" : statuses.find((each) => each === 200 || each === 400) === 200 ? "succeeded" : "failed"));
+        const expected = calls.map(({ statuses }, i) =>
+          cancelled[i]
+            ? "cancelled"
+            : statuses.find((each) => each === 200 || each === 400) === 200
+              ? "succeeded"
+              : "failed",
+        );
         expect(await Promise.all(ids.map((id) => store.stateOf(name, id)))).toEqual(expected);
         await expectRightTotals(store, name);
       };
@@ -309,7 +436,9 @@ for (const [kind, newDatabase] of Object.entries(DATABASES))
     test("a schema from a later release is refused", async () => {
       const open = await newDatabase();
       const store = await startStore(await open());
-      await store.stores.write("a", ({ db }) => sql`insert into kysely_migration values ('9999', '2999-01-01')`.execute(db));
+      await store.stores.write("a", ({ db }) =>
+        sql`insert into kysely_migration values ('9999', '2999-01-01')`.execute(db),
+      );
       await store.close();
       const use = async () => {
         const database = await open();
@@ -331,7 +460,10 @@ describe("SQLite's volume", () => {
     cpSync(dir, backup, { recursive: true });
     writeFileSync(join(backup, "live", "a.db"), "torn");
     const restored = await startStore(await openSqlite(backup));
-    expect([await restored.stateOf("a", before), await restored.stateOf("a", after)]).toEqual(["queued", undefined]);
+    expect([await restored.stateOf("a", before), await restored.stateOf("a", after)]).toEqual([
+      "queued",
+      undefined,
+    ]);
 
     // The files of a crash are those of a running store, with the marker itself and no copy of it.
     cpSync(dir, moved, { recursive: true });
@@ -361,23 +493,30 @@ describe("SQLite's volume", () => {
     writeFileSync(join(dir, "live", "t0.db"), "x".repeat(9000));
     const next = await startStore(await openSqlite(dir));
     await expect(next.stateOf("t0", ids[0]!)).rejects.toThrow("not a database");
-    for (const [i, name] of names.entries()) if (i > 0) expect(await next.stateOf(name, ids[i]!)).toBe("queued");
+    for (const [i, name] of names.entries())
+      if (i > 0) expect(await next.stateOf(name, ids[i]!)).toBe("queued");
   });
 });
 
-test.runIf(postgres)("two replicas deliver each call once, and go on after PostgreSQL has crashed", async () => {
-  const open = await DATABASES.PostgreSQL();
-  const replicas = await Promise.all([open().then(startStore), open().then(startStore)]);
-  const send = (store: Store, from: number) => store.enqueue("a", { calls: Array.from({ length: 200 }, (_, i) => callOf("f", `${from + i}`)) });
-  const delivered = () => replicas.flatMap(({ attempts }) => attempts.map(bodyOf));
-  await Promise.all(replicas.map((store, i) => send(store, i * 200)));
-  await eventually(async () => expect(await replicas[0].listStores("", {})).toMatchObject([{ queued: 0 }]));
-  expect([delivered().length, new Set(delivered()).size]).toEqual([400, 400]);
+test.runIf(postgres)(
+  "two replicas deliver each call once, and go on after PostgreSQL has crashed",
+  async () => {
+    const open = await DATABASES.PostgreSQL();
+    const replicas = await Promise.all([open().then(startStore), open().then(startStore)]);
+    const send = (store: Store, from: number) =>
+      store.enqueue("a", { calls: Array.from({ length: 200 }, (_, i) => callOf("f", `${from + i}`)) });
+    const delivered = () => replicas.flatMap(({ attempts }) => attempts.map(bodyOf));
+    await Promise.all(replicas.map((store, i) => send(store, i * 200)));
+    await eventually(async () => expect(await replicas[0].listStores("", {})).toMatchObject([{ queued: 0 }]));
+    expect([delivered().length, new Set(delivered()).size]).toEqual([400, 400]);
 
-  await send(replicas[0], 400);
-  await postgres!.crash();
-  await expect(send(replicas[1], 1000)).rejects.toThrow();
-  await postgres!.start();
-  await eventually(async () => expect(await replicas[0].listStores("", {})).toMatchObject([{ queued: 0, deadLetters: 0 }]));
-  expect(new Set(delivered()).size).toBe(600);
-});
+    await send(replicas[0], 400);
+    await postgres!.crash();
+    await expect(send(replicas[1], 1000)).rejects.toThrow();
+    await postgres!.start();
+    await eventually(async () =>
+      expect(await replicas[0].listStores("", {})).toMatchObject([{ queued: 0, deadLetters: 0 }]),
+    );
+    expect(new Set(delivered()).size).toBe(600);
+  },
+);

@@ -19,7 +19,11 @@ export async function startPostgres() {
   chmodSync(files.dir, 0o777);
   const data = join(files.dir, "data");
   const program = (name: string) => join(POSTGRES_BIN_DIR!, name);
-  execFileSync(program("initdb"), ["-D", data, "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"], AS_USER);
+  execFileSync(
+    program("initdb"),
+    ["-D", data, "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"],
+    AS_USER,
+  );
   const probe = createServer().listen(0, "127.0.0.1");
   await once(probe, "listening");
   const { port } = probe.address() as AddressInfo;
@@ -33,7 +37,10 @@ export async function startPostgres() {
   };
   let server: ChildProcess;
   const start = async () => {
-    server = spawn(program("postgres"), ["-D", data, "-h", "127.0.0.1", "-p", `${port}`, "-k", ""], { ...AS_USER, stdio: "ignore" });
+    server = spawn(program("postgres"), ["-D", data, "-h", "127.0.0.1", "-p", `${port}`, "-k", ""], {
+      ...AS_USER,
+      stdio: "ignore",
+    });
     await eventually(() => run("select 1"));
   };
   /** SIGQUIT ends it with no checkpoint, so its next start recovers as after a crash. */

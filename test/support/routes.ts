@@ -50,7 +50,14 @@ export function routeTable(triggers: Record<string, Spec>, inherited = 0): Route
 /** Returns a limiter for which every tenant is active and has this budget. */
 export function limiterWith(budget: Amounts, capacity = Infinity): TenantLimiter {
   const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
-  const tenant = { phase: "active" as const, budget, retention: retentionOf({}, {}), allow: {}, routes: [], ...placement };
+  const tenant = {
+    phase: "active" as const,
+    budget,
+    retention: retentionOf({}, {}),
+    allow: {},
+    routes: [],
+    ...placement,
+  };
   return new TenantLimiter(
     { tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() },
     capacity,

@@ -20,28 +20,65 @@ export function openSqlite(dir: string): Promise<Database> {
   return SqliteDatabase.open({ dir, worker, snapshotIntervalMs: HOUR }, silentLogger);
 }
 
-export const responding = (status: number, body = ""): InvokeOutcome => ({ result: "completed", status, headers: {}, body: Buffer.from(body) });
+export const responding = (status: number, body = ""): InvokeOutcome => ({
+  result: "completed",
+  status,
+  headers: {},
+  body: Buffer.from(body),
+});
 
-export const policyWith = (more: Partial<Policy> = {}): Policy => ({ ...DEFAULT_POLICY, backoffBaseMs: 1, ...more });
+export const policyWith = (more: Partial<Policy> = {}): Policy => ({
+  ...DEFAULT_POLICY,
+  backoffBaseMs: 1,
+  ...more,
+});
 
-export function callOf(target: string, body = "", policy: Partial<Policy> = {}, more: Partial<NewInvocation> = {}): NewInvocation {
-  const request = { method: "POST", path: "/", query: "", headers: [], body: Buffer.from(body).toString("base64") };
+export function callOf(
+  target: string,
+  body = "",
+  policy: Partial<Policy> = {},
+  more: Partial<NewInvocation> = {},
+): NewInvocation {
+  const request = {
+    method: "POST",
+    path: "/",
+    query: "",
+    headers: [],
+    body: Buffer.from(body).toString("base64"),
+  };
   return { target, policy: JSON.stringify(policyWith(policy)), request: JSON.stringify(request), ...more };
 }
 
-export const bodyOf = ({ request }: QueueRow) => Buffer.from((JSON.parse(request) as { body: string }).body, "base64").toString();
+export const bodyOf = ({ request }: QueueRow) =>
+  Buffer.from((JSON.parse(request) as { body: string }).body, "base64").toString();
 
 export async function startStore(database: Database, leaseMs = 15_000) {
   const attempts: QueueRow[] = [];
   const settings = new Map<string, Partial<Tenant>>();
   const identities = new Map<string, IdentityRecord>();
   const tenants = {
-    get: (name: string) => ({ phase: "active", budget: {}, retention: retentionOf({}, {}), ...settings.get(name) }) as Tenant,
-    identities: { of: (name: string) => (identities.has(name) ? new Identity(identities.get(name)) : UNRECORDED) },
+    get: (name: string) =>
+      ({ phase: "active", budget: {}, retention: retentionOf({}, {}), ...settings.get(name) }) as Tenant,
+    identities: {
+      of: (name: string) => (identities.has(name) ? new Identity(identities.get(name)) : UNRECORDED),
+    },
   };
-  const router = { respond: (_row: QueueRow, _signal: AbortSignal): InvokeOutcome | Promise<InvokeOutcome> => responding(200) };
-  const deliver = async (row: QueueRow, signal: AbortSignal) => (attempts.push(row), router.respond(row, signal));
-  const stores = new Stores({ database, tenants, log: silentLogger, leaseMs, deliver, mayDeliver: () => true });
+  const router = {
+    respond: (_row: QueueRow, _signal: AbortSignal): InvokeOutcome | Promise<InvokeOutcome> =>
+      responding(200),
+  };
+  const deliver = async (row: QueueRow, signal: AbortSignal) => (
+    attempts.push(row),
+    router.respond(row, signal)
+  );
+  const stores = new Stores({
+    database,
+    tenants,
+    log: silentLogger,
+    leaseMs,
+    deliver,
+    mayDeliver: () => true,
+  });
   await stores.load();
   const operations = operationsOn(stores);
   let closing: Promise<void> | undefined;
@@ -56,11 +93,14 @@ export async function startStore(database: Database, leaseMs = 15_000) {
     identities,
     close,
     /** Returns the call's id. */
-    accept: async (store: string, call: NewInvocation) => ((await operations.enqueue(store, { calls: [call] }))[0] as { id: string }).id,
+    accept: async (store: string, call: NewInvocation) =>
+      ((await operations.enqueue(store, { calls: [call] }))[0] as { id: string }).id,
     stateOf: async (store: string, id: string) => (await operations.getInvocation(store, { id }))?.state,
   };
 }
 
 /** An attempt that lasts until it is aborted. */
 export const untilAborted = (signal: AbortSignal) =>
-  new Promise<InvokeOutcome>((resolve) => signal.addEventListener("abort", () => resolve({ result: "unknown", cause: "aborted" })));
+  new Promise<InvokeOutcome>((resolve) =>
+    signal.addEventListener("abort", () => resolve({ result: "unknown", cause: "aborted" })),
+  );

@@ -106,7 +106,9 @@ export const tenantSpec = z.object({
     )
     .optional(),
   retention: retention
-    .describe("How long the state store keeps the tenant's data. A field that is left out has the install's default.")
+    .describe(
+      "How long the state store keeps the tenant's data. A field that is left out has the install's default.",
+    )
     .optional(),
   allow: allow
     .describe(

@@ -67,7 +67,11 @@ export async function recentLog(
   return sources.length === 0 ? undefined : lastLines(kube, sources, query.tailLines);
 }
 
-export async function lastLines(kube: KubeClient, sources: LogSource[], tailLines: number): Promise<LogEntry[]> {
+export async function lastLines(
+  kube: KubeClient,
+  sources: LogSource[],
+  tailLines: number,
+): Promise<LogEntry[]> {
   const entries: LogEntry[] = [];
   await Promise.all(
     sources.map((source) => readLog(kube, source, { tailLines }, (entry) => entries.push(entry))),

@@ -20,16 +20,28 @@ export interface StoreScope {
   store?: string;
 }
 
-export type StoreAccess = <O extends Operation>(operation: O, request: RequestOf<O>, scope?: StoreScope) => Promise<Responses[O]>;
+export type StoreAccess = <O extends Operation>(
+  operation: O,
+  request: RequestOf<O>,
+  scope?: StoreScope,
+) => Promise<Responses[O]>;
 
 /** By default, a request is for the store of the connection's namespace. */
 export async function connectToStore(connection: Connection): Promise<StoreAccess> {
   const { router, controlPlane } = await signedRouter(connection);
   const errorFor = (status: number, body: string) =>
-    proxyForbiddenError("the router", status, body, controlPlane) ?? new (status === 501 ? NoStoreError : UserError)(body);
+    proxyForbiddenError("the router", status, body, controlPlane) ??
+    new (status === 501 ? NoStoreError : UserError)(body);
   return (operation, request, scope = { tenant: connection.namespace }) => {
     const body = JSON.stringify(request);
-    const send = withStatusErrors(({ target, signal }) => router({ method: "POST", target, body, signal }), errorFor);
-    return requestJson(send, { target: withQuery(STORE_PATH + operation, { ...scope }) }, { timeoutMs: 5 * MINUTE, maxBytes: 64 * MIB });
+    const send = withStatusErrors(
+      ({ target, signal }) => router({ method: "POST", target, body, signal }),
+      errorFor,
+    );
+    return requestJson(
+      send,
+      { target: withQuery(STORE_PATH + operation, { ...scope }) },
+      { timeoutMs: 5 * MINUTE, maxBytes: 64 * MIB },
+    );
   };
 }

@@ -17,12 +17,21 @@ export async function storedLog(
 ): Promise<LogEntry[]> {
   try {
     const store = await connectToStore(connection);
-    const request = { function: name, pod, versions: selection?.versions, tailLines: Math.min(tailLines, MAX_STORED_LINES) };
+    const request = {
+      function: name,
+      pod,
+      versions: selection?.versions,
+      tailLines: Math.min(tailLines, MAX_STORED_LINES),
+    };
     const { lines, searchedFrom } = await store("readLog", { ...request, ...filter });
-    if (searchedFrom) warnOnce(`The search of stored logs has stopped at ${searchedFrom}. Narrow it with --pod or --version.`);
+    if (searchedFrom)
+      warnOnce(
+        `The search of stored logs has stopped at ${searchedFrom}. Narrow it with --pod or --version.`,
+      );
     return lines;
   } catch (error) {
-    if (!(error instanceof NoStoreError)) warnOnce(`The logs of pods that are gone are left out. ${messageOf(error)}`);
+    if (!(error instanceof NoStoreError))
+      warnOnce(`The logs of pods that are gone are left out. ${messageOf(error)}`);
     return [];
   }
 }

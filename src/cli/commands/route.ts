@@ -62,7 +62,9 @@ const SETTINGS = {
   weight: list(integer("the share of the traffic for each --function, in the same order")),
   ...PIN,
   ...PATH,
-  ...invocationMode('async queues every request, sync refuses async calls, and "" (the default) lets each caller choose'),
+  ...invocationMode(
+    'async queues every request, sync refuses async calls, and "" (the default) lets each caller choose',
+  ),
   keepprefix: toggle("keep the prefix in the path that the function receives"),
   host: text("serve only requests with this Host header"),
   ...AUTH,
@@ -133,7 +135,11 @@ function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTI
   if (flags.weight && !flags.function) throw new UserError("Give a --function for each --weight.");
   const reference = flags.function ? referenceTo(flags.function, flags.weight ?? []) : spec.functionref;
   spec.functionref = withPin(reference, flags, spec.functionref);
-  assignGiven(spec, { keepPrefix: flags.keepprefix, host: flags.host, invocationMode: flags["invocation-mode"] });
+  assignGiven(spec, {
+    keepPrefix: flags.keepprefix,
+    host: flags.host,
+    invocationMode: flags["invocation-mode"],
+  });
   applyAuth(spec, flags);
   applyExposure(spec, flags);
 }

@@ -21,7 +21,8 @@ const FORMAT = "cladding-store/1";
 
 type Page = RequestOf<"importRows"> & { store: string };
 
-const isSelected = (store: string, namespace?: string) => !namespace || parseStoreName(store).namespace === namespace;
+const isSelected = (store: string, namespace?: string) =>
+  !namespace || parseStoreName(store).namespace === namespace;
 
 const list = action({
   names: ["list"],
@@ -31,7 +32,11 @@ const list = action({
     const stores = await (await connectToStore(await session.connect()))("listStores", {}, {});
     const shown = stores.filter(({ name }) => isSelected(name, session.givenNamespace));
     if (await printData(shown, output)) return;
-    const rows = shown.map(({ name, isCurrent, queued, deadLetters, bytes }) => [name, ...[isCurrent, queued, deadLetters].map(String), formatBytes(bytes)]);
+    const rows = shown.map(({ name, isCurrent, queued, deadLetters, bytes }) => [
+      name,
+      ...[isCurrent, queued, deadLetters].map(String),
+      formatBytes(bytes),
+    ]);
     print(table([["STORE", "CURRENT", "QUEUED", "DEAD LETTERS", "SIZE"], ...rows]));
   },
 });
@@ -42,8 +47,11 @@ const exportStores = action({
   flags: { file: required(text("the file to write; it holds requests and logs, so keep it secret", "f")) },
   async run({ file }, session) {
     const access = await connectToStore(await session.connect());
-    const stores = (await access("listStores", {}, {})).map(({ name }) => name).filter((name) => isSelected(name, session.givenNamespace));
-    if (stores.length === 0 && session.givenNamespace) throw new UserError(`${session.givenNamespace} has no store. See "clad store list".`);
+    const stores = (await access("listStores", {}, {}))
+      .map(({ name }) => name)
+      .filter((name) => isSelected(name, session.givenNamespace));
+    if (stores.length === 0 && session.givenNamespace)
+      throw new UserError(`${session.givenNamespace} has no store. See "clad store list".`);
     let rows = 0;
     async function* lines() {
       yield `${JSON.stringify({ format: FORMAT })}\n`;
@@ -69,7 +77,7 @@ const exportStores = action({
 async function* pagesOf(access: StoreAccess, stores: string[]): AsyncGenerator<Page> {
   for (const store of stores)
     for (const table of TABLES)
-      for (let after: RequestOf<"exportRows">["after"]; ; ) {
+      for (let after: RequestOf<"exportRows">["after"]; ;) {
         const { rows, next } = await access("exportRows", { table, after }, { store });
         if (!next) break;
         yield { store, table, rows };
@@ -84,20 +92,25 @@ const importStores = action({
   async run({ file }, session) {
     // The whole file is checked first, so that a damaged one imports nothing.
     const stores = new Set<string>();
-    for await (const { store } of pagesIn(file)) if (isSelected(store, session.givenNamespace)) stores.add(store);
-    if (stores.size === 0 && session.givenNamespace) throw new UserError(`${file} has nothing of ${session.givenNamespace}.`);
+    for await (const { store } of pagesIn(file))
+      if (isSelected(store, session.givenNamespace)) stores.add(store);
+    if (stores.size === 0 && session.givenNamespace)
+      throw new UserError(`${file} has nothing of ${session.givenNamespace}.`);
     const access = await connectToStore(await session.connect());
     let count = 0;
-    for await (const { store, ...page } of pagesIn(file)) if (stores.has(store)) count += (await access("importRows", page, { store })).count;
+    for await (const { store, ...page } of pagesIn(file))
+      if (stores.has(store)) count += (await access("importRows", page, { store })).count;
     print(`Imported ${count} rows into ${stores.size} stores`);
     for (const { name, isCurrent } of await access("listStores", {}, {}))
-      if (stores.has(name) && !isCurrent) warn(`Store ${name} is not that of its namespace's current tenant, so its calls do not run.`);
+      if (stores.has(name) && !isCurrent)
+        warn(`Store ${name} is not that of its namespace's current tenant, so its calls do not run.`);
   },
 });
 
 async function* pagesIn(file: string): AsyncGenerator<Page> {
   let [number, isComplete] = [0, false];
-  const damaged = (problem: string) => new UserError(`${file} ${problem}. Make it again with "clad store export".`);
+  const damaged = (problem: string) =>
+    new UserError(`${file} ${problem}. Make it again with "clad store export".`);
   try {
     for await (const line of createInterface({ input: createReadStream(file), crlfDelay: Infinity })) {
       number++;
@@ -118,7 +131,12 @@ async function* pagesIn(file: string): AsyncGenerator<Page> {
 
 function isPage(value: Record<string, unknown>): value is Page {
   const { store, table, rows } = value;
-  return typeof store === "string" && STORE_NAME.test(store) && TABLES.some((each) => each === table) && Array.isArray(rows);
+  return (
+    typeof store === "string" &&
+    STORE_NAME.test(store) &&
+    TABLES.some((each) => each === table) &&
+    Array.isArray(rows)
+  );
 }
 
 const snapshot = action({

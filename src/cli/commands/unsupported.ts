@@ -12,6 +12,15 @@ const unsupported = (name: string, message: string) =>
     run: () => Promise.reject(new UserError(message)),
   });
 
-export const state = unsupported("state", "Cladding has no keyed state. Keep a function's state in a database.");
-export const topic = unsupported("topic", 'Cladding has no topics of its own. Use async calls, or Kafka or NATS with "clad mqt create".');
-export const workflow = unsupported("workflow", 'Cladding has no workflows. To chain functions, use "clad fn update --async-on-success".');
+export const state = unsupported(
+  "state",
+  "Cladding has no keyed state. Keep a function's state in a database.",
+);
+export const topic = unsupported(
+  "topic",
+  'Cladding has no topics of its own. Use async calls, or Kafka or NATS with "clad mqt create".',
+);
+export const workflow = unsupported(
+  "workflow",
+  'Cladding has no workflows. To chain functions, use "clad fn update --async-on-success".',
+);

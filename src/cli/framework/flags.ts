@@ -66,7 +66,9 @@ export const since = define<number>("<time>", (value) => {
   const isTime = /^\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-][\d:]+))?$/.test(value);
   const time = isTime ? Date.parse(value) : Date.now() - (parseLongDuration(value) ?? NaN);
   if (Number.isNaN(time))
-    throw new InvalidArgumentError("Give a duration such as 2h or 30d, or a time such as 2030-01-31 or 2030-01-31T12:00:00Z.");
+    throw new InvalidArgumentError(
+      "Give a duration such as 2h or 30d, or a time such as 2030-01-31 or 2030-01-31T12:00:00Z.",
+    );
   return Math.max(Math.floor(time), 0);
 });
 
@@ -77,7 +79,8 @@ export function oneOf<const T extends string>(
 ): Flag<T> {
   const flag = define<T>(`<${choices.length > 4 ? "name" : choices.filter(Boolean).join("|")}>`, (value) => {
     const choice = choices.find((each) => each.toLowerCase() === value.toLowerCase());
-    if (!choice) throw new InvalidArgumentError(`Choose from ${choices.map((each) => each || '""').join(", ")}.`);
+    if (!choice)
+      throw new InvalidArgumentError(`Choose from ${choices.map((each) => each || '""').join(", ")}.`);
     return choice;
   })(help, ...aliases);
   return { ...flag, choices };

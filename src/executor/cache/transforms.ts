@@ -93,14 +93,21 @@ export function transformFunctionPod(pod: FunctionPod): FunctionPod {
   const { spec = { containers: [] }, ...rest } = withCladdingAnnotations(transformPod(pod));
   const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
   const { terminationGracePeriodSeconds } = pod.spec ?? {};
-  const kept = { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds }, requests: requestsOf(pod) };
+  const kept = {
+    ...rest,
+    spec: { ...spec, volumes, terminationGracePeriodSeconds },
+    requests: requestsOf(pod),
+  };
   return kept;
 }
 
 /** Returns the cores and the bytes of memory that a pod's containers request. The transform keeps only these sums. */
 export function requestsOf(pod: FunctionPod & { requests?: { cpu: number; memory: number } }) {
   const sum = (name: string) =>
-    sumOf(pod.spec?.containers ?? [], ({ resources }) => parseQuantity(resources?.requests?.[name] ?? "0") ?? 0);
+    sumOf(
+      pod.spec?.containers ?? [],
+      ({ resources }) => parseQuantity(resources?.requests?.[name] ?? "0") ?? 0,
+    );
   return pod.requests ?? { cpu: sum("cpu"), memory: sum("memory") };
 }
 

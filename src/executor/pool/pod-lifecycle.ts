@@ -49,7 +49,11 @@ export class PodLifecycle {
   /** The UID of the pod of each write that is in progress. */
   readonly #writes = new Set<{ uid: string }>();
 
-  constructor(kube: KubeClient, caches: ExecutorCaches, beforeDeletion?: (pod: FunctionPod) => Promise<void>) {
+  constructor(
+    kube: KubeClient,
+    caches: ExecutorCaches,
+    beforeDeletion?: (pod: FunctionPod) => Promise<void>,
+  ) {
     this.#beforeDeletion = beforeDeletion;
     this.#kube = kube;
     this.#caches = caches;
@@ -280,6 +284,9 @@ function claimMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
     labels: { [Label.managed]: "false", ...labels },
     // An eviction would cut off a request that outlasts the grace period. The reaper deletes the pod when it
     // is idle.
-    annotations: { [SAFE_TO_EVICT]: resolved.env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false", [Annotation.claimedAt]: new Date().toISOString() },
+    annotations: {
+      [SAFE_TO_EVICT]: resolved.env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false",
+      [Annotation.claimedAt]: new Date().toISOString(),
+    },
   };
 }

@@ -65,9 +65,13 @@ export class LogCollector {
     this.#caches = caches;
     this.#outbox = outbox;
     this.#warn = throttled(context.log, MINUTE);
-    caches.pods.onChange(({ object, deleted }) => (deleted ? this.#pods.delete(object.metadata.uid) : this.#onChange(object)));
+    caches.pods.onChange(({ object, deleted }) =>
+      deleted ? this.#pods.delete(object.metadata.uid) : this.#onChange(object),
+    );
     // A pod of the live function starts before its version is published.
-    caches.functions.onChange(({ object }) => caches.podsOfFunction(refOf(object)).forEach((pod) => this.#stateOf(pod)));
+    caches.functions.onChange(({ object }) =>
+      caches.podsOfFunction(refOf(object)).forEach((pod) => this.#stateOf(pod)),
+    );
   }
 
   onStartedLeading(signal: AbortSignal): void {
@@ -75,7 +79,11 @@ export class LogCollector {
     this.#leaderSignal = signal;
     onAbort(signal, () => (this.#leaderSignal = undefined));
     for (const pod of this.#caches.pods.all()) this.#onChange(pod);
-    const schedule = { name: "collect-logs", intervalMs: SWEEP_INTERVAL_MS, initialDelayMs: SWEEP_INTERVAL_MS };
+    const schedule = {
+      name: "collect-logs",
+      intervalMs: SWEEP_INTERVAL_MS,
+      initialDelayMs: SWEEP_INTERVAL_MS,
+    };
     void periodic({ ...schedule, log, signal }, () => {
       const limit = createLimiter(4);
       return Promise.all(this.#caches.pods.all().map((pod) => limit(() => this.#readRunning(pod))));
@@ -84,7 +92,9 @@ export class LogCollector {
 
   /** The kubelet can remove a log soon after the pod's deletion. */
   async beforeDeletion(pod: FunctionPod): Promise<void> {
-    await withDeadline(MINUTE, undefined, (done) => Promise.race([this.#readRunning(pod), sleepOrAbort(MAX_DELETION_DELAY_MS, done)]));
+    await withDeadline(MINUTE, undefined, (done) =>
+      Promise.race([this.#readRunning(pod), sleepOrAbort(MAX_DELETION_DELAY_MS, done)]),
+    );
   }
 
   #onChange(pod: FunctionPod): void {
@@ -115,7 +125,11 @@ export class LogCollector {
     const names = functionsIn(pod).map((target) => functionRefOf(target).name);
     if (!this.#leaderSignal || !tenants.get(namespace)?.retention.logs) return undefined;
     if (names.length === 0 || !this.#caches.pods.get(refOf(pod))) return this.#pods.get(pod.metadata.uid);
-    const state = getOrCreate(this.#pods, pod.metadata.uid, (): PodState => ({ readUntil: new Map(), functions: new Set(), ended: new Set() }));
+    const state = getOrCreate(this.#pods, pod.metadata.uid, (): PodState => ({
+      readUntil: new Map(),
+      functions: new Set(),
+      ended: new Set(),
+    }));
     for (const name of names) state.functions.add(name);
     const fn = names.length === 1 ? functions.get({ namespace, name: names[0] ?? "" }) : undefined;
     state.version ??= fn && versionsIn(pod, fn)[0];
@@ -128,15 +142,27 @@ export class LogCollector {
     const copy = () => withDeadline(10 * MINUTE, undefined, (signal) => this.#copy(pod, state, read, signal));
     await this.#oneReadAtATime
       .run(read.id, () => this.#readsPerTenant.run(namespaceOf(pod), copy))
-      .catch((error: unknown) => this.#warn(namespaceOf(pod), "cannot read a pod's log", { ...refOf(pod), error }));
+      .catch((error: unknown) =>
+        this.#warn(namespaceOf(pod), "cannot read a pod's log", { ...refOf(pod), error }),
+      );
   }
 
-  async #copy(pod: FunctionPod, state: PodState, { container, id, query }: Read, signal: AbortSignal): Promise<void> {
+  async #copy(
+    pod: FunctionPod,
+    state: PodState,
+    { container, id, query }: Read,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { tenants } = this.#caches;
     const namespace = tenants.tenantOf(namespaceOf(pod));
     const store = storeNameOf(namespace, tenants.identities.of(namespace));
     const seen = state.readUntil.get(id) ?? "";
-    const options = { container, timestamps: true, limitBytes: MAX_READ_BYTES, sinceTime: seen.replace(/\.\d+/, "") || undefined };
+    const options = {
+      container,
+      timestamps: true,
+      limitBytes: MAX_READ_BYTES,
+      sinceTime: seen.replace(/\.\d+/, "") || undefined,
+    };
     const target = withQuery(pathOf(Pods, refOf(pod), "log"), { ...options, ...query });
     const response = await this.#context.kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
     if (!response) return;
@@ -145,7 +171,12 @@ export class LogCollector {
     let bytes = 0;
     const send = async () => {
       bytes = 0;
-      const chunk = { source: id, pod: pod.metadata.name, functions: [...state.functions], version: state.version };
+      const chunk = {
+        source: id,
+        pod: pod.metadata.name,
+        functions: [...state.functions],
+        version: state.version,
+      };
       if (pending.length > 0) await this.#outbox.add(store, { ...chunk, lines: pending.splice(0) });
     };
     // A pod can take minutes to stop, and this executor may exit meanwhile.

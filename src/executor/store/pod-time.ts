@@ -2,7 +2,13 @@
 
 import { randomUUID } from "node:crypto";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { functionsIn, isDeploymentBacked, isShared, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import {
+  functionsIn,
+  isDeploymentBacked,
+  isShared,
+  stateOf,
+  type FunctionPod,
+} from "../../api/function-pods.ts";
 import { functionRefOf } from "../../api/function-target.ts";
 import { Annotation } from "../../api/names.ts";
 import { noUsage, storeNameOf } from "../../api/store-protocol.ts";
@@ -52,7 +58,9 @@ export class PodTime {
   constructor(sources: Sources, sender: Pick<UsageSender, "add">) {
     this.#sources = sources;
     this.#sender = sender;
-    sources.pods.onChange(({ object, previous, deleted }) => this.#track(object, deleted, previous !== undefined));
+    sources.pods.onChange(({ object, previous, deleted }) =>
+      this.#track(object, deleted, previous !== undefined),
+    );
   }
 
   onStartedLeading(leaderSignal: AbortSignal): void {
@@ -90,7 +98,8 @@ export class PodTime {
     const [now, created] = [Date.now(), Date.parse(creationTimestamp)];
     const claimed = isDeploymentBacked(pod) ? created : Date.parse(annotations[Annotation.claimedAt] ?? "");
     // A restored pod has the annotation of the original, and a tenant can edit it.
-    const start = isShared(pod) || !(claimed + created) ? undefined : Math.min(Math.max(claimed, created), now);
+    const start =
+      isShared(pod) || !(claimed + created) ? undefined : Math.min(Math.max(claimed, created), now);
     const namespace = tenants.tenantOf(namespaceOf(pod));
     return {
       pod,
@@ -106,7 +115,7 @@ export class PodTime {
 
   #addTime(counted: CountedPod): void {
     const { cpu, memory } = requestsOf(counted.pod);
-    for (const now = Date.now(); counted.countedUntil < now; ) {
+    for (const now = Date.now(); counted.countedUntil < now;) {
       const hour = hourOf(counted.countedUntil);
       const until = Math.min(hour + HOUR, now);
       const seconds = (until - counted.countedUntil) / SECOND / counted.functions.length;
@@ -125,7 +134,12 @@ export class PodTime {
 
   /** Returns a record, which is sent with whatever the caller then adds to it. */
   #change({ records, source, store }: CountedPod, name: string, hour: number): UsageRecord {
-    const record = getOrCreate(records, `${hour} ${name}`, () => ({ hour, function: name, source, ...noUsage() }));
+    const record = getOrCreate(records, `${hour} ${name}`, () => ({
+      hour,
+      function: name,
+      source,
+      ...noUsage(),
+    }));
     this.#sender.add(store, record);
     return record;
   }

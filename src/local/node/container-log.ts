@@ -51,7 +51,9 @@ export class ContainerLog {
   #add(text: string): void {
     const last = this.#lines.at(-1);
     const isLater = !last || Date.now() > last.time.getTime();
-    const line = isLater ? { time: new Date(), nanoseconds: 0, text } : { time: last.time, nanoseconds: last.nanoseconds + 1, text };
+    const line = isLater
+      ? { time: new Date(), nanoseconds: 0, text }
+      : { time: last.time, nanoseconds: last.nanoseconds + 1, text };
     this.#lines.push(line);
     this.#size += estimatedSize(line);
     if (this.#size > MAX_LOG_BYTES) {

@@ -74,20 +74,29 @@ export class AsyncCalls {
     const admission = deps.tenantLimiter.admit(fn.namespace);
     if (typeof admission !== "function") return admission;
     deps.connections.markActive(context.response);
-    const serving = isForStatus ? this.#sendState(context, balancer.fn, destination) : this.#accept(context, balancer.target, destination);
+    const serving = isForStatus
+      ? this.#sendState(context, balancer.fn, destination)
+      : this.#accept(context, balancer.target, destination);
     return serving.finally(admission);
   }
 
   /** `target` is never an alias, so every attempt runs the version that the alias had at this time. */
-  async #accept(context: RequestContext, target: Ref, destination: Destination): Promise<RouterFailure | undefined> {
+  async #accept(
+    context: RequestContext,
+    target: Ref,
+    destination: Destination,
+  ): Promise<RouterFailure | undefined> {
     const { response } = context;
     const { headers, method = "GET" } = response.req;
     if (!this.#batcher) return { reason: "async_disabled" };
     const runAfter = headers[RUN_AFTER_HEADER];
     const runAt = runAfter === undefined ? undefined : dueTimeFrom(String(runAfter), Date.now());
     if (runAfter !== undefined && runAt === undefined) return { reason: "bad_run_after" };
-    if (Number(headers["content-length"] ?? destination.body?.length) > MAX_BODY_BYTES) return { reason: "async_body_too_large" };
-    const body = destination.body ?? (hasBody(response.req) ? await this.#bodies.read(response.req, MAX_BODY_BYTES) : Buffer.alloc(0));
+    if (Number(headers["content-length"] ?? destination.body?.length) > MAX_BODY_BYTES)
+      return { reason: "async_body_too_large" };
+    const body =
+      destination.body ??
+      (hasBody(response.req) ? await this.#bodies.read(response.req, MAX_BODY_BYTES) : Buffer.alloc(0));
 
     const { namespace, name } = functionRefOf(target);
     const key = headers[DEDUP_KEY_HEADER];
@@ -100,7 +109,9 @@ export class AsyncCalls {
         // A caller of one route must not get the id of a call of another, or keep it from being accepted.
         dedup: key ? sha256(JSON.stringify([route ?? [name], key])) : undefined,
         runAt,
-        policy: JSON.stringify(policyOf(name, (each) => this.#functions.get({ namespace, name: each })?.spec.invocation)),
+        policy: JSON.stringify(
+          policyOf(name, (each) => this.#functions.get({ namespace, name: each })?.spec.invocation),
+        ),
         request: JSON.stringify(storedRequestOf(context, destination, body)),
       })
       .finally(release);
@@ -109,14 +120,26 @@ export class AsyncCalls {
     const invocationId = ID_PREFIX + acceptance.id;
     // A browser would read a path that begins with two slashes as another host.
     const location = `${(response.req.url ?? "/").replace(/\?.*/s, "").replace(/^[/\\]{2,}/, "/")}${STATUS_QUERY}${method}.${acceptance.id}`;
-    respond(context, response.setHeader(INVOCATION_ID_HEADER, invocationId).setHeader("location", location), 202, { invocationId });
+    respond(
+      context,
+      response.setHeader(INVOCATION_ID_HEADER, invocationId).setHeader("location", location),
+      202,
+      { invocationId },
+    );
     return undefined;
   }
 
-  async #sendState(context: RequestContext, fn: Ref, { query, trigger }: Destination): Promise<RouterFailure | undefined> {
+  async #sendState(
+    context: RequestContext,
+    fn: Ref,
+    { query, trigger }: Destination,
+  ): Promise<RouterFailure | undefined> {
     if (!this.#client) return { reason: "async_disabled" };
-    const call = await this.#client("getInvocation", this.#storeOf(fn.namespace), { id: statusQueryIn(query)?.id ?? "" });
-    if (!call || (trigger ? call.route !== trigger : call.function !== fn.name)) return { reason: "no_invocation" };
+    const call = await this.#client("getInvocation", this.#storeOf(fn.namespace), {
+      id: statusQueryIn(query)?.id ?? "",
+    });
+    if (!call || (trigger ? call.route !== trigger : call.function !== fn.name))
+      return { reason: "no_invocation" };
     const { id, state, attempts, enqueuedAt, nextAttemptAt, finishedAt, reason, response } = call;
     const shown = { id, state, attempts, enqueuedAt, nextAttemptAt, finishedAt, reason };
     if (!finishedAt) context.response.setHeader("retry-after", 1);
@@ -129,7 +152,11 @@ export class AsyncCalls {
   }
 }
 
-function storedRequestOf(context: RequestContext, { path, query, prefix, params, isWithheld }: Destination, body: Buffer): StoredRequest {
+function storedRequestOf(
+  context: RequestContext,
+  { path, query, prefix, params, isWithheld }: Destination,
+  body: Buffer,
+): StoredRequest {
   const { response, requestId, authHeaders = [], call } = context;
   const { method = "GET", url, headers } = response.req;
   const own = clientHeaders(response.req, (name) => NOT_STORED.has(name) || (isWithheld?.(name) ?? false));
@@ -148,15 +175,27 @@ function storedRequestOf(context: RequestContext, { path, query, prefix, params,
   };
 }
 
-function respond({ cors, requestId }: RequestContext, response: ServerResponse, status: number, body: unknown): void {
+function respond(
+  { cors, requestId }: RequestContext,
+  response: ServerResponse,
+  status: number,
+  body: unknown,
+): void {
   const headers = cors?.applyTo({}, response.req) ?? {};
   for (const [name, value = ""] of Object.entries(headers)) response.setHeader(name, value);
   if (headers["access-control-allow-origin"])
     response.appendHeader("access-control-expose-headers", "Location, Retry-After, X-Fission-Invocation-Id");
-  sendJson(response.setHeader(REQUEST_ID_HEADER, requestId).setHeader("cache-control", "no-store"), status, body);
+  sendJson(
+    response.setHeader(REQUEST_ID_HEADER, requestId).setHeader("cache-control", "no-store"),
+    status,
+    body,
+  );
 }
 
 function failureOf(error: unknown): RouterFailure {
   if (error instanceof TooLargeError) return { reason: "async_body_too_large" };
-  return { reason: error instanceof BufferFullError ? "router_busy" : "store_unavailable", message: messageOf(error) };
+  return {
+    reason: error instanceof BufferFullError ? "router_busy" : "store_unavailable",
+    message: messageOf(error),
+  };
 }

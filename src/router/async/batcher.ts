@@ -35,7 +35,9 @@ export class Batcher {
     this.#waiting.set(store, waiting);
     while (waiting.length > 0) {
       let bytes = 0;
-      const end = waiting.findIndex(({ call }, i) => (bytes += call.request.length) > MAX_BYTES || i === MAX_CALLS);
+      const end = waiting.findIndex(
+        ({ call }, i) => (bytes += call.request.length) > MAX_BYTES || i === MAX_CALLS,
+      );
       const batch = waiting.splice(0, end < 0 ? waiting.length : Math.max(end, 1));
       try {
         const answers = await this.#client("enqueue", store, { calls: batch.map(({ call }) => call) });

@@ -13,24 +13,38 @@ import { BodyBuffer, BufferFullError } from "../limits/body-buffer.ts";
 import { sendFailure } from "../server/errors.ts";
 import { createRequestContext, invoke, type ErrorOptions, type PipelineDeps } from "../server/pipeline.ts";
 
-export function deliveryHandler(deps: PipelineDeps, keys: MasterKeyring | undefined, errorOptions: ErrorOptions): Handler {
+export function deliveryHandler(
+  deps: PipelineDeps,
+  keys: MasterKeyring | undefined,
+  errorOptions: ErrorOptions,
+): Handler {
   const bodies = new BodyBuffer();
   return async (request, response) => {
     const namespace = String(request.headers[NAMESPACE_HEADER]);
-    const { target, id, attempt, depth } = Object.fromEntries(new URLSearchParams(splitTarget(request.url).query)) as Delivery;
+    const { target, id, attempt, depth } = Object.fromEntries(
+      new URLSearchParams(splitTarget(request.url).query),
+    ) as Delivery;
     let stored: StoredRequest;
     try {
       if (!isDnsLabel(namespace)) throw new HttpError(401, "The request names no tenant.");
       const verification = verificationOf(request, keys?.("statestore"));
       const text = await bodies.read(request, 2 * MAX_BODY_BYTES);
-      if (keys) verification?.update(text).match(keys("statestore", namespace).map((key) => ({ key, namespace })));
+      if (keys)
+        verification?.update(text).match(keys("statestore", namespace).map((key) => ({ key, namespace })));
       stored = JSON.parse(text.toString()) as StoredRequest;
     } catch (error) {
       const reason = error instanceof BufferFullError ? "router_busy" : "unauthorized";
-      return sendFailure(createRequestContext(response, true, errorOptions), { reason, message: messageOf(error) });
+      return sendFailure(createRequestContext(response, true, errorOptions), {
+        reason,
+        message: messageOf(error),
+      });
     }
     const invocation = { Id: ID_PREFIX + id, Attempt: attempt, Depth: depth };
-    restore(request, stored, Object.entries(invocation).flatMap(([name, value]) => [`X-Fission-Invocation-${name}`, value]));
+    restore(
+      request,
+      stored,
+      Object.entries(invocation).flatMap(([name, value]) => [`X-Fission-Invocation-${name}`, value]),
+    );
 
     // The causes of the router's errors are left out, since a caller can read the response as the call's result.
     const context = createRequestContext(response, false, errorOptions);
@@ -47,7 +61,8 @@ export function deliveryHandler(deps: PipelineDeps, keys: MasterKeyring | undefi
 
 function restore(request: IncomingMessage, stored: StoredRequest, addedHeaders: string[]): void {
   const headers: IncomingHttpHeaders = {};
-  for (let i = 0; i < stored.headers.length; i += 2) headers[stored.headers[i]?.toLowerCase() ?? ""] = stored.headers[i + 1];
+  for (let i = 0; i < stored.headers.length; i += 2)
+    headers[stored.headers[i]?.toLowerCase() ?? ""] = stored.headers[i + 1];
   const rawHeaders = [...stored.headers, ...addedHeaders];
   Object.assign(request, { method: stored.method, url: stored.url ?? stored.path, headers, rawHeaders });
 }

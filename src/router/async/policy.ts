@@ -18,7 +18,8 @@ type Invocation = Fn["spec"]["invocation"];
 /** The policy includes those of its destinations, since the state store does not read Functions. */
 export function policyOf(name: string, invocationOf: (name: string) => Invocation, depth = 0): Policy {
   const { retry = {}, maxAge, onSuccess, onFailure } = invocationOf(name) ?? {};
-  const destinationOf = ({ function: fn, topic }: NonNullable<typeof onSuccess> = {}): Destination | undefined => {
+  const destinationOf = ({ function: fn, topic }: NonNullable<typeof onSuccess> = {}):
+    Destination | undefined => {
     if (topic) return { topic: topic.topic };
     if (!fn || depth >= MAX_DEPTH) return undefined;
     const target = referencedName(fn);

@@ -21,12 +21,19 @@ import { deadLetterEndpoints } from "../fission/dead-letters.ts";
 import { FAILURES } from "../server/failures.ts";
 
 /** Reads a request's body and checks its signature. `tenant` is absent if an administrator's key has signed it. */
-export type Verifier = (request: IncomingMessage, maxBytes: number) => Promise<{ body: Buffer; tenant?: string }>;
+export type Verifier = (
+  request: IncomingMessage,
+  maxBytes: number,
+) => Promise<{ body: Buffer; tenant?: string }>;
 
 type Endpoint = [path: string, handler: (request: IncomingMessage) => Promise<unknown>];
 
 /** `?tenant=` selects a namespace's current tenant. With `?store=`, an administrator can select any store. */
-export function storeEndpoints(client: StoreClient | undefined, tenants: TenantSet, verify: Verifier): Endpoint[] {
+export function storeEndpoints(
+  client: StoreClient | undefined,
+  tenants: TenantSet,
+  verify: Verifier,
+): Endpoint[] {
   const currentStore = (namespace: string) => {
     if (!isDnsLabel(namespace)) throw new HttpError(400, `"${namespace}" is not the name of a namespace.`);
     return storeNameOf(namespace, tenants.identities.of(namespace));
@@ -36,15 +43,26 @@ export function storeEndpoints(client: StoreClient | undefined, tenants: TenantS
     if (!client) throw new HttpError(501, FAILURES.async_disabled[2]);
     // A key stays valid after its tenant is offboarded.
     if (tenant && !tenants.serves(tenant)) throw new HttpError(403, notServed(tenant).message);
-    return { client, tenant, currentStore, body: parseJson(body), query: new URLSearchParams(splitTarget(request.url).query) };
+    return {
+      client,
+      tenant,
+      currentStore,
+      body: parseJson(body),
+      query: new URLSearchParams(splitTarget(request.url).query),
+    };
   };
   const operations = [...MEMBER_OPERATIONS, ...ADMIN_OPERATIONS].map((operation): Endpoint => [
     STORE_PATH + operation,
     async (request) => {
       const { client, tenant, body, query } = await authenticate(request);
-      if (tenant && !MEMBER_OPERATIONS.includes(operation)) throw new HttpError(403, "Only an administrator may do this.");
+      if (tenant && !MEMBER_OPERATIONS.includes(operation))
+        throw new HttpError(403, "Only an administrator may do this.");
       const namespace = tenant ?? query.get("tenant");
-      return client(operation, namespace ? currentStore(namespace) : (query.get("store") ?? undefined), body as never);
+      return client(
+        operation,
+        namespace ? currentStore(namespace) : (query.get("store") ?? undefined),
+        body as never,
+      );
     },
   ]);
   return [...operations, ...deadLetterEndpoints(authenticate)];

@@ -26,7 +26,11 @@ interface Scope extends Caller {
 }
 
 export function deadLetterEndpoints(authenticate: (request: IncomingMessage) => Promise<Caller>) {
-  const endpoint = (method: string, name: string, handle: (scope: Scope) => Promise<unknown>): [string, (request: IncomingMessage) => Promise<unknown>] => [
+  const endpoint = (
+    method: string,
+    name: string,
+    handle: (scope: Scope) => Promise<unknown>,
+  ): [string, (request: IncomingMessage) => Promise<unknown>] => [
     `/v1/async/dlq/${name}`,
     async (request) => {
       if (request.method !== method) throw new HttpError(405, `Use ${method}.`);
@@ -38,7 +42,8 @@ export function deadLetterEndpoints(authenticate: (request: IncomingMessage) => 
     endpoint("GET", "show", show),
     endpoint("POST", "redrive", (scope) => {
       const ids = isRecord(scope.body) ? scope.body.ids : undefined;
-      if (!Array.isArray(ids) || ids.length === 0) throw new HttpError(400, "The body must list the ids in ids.");
+      if (!Array.isArray(ids) || ids.length === 0)
+        throw new HttpError(400, "The body must list the ids in ids.");
       return countOver(scope, "redrive", ids.map(String));
     }),
     endpoint("POST", "purge", (scope) => countOver(scope, "purge")),
@@ -51,15 +56,24 @@ async function scopeOf(caller: Caller): Promise<Scope> {
   if (topics === undefined) throw new HttpError(400, `?queue= must be ${[...QUEUES.keys()].join(" or ")}.`);
   const namespace = tenant ?? query.get("namespace");
   if (namespace) return { ...caller, topics, stores: [currentStore(namespace)] };
-  const stores = (await client("listStores", undefined, {})).filter((each) => each.isCurrent && each.deadLetters > 0);
+  const stores = (await client("listStores", undefined, {})).filter(
+    (each) => each.isCurrent && each.deadLetters > 0,
+  );
   return { ...caller, topics, stores: stores.map(({ name }) => name) };
 }
 
 async function list({ client, stores, topics, query }: Scope) {
   const limit = Math.min(Math.max(Math.floor(Number(query.get("limit"))), 0) || 100, 1000);
-  const request = { state: "failed", topics, limit, oldestFirst: true, after: query.get("token") || undefined } as const;
+  const request = {
+    state: "failed",
+    topics,
+    limit,
+    oldestFirst: true,
+    after: query.get("token") || undefined,
+  } as const;
   const found = [];
-  for (const store of stores) found.push(...(await client("listInvocations", store, request)).map((call) => messageOf(store, call)));
+  for (const store of stores)
+    found.push(...(await client("listInvocations", store, request)).map((call) => messageOf(store, call)));
   const messages = found.sort((a, b) => compareText(a.id, b.id)).slice(0, limit);
   return { messages, nextToken: messages.length === limit ? messages.at(-1)?.id : undefined };
 }
@@ -80,11 +94,26 @@ async function countOver({ client, stores, topics }: Scope, operation: "redrive"
   return { count };
 }
 
-function messageOf(store: string, { id, function: fn, topic, reason, attempts, enqueuedAt, finishedAt }: Invocation) {
-  return { id, namespace: parseStoreName(store).namespace, function: fn, topic, reason, attempts, enqueuedAt, diedAt: finishedAt };
+function messageOf(
+  store: string,
+  { id, function: fn, topic, reason, attempts, enqueuedAt, finishedAt }: Invocation,
+) {
+  return {
+    id,
+    namespace: parseStoreName(store).namespace,
+    function: fn,
+    topic,
+    reason,
+    attempts,
+    enqueuedAt,
+    diedAt: finishedAt,
+  };
 }
 
-function envelopeOf(store: string, { function: fn, qualifier, request, enqueuedAt, depth }: InvocationDetails) {
+function envelopeOf(
+  store: string,
+  { function: fn, qualifier, request, enqueuedAt, depth }: InvocationDetails,
+) {
   const { method, path, query = "", headers = [], body } = request ?? {};
   return {
     version: "1.0",
@@ -94,7 +123,9 @@ function envelopeOf(store: string, { function: fn, qualifier, request, enqueuedA
     method,
     path,
     query: query.slice(1),
-    headers: Object.fromEntries(headers.flatMap((name, i) => (i % 2 === 0 ? [[name, headers[i + 1]]] : []))) as object,
+    headers: Object.fromEntries(
+      headers.flatMap((name, i) => (i % 2 === 0 ? [[name, headers[i + 1]]] : [])),
+    ) as object,
     body,
     enqueueTime: enqueuedAt,
     depth,

@@ -41,9 +41,7 @@ export class BodyBuffer {
         this.#stopCounting(oldest.destroy());
       }
     };
-    return readLimited(tapped(bodyOf(request), count), maxBytes).finally(() =>
-      this.#stopCounting(request),
-    );
+    return readLimited(tapped(bodyOf(request), count), maxBytes).finally(() => this.#stopCounting(request));
   }
 
   /** Counts a verified body against the function's tenant, and returns the function that releases it. */

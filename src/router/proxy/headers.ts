@@ -79,7 +79,10 @@ export function forwardedHeaders(
   const { headers, url = "/" } = request;
   const forwarded = clientHeaders(
     request,
-    (name) => isWithheld?.(name) || (hasBuiltInRuntime && PREFIX_HEADERS.test(name)) || (span !== undefined && name === "traceparent"),
+    (name) =>
+      isWithheld?.(name) ||
+      (hasBuiltInRuntime && PREFIX_HEADERS.test(name)) ||
+      (span !== undefined && name === "traceparent"),
   );
   if (span) forwarded.push("traceparent", span.traceparent);
   if (acceptsTrailers(headers)) forwarded.push("TE", "trailers");

@@ -78,7 +78,10 @@ export function parseRoute(trigger: Stored<HttpTrigger>, previous?: RouteKey): P
   if (!key.ok) return key;
   const [auth, targets] = [authOf(trigger), routeTargetsOf(trigger)];
   const cors = corsConfig && new Cors(auth ? withAuthHeaders(corsConfig) : corsConfig, methodsOf(trigger));
-  return { ok: true, value: { ...key.value, trigger: refOf(trigger), cors, auth, keepPrefix, invocationMode, targets } };
+  return {
+    ok: true,
+    value: { ...key.value, trigger: refOf(trigger), cors, auth, keepPrefix, invocationMode, targets },
+  };
 }
 
 export function routeTargetsOf(trigger: Stored<HttpTrigger>): Route["targets"] {

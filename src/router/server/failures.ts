@@ -68,13 +68,41 @@ export const FAILURES = {
     "The route does not accept this method. The Allow header lists the methods that it accepts.",
   ],
   body_too_large: [413, "router", "The body is larger than this port accepts."],
-  async_body_too_large: [413, "router", "An async call's body can have at most 1 MiB. Store larger data elsewhere, and send its address."],
-  async_refused: [400, "router", "This route has invocationMode sync. Leave out X-Fission-Invoke-Mode and X-Cladding-Run-After."],
-  bad_run_after: [400, "router", "X-Cladding-Run-After must be a duration such as 90s or 2h, or a time such as 2030-01-31T12:00:00Z, within 30 days."],
-  async_disabled: [501, "router", "This install has no state store. An administrator can set the chart's statestore.enabled."],
-  no_invocation: [404, "router", "No call that was accepted here has this id. A finished call is deleted after its tenant's retention."],
-  backlog_full: [429, "router", 'The tenant has too many async calls or dead letters. Try again, run "clad fn dlq purge", or ask an administrator to raise the budget.'],
-  store_unavailable: [503, "router", "The state store is down or full. Try again with the same X-Fission-Dedup-Key."],
+  async_body_too_large: [
+    413,
+    "router",
+    "An async call's body can have at most 1 MiB. Store larger data elsewhere, and send its address.",
+  ],
+  async_refused: [
+    400,
+    "router",
+    "This route has invocationMode sync. Leave out X-Fission-Invoke-Mode and X-Cladding-Run-After.",
+  ],
+  bad_run_after: [
+    400,
+    "router",
+    "X-Cladding-Run-After must be a duration such as 90s or 2h, or a time such as 2030-01-31T12:00:00Z, within 30 days.",
+  ],
+  async_disabled: [
+    501,
+    "router",
+    "This install has no state store. An administrator can set the chart's statestore.enabled.",
+  ],
+  no_invocation: [
+    404,
+    "router",
+    "No call that was accepted here has this id. A finished call is deleted after its tenant's retention.",
+  ],
+  backlog_full: [
+    429,
+    "router",
+    'The tenant has too many async calls or dead letters. Try again, run "clad fn dlq purge", or ask an administrator to raise the budget.',
+  ],
+  store_unavailable: [
+    503,
+    "router",
+    "The state store is down or full. Try again with the same X-Fission-Dedup-Key.",
+  ],
   capacity_exceeded: [
     429,
     "executor",

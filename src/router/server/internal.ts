@@ -52,9 +52,10 @@ export function internalListener(
     return { body, tenant: keys && verification?.update(body).match(acceptedKeys(request, keys)).namespace };
   };
   /** The router's own endpoints, for other components and the CLI. */
-  const endpoints = new Map<string, (request: IncomingMessage) => Promise<unknown>>(
-    [...aliasEndpoints(registry.aliases, keys), ...(deps.storeEndpoints?.(verify) ?? [])],
-  )
+  const endpoints = new Map<string, (request: IncomingMessage) => Promise<unknown>>([
+    ...aliasEndpoints(registry.aliases, keys),
+    ...(deps.storeEndpoints?.(verify) ?? []),
+  ])
     // The CLI calls this to check that the API server can connect to the router.
     .set("/healthz", () => Promise.resolve({}))
     .set(POD_USAGE_PATH, async (request) => {

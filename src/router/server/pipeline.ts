@@ -90,7 +90,10 @@ export function dispatch(context: RequestContext, deps: PipelineDeps, destinatio
   if (!deps.asyncCalls?.handle(context, deps, destination)) invoke(context, deps, destination);
 }
 
-export function sendNoFunction(context: RequestContext, { fn, route }: Pick<Destination, "fn" | "route">): undefined {
+export function sendNoFunction(
+  context: RequestContext,
+  { fn, route }: Pick<Destination, "fn" | "route">,
+): undefined {
   context.fn = fn && functionRefOf(fn);
   if (!route) context.response.setHeader(ROUTE_MISS_HEADER, "1");
   sendFailure(context, { reason: "no_function" });
@@ -107,9 +110,9 @@ export function invoke(
   };
   const balancer = fn && registry.balancerFor(fn);
   if (!balancer) {
- onEnd?.();
- return sendNoFunction(context, { fn, route });
- }
+    onEnd?.();
+    return sendNoFunction(context, { fn, route });
+  }
   context.fn = balancer.fn;
   context.version = balancer.version;
   context.onStatus = requestMetrics.begin(balancer.fn, route, context);

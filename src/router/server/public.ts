@@ -57,7 +57,17 @@ export function publicListener(
     const fn = pickTarget(route, Math.random());
     const counts = fn && route.canaryStats?.counts[fn.name];
     const { trigger, invocationMode } = route;
-    const destination = { fn, prefix, path, query, params, isWithheld, route: route.path, trigger: trigger.name, invocationMode };
+    const destination = {
+      fn,
+      prefix,
+      path,
+      query,
+      params,
+      isWithheld,
+      route: route.path,
+      trigger: trigger.name,
+      invocationMode,
+    };
     if (deps.asyncCalls?.handle(context, deps, destination)) return;
     if (counts) countOnClose(context, counts);
     invoke(context, deps, destination);

@@ -16,7 +16,10 @@ export class HourlyUsage {
   readonly #tenants = new Map<string, { store: string; records: Map<string, UsageRecord> }>();
   #hour = 0;
 
-  constructor(sender: Pick<UsageSender, "add">, identities: Pick<TenantSet["identities"], "of" | "onChange">) {
+  constructor(
+    sender: Pick<UsageSender, "add">,
+    identities: Pick<TenantSet["identities"], "of" | "onChange">,
+  ) {
     this.#sender = sender;
     this.#identities = identities;
     identities.onChange((name) => this.#tenants.delete(name));
@@ -31,7 +34,12 @@ export class HourlyUsage {
       records: new Map<string, UsageRecord>(),
     }));
     // Each record is a source of its own, so the store adds it to those of other routers and earlier runs.
-    const record = getOrCreate(records, name, () => ({ hour, function: name, source: randomUUID(), ...noUsage() }));
+    const record = getOrCreate(records, name, () => ({
+      hour,
+      function: name,
+      source: randomUUID(),
+      ...noUsage(),
+    }));
     record.calls++;
     if (status >= 400) record.errors++;
     record.durationSeconds += seconds;

@@ -40,7 +40,11 @@ export class FunctionMetrics {
   readonly #seconds: Histogram;
   readonly #hourly: HourlyUsage | undefined;
 
-  constructor(metrics: Metrics, functions: Pick<Cache<KubeObject>, "get" | "onChange">, hourly?: HourlyUsage) {
+  constructor(
+    metrics: Metrics,
+    functions: Pick<Cache<KubeObject>, "get" | "onChange">,
+    hourly?: HourlyUsage,
+  ) {
     this.#hourly = hourly;
     const countsFrom = (lowestCode: number) => () =>
       [...this.#byFunction.values()]
@@ -77,7 +81,12 @@ export class FunctionMetrics {
     return (status) => {
       const seconds = (performance.now() - startedAt) / SECOND;
       // An async call that the router refuses is sent again and again, and has not run.
-      if (!(context.isDelivery && context.failedWith && isNotDelivered(status, FAILURES[context.failedWith][1]))) this.#hourly?.count(fn, status, seconds);
+      if (!(
+        context.isDelivery &&
+        context.failedWith &&
+        isNotDelivered(status, FAILURES[context.failedWith][1])
+      ))
+        this.#hourly?.count(fn, status, seconds);
       if (!this.#functions.get(fn)) return;
       // A version that was deleted during the request gets no series, because nothing would remove it.
       const exists =

@@ -52,10 +52,12 @@ export function decide(claimed: QueueRow, outcome: Outcome, now: number, random:
   const policy = JSON.parse(claimed.policy) as Policy;
   const unsent = { ...claimed, lease: null, attempts: claimed.attempts - 1 };
   if (outcome.result === "dead") return finish(unsent, policy, now, outcome.reason);
-  if (outcome.result === "notDelivered") return { queued: { ...unsent, run_at: now, last_error: cut(outcome.cause) } };
+  if (outcome.result === "notDelivered")
+    return { queued: { ...unsent, run_at: now, last_error: cut(outcome.cause) } };
 
   const response = outcome.result === "completed" ? storedResponseOf(outcome) : undefined;
-  if (response && isSuccess(response)) return finish({ ...claimed, last_error: null }, policy, now, undefined, response);
+  if (response && isSuccess(response))
+    return finish({ ...claimed, last_error: null }, policy, now, undefined, response);
   const cause = outcome.result === "completed" ? `HTTP status ${outcome.status}` : outcome.cause;
   const row = { ...claimed, lease: null, last_error: cut(cause) };
   if (response && isPermanent(response.status)) return finish(row, policy, now, "http_4xx", response);
@@ -80,16 +82,33 @@ function storedResponseOf({ status, headers, body, isTruncated }: InvokeOutcome 
   return { status, contentType, body: body.toString("base64"), truncated: isTruncated || undefined };
 }
 
-function finish(row: QueueRow, policy: Policy, now: number, reason?: Reason, response?: StoredResponse): Decision {
+function finish(
+  row: QueueRow,
+  policy: Policy,
+  now: number,
+  reason?: Reason,
+  response?: StoredResponse,
+): Decision {
   const state = reason ? "failed" : "succeeded";
-  const result = resultRowOf(row, { state, finished_at: now, reason, response: response && JSON.stringify(response) });
+  const result = resultRowOf(row, {
+    state,
+    finished_at: now,
+    reason,
+    response: response && JSON.stringify(response),
+  });
   const destination = reason ? policy.onFailure : policy.onSuccess;
   if (!destination || ("function" in destination && row.depth >= MAX_DEPTH)) return { result };
   return { result, queued: destinationRow(row, destination, payloadOf(row, reason, response), now) };
 }
 
 /** Ten attempts over about a quarter of an hour, so that a broker's restart makes no dead letter. */
-const TOPIC_POLICY = { maxAttempts: 10, backoffBaseMs: 2000, backoffCapMs: 300_000, jitter: false, maxAgeMs: 21_600_000 };
+const TOPIC_POLICY = {
+  maxAttempts: 10,
+  backoffBaseMs: 2000,
+  backoffCapMs: 300_000,
+  jitter: false,
+  maxAgeMs: 21_600_000,
+};
 
 function destinationRow(from: QueueRow, destination: Destination, payload: unknown, now: number): QueueRow {
   const [target, policy] =
@@ -97,8 +116,18 @@ function destinationRow(from: QueueRow, destination: Destination, payload: unkno
       ? [TOPIC_PREFIX + destination.topic, TOPIC_POLICY satisfies Policy]
       : [destination.function, destination.policy];
   const body = Buffer.from(JSON.stringify(payload)).toString("base64");
-  const request: StoredRequest = { method: "POST", path: "/", query: "", headers: ["Content-Type", "application/json"], body };
-  const row = newQueueRow(from.store, { target, policy: JSON.stringify(policy), request: JSON.stringify(request) }, now);
+  const request: StoredRequest = {
+    method: "POST",
+    path: "/",
+    query: "",
+    headers: ["Content-Type", "application/json"],
+    body,
+  };
+  const row = newQueueRow(
+    from.store,
+    { target, policy: JSON.stringify(policy), request: JSON.stringify(request) },
+    now,
+  );
   return { ...row, depth: from.depth + 1, ...("topic" in destination && { function: from.function }) };
 }
 
@@ -117,7 +146,10 @@ function payloadOf(row: QueueRow, reason: Reason | undefined, response: StoredRe
       depth: row.depth,
     },
     ...(isOmitted ? { requestPayloadOmitted: true } : { requestPayload: body || undefined }),
-    responseContext: { statusCode: response?.status ?? 0, truncated: responseBody.length > MAX_PAYLOAD_BYTES || undefined },
+    responseContext: {
+      statusCode: response?.status ?? 0,
+      truncated: responseBody.length > MAX_PAYLOAD_BYTES || undefined,
+    },
     responsePayload: responseBody.subarray(0, MAX_PAYLOAD_BYTES).toString("base64") || undefined,
   };
 }

@@ -15,7 +15,17 @@ import type { Write } from "../database/database.ts";
 import type { QueueRow } from "../database/tables.ts";
 import type { Limits } from "../limits.ts";
 import { decide, reasonToDrop, type Outcome } from "./decide.ts";
-import { admit, claim, dueTimes, evictResults, insertQueued, nextCalls, renew, settle, type Ended } from "./queue-writes.ts";
+import {
+  admit,
+  claim,
+  dueTimes,
+  evictResults,
+  insertQueued,
+  nextCalls,
+  renew,
+  settle,
+  type Ended,
+} from "./queue-writes.ts";
 import { newQueueRow } from "./rows.ts";
 import { Slots, SLOTS_PER_TENANT } from "./slots.ts";
 
@@ -106,7 +116,8 @@ export class Dispatcher {
 
   /** Aborts the running attempts. Each is repeated after its backoff, as after any lost connection. */
   abort(): void {
-    for (const controller of this.#running.values()) controller.abort(new Error("the state store has stopped"));
+    for (const controller of this.#running.values())
+      controller.abort(new Error("the state store has stopped"));
   }
 
   stop(): void {
@@ -123,7 +134,8 @@ export class Dispatcher {
     if (this.#isStopped) return;
     if (hasWritten ? this.#isWoken : this.#batches.length > 0) return this.wake();
     const waitMs = hasWritten ? this.#nextWakeAt() - Date.now() : SECOND;
-    if (waitMs < Infinity) this.#timer = setTimeout(() => this.wake(), Math.min(Math.max(waitMs, 0), 10 * MINUTE));
+    if (waitMs < Infinity)
+      this.#timer = setTimeout(() => this.wake(), Math.min(Math.max(waitMs, 0), 10 * MINUTE));
   }
 
   /** Runs one transaction, and returns whether it has been committed. */
@@ -138,7 +150,10 @@ export class Dispatcher {
       this.#options.onSettled(ended);
       return true;
     } catch (error) {
-      this.#options.warn("cannot write to a store; will retry", { store: this.#options.store, error: messageOf(error) });
+      this.#options.warn("cannot write to a store; will retry", {
+        store: this.#options.store,
+        error: messageOf(error),
+      });
       for (const { reject } of batches) reject(error);
       for (const release of starts.releases.values()) release();
       this.#ended.unshift(...ended);
@@ -163,7 +178,9 @@ export class Dispatcher {
       // A call with none before it starts with the same write that accepts it.
       const isFirst = delivers && row.run_at <= now && (due.get(row.target) ?? Infinity) > now;
       const starting = isFirst && this.#takeSlot(starts, row.target, row);
-      const next = starting ? { ...row, lease: starts.lease, run_at: now + leaseMs, attempts: row.attempts + 1 } : row;
+      const next = starting
+        ? { ...row, lease: starts.lease, run_at: now + leaseMs, attempts: row.attempts + 1 }
+        : row;
       if (starting) starts.rows.push(next);
       due.set(row.target, Math.min(due.get(row.target) ?? Infinity, next.run_at));
       return next;
@@ -198,7 +215,11 @@ export class Dispatcher {
     starts.rows.push(...(await claim(tx, ids, starts.lease, leaseEnd)));
   }
 
-  #takeSlot({ now, releases }: Starts, target: string, { id, bytes }: Pick<QueueRow, "id" | "bytes">): boolean {
+  #takeSlot(
+    { now, releases }: Starts,
+    target: string,
+    { id, bytes }: Pick<QueueRow, "id" | "bytes">,
+  ): boolean {
     const release = this.#slots.acquire(target, bytes, now);
     if (release) releases.set(id, release);
     return release !== undefined;
@@ -208,7 +229,9 @@ export class Dispatcher {
     const controller = new AbortController();
     this.#running.set(claimed, controller);
     const reason = reasonToDrop(claimed, Date.now());
-    const outcome: Outcome = reason ? { result: "dead", reason } : await this.#options.deliver(claimed, controller.signal);
+    const outcome: Outcome = reason
+      ? { result: "dead", reason }
+      : await this.#options.deliver(claimed, controller.signal);
     this.#running.delete(claimed);
     release?.();
     if (outcome.result === "notDelivered") this.#slots.onNotDelivered(claimed.target, Date.now());

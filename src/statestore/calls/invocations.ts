@@ -42,15 +42,31 @@ function invocationOf(row: Summary): Invocation {
   };
 }
 
-export async function getInvocation(db: Queries, store: string, id: string): Promise<InvocationDetails | undefined> {
+export async function getInvocation(
+  db: Queries,
+  store: string,
+  id: string,
+): Promise<InvocationDetails | undefined> {
   const find = (table: "queue" | "results") =>
-    db.selectFrom(table).selectAll().where("store", "=", store).where("id", "=", digitsOf(id)).executeTakeFirst();
+    db
+      .selectFrom(table)
+      .selectAll()
+      .where("store", "=", store)
+      .where("id", "=", digitsOf(id))
+      .executeTakeFirst();
   // A call that finishes between two queries moves from the first table to the second. A redriven one moves back.
-  const row = ((await find("queue")) ?? (await find("results")) ?? (await find("queue"))) as QueueRow | ResultRow | undefined;
+  const row = ((await find("queue")) ?? (await find("results")) ?? (await find("queue"))) as
+    QueueRow | ResultRow | undefined;
   if (!row) return undefined;
   const parsed = (text: string | null) => (text ? (JSON.parse(text) as never) : undefined);
   const response = "response" in row ? parsed(row.response) : undefined;
-  return { ...invocationOf(row), response, request: parsed(row.request), policy: parsed(row.policy), depth: row.depth };
+  return {
+    ...invocationOf(row),
+    response,
+    request: parsed(row.request),
+    policy: parsed(row.policy),
+    depth: row.depth,
+  };
 }
 
 /** Returns the condition for the rows of either table that pass a filter. */
@@ -58,17 +74,26 @@ function matching(store: string, filter: { function?: string; topics?: boolean; 
   const conditions = [
     sql`store = ${store}`,
     filter.function !== undefined && sql`"function" = ${filter.function}`,
-    filter.topics !== undefined && sql`target ${sql.raw(filter.topics ? "like" : "not like")} ${`${TOPIC_PREFIX}%`}`,
+    filter.topics !== undefined &&
+      sql`target ${sql.raw(filter.topics ? "like" : "not like")} ${`${TOPIC_PREFIX}%`}`,
     filter.ids && sql`id in (${sql.join(["", ...filter.ids.map(digitsOf)])})`,
   ];
   return sql<SqlBool>`${sql.join(conditions.filter(Boolean), sql` and `)}`;
 }
 
-export async function listInvocations(db: Queries, store: string, request: RequestOf<"listInvocations">): Promise<Invocation[]> {
+export async function listInvocations(
+  db: Queries,
+  store: string,
+  request: RequestOf<"listInvocations">,
+): Promise<Invocation[]> {
   const { state, limit, oldestFirst, after } = request;
   const order = oldestFirst ? "asc" : "desc";
   const isLater = sql<SqlBool>`id ${sql.raw(oldestFirst ? ">" : "<")} ${after ? digitsOf(after) : oldestFirst ? "" : "g"}`;
-  const queue = db.selectFrom("queue").select([...COLUMNS, "lease", "run_at"]).where(matching(store, request)).where(isLater);
+  const queue = db
+    .selectFrom("queue")
+    .select([...COLUMNS, "lease", "run_at"])
+    .where(matching(store, request))
+    .where(isLater);
   const results = db
     .selectFrom("results")
     .select([...COLUMNS, "state", "finished_at", "reason"])
@@ -81,21 +106,40 @@ export async function listInvocations(db: Queries, store: string, request: Reque
     rows.push(...(await query.orderBy("id", order).limit(limit).execute()));
   }
   if (!isInQueue)
-    rows.push(...(await (state ? results.where("state", "=", state) : results).orderBy("id", order).limit(limit).execute()));
+    rows.push(
+      ...(await (state ? results.where("state", "=", state) : results)
+        .orderBy("id", order)
+        .limit(limit)
+        .execute()),
+    );
   const latest = [...new Map(rows.map((row) => [row.id, row])).values()];
-  return latest.sort((a, b) => compareText(a.id, b.id) * (oldestFirst ? 1 : -1)).slice(0, limit).map(invocationOf);
+  return latest
+    .sort((a, b) => compareText(a.id, b.id) * (oldestFirst ? 1 : -1))
+    .slice(0, limit)
+    .map(invocationOf);
 }
 
 /** Returns how many calls it has cancelled. One that has finished stays as it is. */
 export async function cancel(tx: Write, id: string): Promise<number> {
-  const rows = await tx.db.deleteFrom("queue").where(matching(tx.store, { ids: [id] })).returningAll().execute();
+  const rows = await tx.db
+    .deleteFrom("queue")
+    .where(matching(tx.store, { ids: [id] }))
+    .returningAll()
+    .execute();
   count(tx.totals, rows, -1);
-  await insertResults(tx, rows.map((row) => resultRowOf(row, { state: "cancelled", finished_at: Date.now() })));
+  await insertResults(
+    tx,
+    rows.map((row) => resultRowOf(row, { state: "cancelled", finished_at: Date.now() })),
+  );
   return rows.length;
 }
 
 /** Deletes some of the dead letters that died before `before`, and returns them. */
-export async function takeDeadLetters({ db, store, totals }: Write, filter: RequestOf<"purge">, before: number) {
+export async function takeDeadLetters(
+  { db, store, totals }: Write,
+  filter: RequestOf<"purge">,
+  before: number,
+) {
   const selected = db
     .selectFrom("results")
     .select("id")
@@ -103,7 +147,12 @@ export async function takeDeadLetters({ db, store, totals }: Write, filter: Requ
     .where("state", "=", "failed")
     .where("finished_at", "<=", before)
     .limit(DEAD_LETTERS_PER_WRITE);
-  const rows = await db.deleteFrom("results").where("store", "=", store).where("id", "in", selected).returningAll().execute();
+  const rows = await db
+    .deleteFrom("results")
+    .where("store", "=", store)
+    .where("id", "in", selected)
+    .returningAll()
+    .execute();
   count(totals, rows, -1);
   return rows;
 }

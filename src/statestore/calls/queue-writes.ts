@@ -12,18 +12,24 @@ import { count } from "./rows.ts";
 const ROWS_PER_STATEMENT = 500;
 
 export async function insertQueued({ db }: Write, rows: QueueRow[]): Promise<void> {
-  for (const group of inGroupsOf(ROWS_PER_STATEMENT, rows)) await db.insertInto("queue").values(group).execute();
+  for (const group of inGroupsOf(ROWS_PER_STATEMENT, rows))
+    await db.insertInto("queue").values(group).execute();
 }
 
 export async function insertResults({ db, totals }: Write, rows: ResultRow[]): Promise<void> {
-  for (const group of inGroupsOf(ROWS_PER_STATEMENT, rows)) await db.insertInto("results").values(group).execute();
+  for (const group of inGroupsOf(ROWS_PER_STATEMENT, rows))
+    await db.insertInto("results").values(group).execute();
   count(totals, rows);
 }
 
 /** Returns an answer for each new call, and the calls to insert. Those are counted in the totals already. */
 export async function admit({ db, store, totals }: Write, rows: QueueRow[], limits: Limits) {
   const keys = rows.flatMap(({ dedup }) => dedup ?? []);
-  const query = db.selectFrom("queue").select(["dedup", "id"]).where("store", "=", store).where("dedup", "in", keys);
+  const query = db
+    .selectFrom("queue")
+    .select(["dedup", "id"])
+    .where("store", "=", store)
+    .where("dedup", "in", keys);
   const idByKey = new Map((keys.length > 0 ? await query.execute() : []).map(({ dedup, id }) => [dedup, id]));
   const admitted: QueueRow[] = [];
   const answers = rows.map((row): Acceptance => {
@@ -58,7 +64,10 @@ export async function settle(tx: Write, ended: Ended[]): Promise<QueueRow[]> {
   count(tx.totals, deleted, -1);
   const ids = new Set(deleted.map(({ id }) => id));
   const held = ended.filter((each) => ids.delete(each.claimed.id));
-  await insertResults(tx, held.flatMap(({ result }) => result ?? []));
+  await insertResults(
+    tx,
+    held.flatMap(({ result }) => result ?? []),
+  );
   const queued = held.flatMap((each) => each.queued ?? []);
   count(tx.totals, queued);
   return queued;
@@ -97,7 +106,12 @@ export function nextCalls({ db, store }: Write, target: string, limit: number) {
 }
 
 /** Starts an attempt of each call. */
-export async function claim({ db, store }: Write, ids: string[], lease: string, until: number): Promise<QueueRow[]> {
+export async function claim(
+  { db, store }: Write,
+  ids: string[],
+  lease: string,
+  until: number,
+): Promise<QueueRow[]> {
   if (ids.length === 0) return [];
   return db
     .updateTable("queue")
@@ -112,8 +126,13 @@ export async function claim({ db, store }: Write, ids: string[], lease: string, 
 export async function dueTimes({ db, store }: Write): Promise<Map<string, number>> {
   const times = new Map<string, number>();
   const inOrder = db.selectFrom("queue").select(["target", "run_at"]).where("store", "=", store);
-  for (let after = ""; ; ) {
-    const next = await inOrder.where("target", ">", after).orderBy("target").orderBy("run_at").limit(1).executeTakeFirst();
+  for (let after = ""; ;) {
+    const next = await inOrder
+      .where("target", ">", after)
+      .orderBy("target")
+      .orderBy("run_at")
+      .limit(1)
+      .executeTakeFirst();
     if (!next) return times;
     times.set((after = next.target), next.run_at);
   }
@@ -122,7 +141,12 @@ export async function dueTimes({ db, store }: Write): Promise<Map<string, number
 /** Deletes the oldest results that are no dead letters, until the rest fit in `maxBytes`. */
 export async function evictResults({ db, store, totals }: Write, maxBytes: number): Promise<void> {
   for (const state of ["cancelled", "succeeded"] as const) {
-    const oldest = db.selectFrom("results").select("id").where("store", "=", store).where("state", "=", state).orderBy("id");
+    const oldest = db
+      .selectFrom("results")
+      .select("id")
+      .where("store", "=", store)
+      .where("state", "=", state)
+      .orderBy("id");
     // In groups, so that most transactions delete none. The group is smaller where the budget holds few rows.
     const group = Math.max(Math.min(Math.floor(maxBytes / 1e6), 200), 1);
     for (let statements = 0; totals.result_bytes > maxBytes && statements < 200; statements++) {

@@ -11,7 +11,10 @@ import { outcomeOf, outcomeOfError } from "../../invoke/client.ts";
 import type { DispatcherOptions } from "./dispatcher.ts";
 import { MAX_RESULT_BYTES } from "./decide.ts";
 
-export function routerDelivery(origin: string, keys: MasterKeyring | undefined): DispatcherOptions["deliver"] {
+export function routerDelivery(
+  origin: string,
+  keys: MasterKeyring | undefined,
+): DispatcherOptions["deliver"] {
   // The router enforces the function's timeout, and TCP keep-alive finds a router whose node has failed.
   const pool = new Pool(origin, { headersTimeout: 0, bodyTimeout: 0, connectTimeout: 4 * SECOND });
   return async ({ store, target, id, attempts, depth, request }, signal) => {
@@ -23,7 +26,10 @@ export function routerDelivery(origin: string, keys: MasterKeyring | undefined):
     try {
       const response = await pool.request({ method: "POST", path, headers, body: request, signal });
       const { statusCode: status, body } = response;
-      return await outcomeOf({ status, headers: response.headers as IncomingHttpHeaders, body }, MAX_RESULT_BYTES);
+      return await outcomeOf(
+        { status, headers: response.headers as IncomingHttpHeaders, body },
+        MAX_RESULT_BYTES,
+      );
     } catch (error) {
       return outcomeOfError(error);
     }

@@ -54,7 +54,10 @@ export function newQueueRow(store: string, call: NewInvocation, now: number): Qu
 
 type Ending = Pick<ResultRow, "state" | "finished_at"> & Partial<Pick<ResultRow, "reason" | "response">>;
 
-export function resultRowOf(row: QueueRow, { state, finished_at, reason = null, response = null }: Ending): ResultRow {
+export function resultRowOf(
+  row: QueueRow,
+  { state, finished_at, reason = null, response = null }: Ending,
+): ResultRow {
   const isKept = state === "failed";
   return {
     ...commonColumns(row),
@@ -81,7 +84,11 @@ function commonColumns(row: QueueRow | ResultRow) {
 }
 
 /** Counts rows that have been inserted, or with a `sign` of -1, deleted. A row without a state is in the queue. */
-export function count(totals: Totals, rows: (Pick<ResultRow, "bytes"> & Partial<ResultRow>)[], sign = 1): void {
+export function count(
+  totals: Totals,
+  rows: (Pick<ResultRow, "bytes"> & Partial<ResultRow>)[],
+  sign = 1,
+): void {
   for (const { state, bytes } of rows) {
     if (state === undefined) totals.queued += sign;
     if (state === "failed") totals.dead += sign;

@@ -13,12 +13,17 @@ import { topicOf } from "./rows.ts";
 
 const PUBLISHED: InvokeOutcome = { result: "completed", status: 200, headers: {}, body: Buffer.alloc(0) };
 
-export function topicDelivery(kafka: KafkaSettings | undefined, tenants: Pick<TenantSet, "get">): DispatcherOptions["deliver"] {
+export function topicDelivery(
+  kafka: KafkaSettings | undefined,
+  tenants: Pick<TenantSet, "get">,
+): DispatcherOptions["deliver"] {
   let producer: Promise<Producer> | undefined;
   return async (row) => {
     const [topic = "", { namespace }] = [topicOf(row), parseStoreName(row.store)];
-    if (!kafka) return { result: "unknown", cause: "The install has no Kafka brokers. Set the chart's kafka.enabled." };
-    const violation = kafka.tenantTopicsOnly && topicViolation(namespace, [topic], tenants.get(namespace)?.allow.kafkaTopics);
+    if (!kafka)
+      return { result: "unknown", cause: "The install has no Kafka brokers. Set the chart's kafka.enabled." };
+    const violation =
+      kafka.tenantTopicsOnly && topicViolation(namespace, [topic], tenants.get(namespace)?.allow.kafkaTopics);
     if (violation) return { result: "unknown", cause: violation };
     const used = (producer ??= connect(kafka));
     try {
@@ -37,7 +42,16 @@ export function topicDelivery(kafka: KafkaSettings | undefined, tenants: Pick<Te
 
 /** The client is loaded only in an install that uses it. */
 async function connect(kafka: KafkaSettings): Promise<Producer> {
-  const [{ Producer }, { servers, tls }] = await Promise.all([import("@platformatic/kafka"), readSharedKafka(kafka)]);
-  const options = { clientId: "cladding", bootstrapBrokers: servers, tls, tlsServerName: true, autocreateTopics: true };
+  const [{ Producer }, { servers, tls }] = await Promise.all([
+    import("@platformatic/kafka"),
+    readSharedKafka(kafka),
+  ]);
+  const options = {
+    clientId: "cladding",
+    bootstrapBrokers: servers,
+    tls,
+    tlsServerName: true,
+    autocreateTopics: true,
+  };
   return new Producer({ ...options, retries: 3 }).on("error", () => undefined);
 }

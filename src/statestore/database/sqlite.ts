@@ -56,7 +56,10 @@ export class SqliteDatabase implements Database {
     this.#threads = [new SqliteThread(worker), new SqliteThread(worker)];
   }
 
-  static async open({ dir, worker, snapshotIntervalMs }: SqliteSettings, log: Logger): Promise<SqliteDatabase> {
+  static async open(
+    { dir, worker, snapshotIntervalMs }: SqliteSettings,
+    log: Logger,
+  ): Promise<SqliteDatabase> {
     const volume = new Volume(dir);
     const database = new SqliteDatabase(volume, worker, await volume.open(log));
     const every = (name: string, intervalMs: number, work: () => unknown, initialDelayMs?: number) =>
@@ -108,7 +111,10 @@ export class SqliteDatabase implements Database {
 
   async shrink(store: string): Promise<void> {
     const run = (sql: string) =>
-      this.use(store, async (db) => (await db.executeQuery<Record<string, number>>(CompiledQuery.raw(sql))).rows);
+      this.use(
+        store,
+        async (db) => (await db.executeQuery<Record<string, number>>(CompiledQuery.raw(sql))).rows,
+      );
     const pages = (await run("pragma freelist_count"))[0]?.freelist_count ?? 0;
     // In steps, so that other queries run in between.
     for (let left = pages; left > 0; left -= 500) await run("pragma incremental_vacuum(500)");
@@ -119,7 +125,8 @@ export class SqliteDatabase implements Database {
       // On a thread and connections of its own, so that writes go on meanwhile.
       const thread = new SqliteThread(this.#worker);
       const results = [];
-      for (const store of this.#stores) results.push(...(await Promise.allSettled([this.#snapshot(thread, store)])));
+      for (const store of this.#stores)
+        results.push(...(await Promise.allSettled([this.#snapshot(thread, store)])));
       await thread.stop();
       const failure = results.find((result) => result.status === "rejected");
       if (failure) throw failure.reason;
@@ -130,7 +137,8 @@ export class SqliteDatabase implements Database {
   async close(): Promise<void> {
     this.#lifetime.abort();
     await this.#oneSnapshotAtATime(() => Promise.resolve());
-    for (const store of [...this.#open.keys()]) await this.#oneUseAtATime.run(store, () => this.#closeFile(store));
+    for (const store of [...this.#open.keys()])
+      await this.#oneUseAtATime.run(store, () => this.#closeFile(store));
     for (const thread of this.#threads) await thread.stop();
     await this.#volume.close();
   }
@@ -146,21 +154,26 @@ export class SqliteDatabase implements Database {
     // The clock of a file system can be a few milliseconds behind.
     const began = new Date(Date.now() - 50);
     await replaceFile(snapshot, async (next) => {
-      await thread.send({ path, sql: "vacuum into ?", parameters: [next] }).finally(() => thread.send({ path }));
+      await thread
+        .send({ path, sql: "vacuum into ?", parameters: [next] })
+        .finally(() => thread.send({ path }));
       await utimes(next, began, began);
     });
     return true;
   }
 
   #newFile(store: string): OpenFile {
-    const files = (thread: SqliteThread) => [...this.#open.values()].filter((file) => file.thread === thread).length;
+    const files = (thread: SqliteThread) =>
+      [...this.#open.values()].filter((file) => file.thread === thread).length;
     const thread = this.#threads.reduce((a, b) => (files(b) < files(a) ? b : a));
     return { thread, db: sqliteQueries(thread, this.#volume.liveFile(store)), usedAt: 0 };
   }
 
   async #closeUnused(): Promise<void> {
     const excess = this.#open.size - MAX_OPEN_FILES;
-    const unused = [...this.#open].filter(([, { usedAt }], i) => i < excess || performance.now() - usedAt > CLOSE_AFTER_MS);
+    const unused = [...this.#open].filter(
+      ([, { usedAt }], i) => i < excess || performance.now() - usedAt > CLOSE_AFTER_MS,
+    );
     for (const [store] of unused) await this.#oneUseAtATime.run(store, () => this.#closeFile(store));
   }
 

@@ -41,7 +41,8 @@ export class Volume {
       log.warn("the volume was copied while the store ran; restoring its snapshots", { keptIn });
       await rm(this.#marker);
     }
-    for (const name of ["live", "snapshots"]) await mkdir(join(this.dir, name), { recursive: true, mode: 0o700 });
+    for (const name of ["live", "snapshots"])
+      await mkdir(join(this.dir, name), { recursive: true, mode: 0o700 });
     const stores = new Set(await storesIn(live));
     for (const store of await storesIn(join(this.dir, "snapshots"))) {
       if (stores.has(store)) continue;

@@ -4,7 +4,13 @@
  */
 
 import type { QueueTrigger } from "../../api/kinds.ts";
-import { brokerEntry, foreignTopicsOf, queueSetting, topicViolation, type BrokerType } from "../../api/queues.ts";
+import {
+  brokerEntry,
+  foreignTopicsOf,
+  queueSetting,
+  topicViolation,
+  type BrokerType,
+} from "../../api/queues.ts";
 import type { GroupEntry } from "../../api/ledger-records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
@@ -121,7 +127,9 @@ function sharedBrokerViolation(inputs: SubscriptionInputs, namedGroup?: string):
   const tenant = namespaceOf(trigger);
   if (namedGroup && !namedGroup.startsWith(groupPrefix(tenant)))
     return `On the install's brokers, consumerGroup must begin with ${groupPrefix(tenant)}.`;
-  return shared?.tenantTopicsOnly ? topicViolation(tenant, foreignTopicsOf(trigger), grantedTopics) : undefined;
+  return shared?.tenantTopicsOnly
+    ? topicViolation(tenant, foreignTopicsOf(trigger), grantedTopics)
+    : undefined;
 }
 
 function nats(inputs: SubscriptionInputs, settings: Settings): NatsSubscription {

@@ -144,3 +144,18 @@ no volumes of its own. Takes the same arguments as "cladding.withExtraEnv".
 volumes: {{ toJson . }}
 {{- end }}
 {{- end }}
+
+{{/* Returns the values of statestore as JSON, with their defaults and what follows from them. */}}
+{{- define "cladding.store" -}}
+{{- $given := .Values.statestore | default dict }}
+{{- $store := dict "embedded" dict "external" dict "replicas" 1 "resources" (dict "requests" (dict "cpu" "10m" "memory" "96Mi")) }}
+{{- range $key, $value := $given }}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $store $key $value }}{{ end }}
+{{- end }}
+{{- $_ := set $store "enabled" (ne (toString $given.enabled) "false") }}
+{{- $_ := set $store "isExternal" (eq (toString $given.mode) "external") }}
+{{- $hasClaim := and (not $store.isExternal) (or $store.embedded.existingClaim .Values.persistence.enabled) }}
+{{- $_ := set $store "claim" (empty $hasClaim | ternary "" ($store.embedded.existingClaim | default "cladding-statestore")) }}
+{{- $_ := set $store "createsClaim" (and $store.enabled $hasClaim (not $store.embedded.existingClaim)) }}
+{{- toJson $store }}
+{{- end }}

@@ -375,6 +375,47 @@ subjects:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: fission-statestore
+  namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cladding-statestore
+  namespace: "{{ $.Release.Namespace }}"
+rules:
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cladding-statestore
+  namespace: "{{ $.Release.Namespace }}"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cladding-statestore
+subjects:
+  - kind: ServiceAccount
+    name: fission-statestore
+    namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: fission-triggers
   namespace: "{{ $.Release.Namespace }}"
 ---
@@ -786,6 +827,12 @@ rules:
       - watch
       - patch
       - delete
+  - apiGroups:
+      - ""
+    resources:
+      - pods/log
+    verbs:
+      - get
   - apiGroups:
       - apps
     resources:
@@ -1228,6 +1275,9 @@ subjects:
     name: fission-storagesvc
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
+    name: fission-statestore
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
     name: fission-triggers
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
@@ -1281,6 +1331,9 @@ subjects:
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
     name: fission-storagesvc
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
+    name: fission-statestore
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
     name: fission-triggers

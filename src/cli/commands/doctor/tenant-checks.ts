@@ -27,7 +27,9 @@ import { broken, ok, readinessOf, unchecked, type CheckList, type CheckResult } 
 import { proxyForbiddenError, storageOf } from "../../client/signed-clients.ts";
 
 /** The propagator is optional. If it is missing, the check of a function's Secrets reports that. */
-const REQUIRED_COMPONENTS = COMPONENTS.filter((component) => component !== "propagator" && component !== "statestore");
+const REQUIRED_COMPONENTS = COMPONENTS.filter(
+  (component) => component !== "propagator" && component !== "statestore",
+);
 
 export function tenantChecks(connection: Connection): CheckList {
   return {

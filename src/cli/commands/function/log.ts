@@ -66,7 +66,9 @@ export const log = action({
     ),
     since: since("print only the lines since this time, such as 2h, 3d or 2030-01-31T12:00:00Z"),
     grep: text("print only the lines that contain this text"),
-    recordcount: integer("the number of lines to print (default 20, or 10000 with --since, --grep or --request-id)"),
+    recordcount: integer(
+      "the number of lines to print (default 20, or 10000 with --since, --grep or --request-id)",
+    ),
     detail: toggle("print the time and the pod name before each line", "d"),
     pod: text("print only the log of this pod"),
     "all-pods": toggle("print the logs of all pods (the default)"),
@@ -83,23 +85,35 @@ export const log = action({
     const requestId = flags["request-id"]?.trim();
     if (requestId === "") throw new UserError(`--request-id is empty. ${WHERE_TO_FIND_ID}`);
     const isSearch = (requestId ?? grep ?? flags.since) !== undefined;
-    const search = { requestId, grep, since: flags.since, tailLines: recordcount ?? (isSearch ? MAX_REQUEST_LINES : 20) };
+    const search = {
+      requestId,
+      grep,
+      since: flags.since,
+      tailLines: recordcount ?? (isSearch ? MAX_REQUEST_LINES : 20),
+    };
     // The log of a function that has been deleted is still stored.
     const isPinned = (flags.alias ?? flags.version) !== undefined;
-    const fn = await (isPinned || flags.follow ? mustGet(connection, Functions, name) : kube.get(Functions, { namespace: connection.namespace, name: checkedName(name, "name") }));
+    const fn = await (isPinned || flags.follow
+      ? mustGet(connection, Functions, name)
+      : kube.get(Functions, { namespace: connection.namespace, name: checkedName(name, "name") }));
     const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
     const query = { namespaces, name, pod, selection: fn && (await select(connection, fn, flags)) };
     const printer = new LogPrinter(kube, fn, flags.detail);
     const show = (entry: LogEntry) => printer.add(entry);
-    if (flags.follow && !isSearch) return follow(kube, { ...query, tailLines: search.tailLines }, show, terminationSignal());
+    if (flags.follow && !isSearch)
+      return follow(kube, { ...query, tailLines: search.tailLines }, show, terminationSignal());
 
-    const [live, stored] = await Promise.all([liveLog(kube, query, search, isSearch), storedLog(connection, query, search)]);
+    const [live, stored] = await Promise.all([
+      liveLog(kube, query, search, isSearch),
+      storedLog(connection, query, search),
+    ]);
     const entries = mergeLogs(live.entries, stored, search.tailLines);
     if (!fn && entries.length === 0) await mustGet(connection, Functions, name);
     explain(entries, live, { query, search, isSearch, follows: flags.follow });
     (flags.reverse && !flags.follow ? entries.reverse() : entries).forEach(show);
     const showMatch = (entry: LogEntry) => passes(entry, search) && show(entry);
-    if (flags.follow) await follow(kube, { ...query, readUntil: live.readUntil }, showMatch, terminationSignal());
+    if (flags.follow)
+      await follow(kube, { ...query, readUntil: live.readUntil }, showMatch, terminationSignal());
     await printer.printed;
   },
 });
@@ -148,23 +162,40 @@ class LogPrinter {
 async function liveLog(kube: KubeClient, query: LogQuery, search: RequestLogQuery, isSearch: boolean) {
   const sources = await listSources(kube, query);
   if (isSearch) return { sources, ...(await findRequestLog(kube, sources, search)) };
-  return { sources, entries: await lastLines(kube, sources, search.tailLines), total: 0, readUntil: undefined };
+  return {
+    sources,
+    entries: await lastLines(kube, sources, search.tailLines),
+    total: 0,
+    readUntil: undefined,
+  };
 }
 
 /** Says why there are no lines, or that there are more. It throws where a script should see a failure. */
 function explain(
   entries: LogEntry[],
   { sources, total }: { sources: LogSource[]; total: number },
-  { query, search, isSearch, follows }: { query: LogQuery; search: RequestLogQuery; isSearch: boolean; follows?: boolean },
+  {
+    query,
+    search,
+    isSearch,
+    follows,
+  }: { query: LogQuery; search: RequestLogQuery; isSearch: boolean; follows?: boolean },
 ): void {
   const { requestId, tailLines } = search;
-  if (total > tailLines) warn(`These are the last ${tailLines} of the ${requestId ? "request's " : ""}${total} lines. --recordcount sets that number.`);
-  else if (isSearch && entries.length === MAX_REQUEST_LINES) warn(`These are the last ${tailLines} lines. --recordcount sets that number.`);
+  if (total > tailLines)
+    warn(
+      `These are the last ${tailLines} of the ${requestId ? "request's " : ""}${total} lines. --recordcount sets that number.`,
+    );
+  else if (isSearch && entries.length === MAX_REQUEST_LINES)
+    warn(`These are the last ${tailLines} lines. --recordcount sets that number.`);
   if (entries.length > 0 || tailLines === 0) return;
-  if (requestId && follows) return warn(`No line has the request id ${requestId} yet. ${whyNoLines(sources, query)}`);
-  if (requestId) throw new UserError(`No line has the request id ${requestId}. ${whyNoLines(sources, query)}`);
+  if (requestId && follows)
+    return warn(`No line has the request id ${requestId} yet. ${whyNoLines(sources, query)}`);
+  if (requestId)
+    throw new UserError(`No line has the request id ${requestId}. ${whyNoLines(sources, query)}`);
   if (isSearch) return warn("No line matches.");
-  if (sources.length === 0) throw new UserError(`${noPodMessage(query)} Call the function, or pass --follow.`);
+  if (sources.length === 0)
+    throw new UserError(`${noPodMessage(query)} Call the function, or pass --follow.`);
 }
 
 function whyNoLines(sources: LogSource[], query: LogQuery): string {

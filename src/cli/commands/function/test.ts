@@ -60,7 +60,11 @@ export const test = action({
     const requestId = traceContextFrom(givenId, undefined).requestId ?? randomUUID();
     const header: [string, string][] = [...given, [REQUEST_ID_HEADER, requestId]];
     if (flags.async)
-      return callFunction(connection, { ...flags, header: [...header, [INVOKE_MODE_HEADER, "async"]], qualifier }, printAcceptance);
+      return callFunction(
+        connection,
+        { ...flags, header: [...header, [INVOKE_MODE_HEADER, "async"]], qualifier },
+        printAcceptance,
+      );
     const call = { name, requestId, startedAt: performance.now() };
     const seeLog = `See "clad fn log -n ${connection.namespace} --name ${name}".`;
 
@@ -86,7 +90,8 @@ export const test = action({
 
 async function printAcceptance(response: HttpResponse): Promise<void> {
   const [id, body] = [response.headers[INVOCATION_ID_HEADER], await textOf(response)];
-  if (response.status !== 202 || !id) throw new UserError(`The call was not queued (HTTP ${response.status}). ${body}`);
+  if (response.status !== 202 || !id)
+    throw new UserError(`The call was not queued (HTTP ${response.status}). ${body}`);
   print(`Accepted (202)\ninvocationId: ${String(id)}`);
 }
 

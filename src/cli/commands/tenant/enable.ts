@@ -34,7 +34,8 @@ const period = (help: string): Flag<string> => ({
   ...text(help),
   placeholder: "<duration>",
   parse(value) {
-    if (!/^(0|\d{1,5}[smhd])$/.test(value)) throw new InvalidArgumentError("Give a duration such as 12h or 30d.");
+    if (!/^(0|\d{1,5}[smhd])$/.test(value))
+      throw new InvalidArgumentError("Give a duration such as 12h or 30d.");
     return value;
   },
 });
@@ -50,7 +51,9 @@ const FLAGS = {
   objects: integer("budget: the maximum number of fission.io objects"),
   "object-bytes": size("budget: the maximum total size of the tenant's fission.io objects, such as 256Mi"),
   "queued-calls": integer("budget: the maximum number of async calls that wait or run"),
-  "store-bytes": size("budget: the maximum total size of the tenant's async calls, results and stored logs, such as 1Gi"),
+  "store-bytes": size(
+    "budget: the maximum total size of the tenant's async calls, results and stored logs, such as 1Gi",
+  ),
   "keep-logs": period("how long the logs of pods are kept, such as 30d; 0 stores none"),
   "keep-results": period("how long the results of async calls are kept"),
   "keep-dead-letters": period("how long dead letters are kept"),
@@ -161,7 +164,11 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
     queuedCalls: flags["queued-calls"],
     storeBytes: flags["store-bytes"],
   });
-  const retention = givenFields({ logs: flags["keep-logs"], results: flags["keep-results"], deadLetters: flags["keep-dead-letters"] });
+  const retention = givenFields({
+    logs: flags["keep-logs"],
+    results: flags["keep-results"],
+    deadLetters: flags["keep-dead-letters"],
+  });
   const allow = givenFields<Allowed>({
     catchAllRoutes: flags["allow-catch-all-routes"],
     metadataService: flags["allow-metadata-service"],

@@ -22,12 +22,17 @@ const month: Flag<[from: number, to: number]> = {
 };
 
 export const PERIOD = {
-  since: since("report the stored usage since this time, such as 30d or 2027-01-15, from the start of its hour"),
+  since: since(
+    "report the stored usage since this time, such as 30d or 2027-01-15, from the start of its hour",
+  ),
   month,
   hourly: toggle("with --since or --month: print a row for each hour"),
 };
 
-export async function printStoredUsage(flags: Values<typeof PERIOD> & { output?: string }, session: Session): Promise<void> {
+export async function printStoredUsage(
+  flags: Values<typeof PERIOD> & { output?: string },
+  session: Session,
+): Promise<void> {
   if (flags.month && flags.since !== undefined) throw new UserError("Give --since or --month, not both.");
   const [from, to] = flags.month ?? [Math.floor((flags.since ?? 0) / HOUR) * HOUR, Date.now()];
   const tenant = session.givenNamespace;
@@ -42,7 +47,17 @@ export async function printStoredUsage(flags: Values<typeof PERIOD> & { output?:
   if (!flags.output) warnOnce(`From ${period.from} to ${period.to}.`);
 }
 
-function shown({ tenant, function: fn, hour, ...amounts }: UsageRow): Record<string, string | number | undefined> {
+function shown({
+  tenant,
+  function: fn,
+  hour,
+  ...amounts
+}: UsageRow): Record<string, string | number | undefined> {
   const rounded = USAGE_AMOUNTS.map((name) => [name, Number(amounts[name].toFixed(3))] as const);
-  return { tenant, function: fn, hour: hour === undefined ? undefined : new Date(hour).toISOString(), ...Object.fromEntries(rounded) };
+  return {
+    tenant,
+    function: fn,
+    hour: hour === undefined ? undefined : new Date(hour).toISOString(),
+    ...Object.fromEntries(rounded),
+  };
 }

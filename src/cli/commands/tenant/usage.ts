@@ -44,7 +44,9 @@ export const usage = action({
     const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(countsOf(emptyUsage()))];
     await printRows(header, rows, { ...coverage, usage: rows }, output);
     if (output === "json" || output === "yaml") return;
-    warnOnce(`Complete since ${coverage.completeSince}, when a router or an executor last started. For a longer time, give --since or --month.`);
+    warnOnce(
+      `Complete since ${coverage.completeSince}, when a router or an executor last started. For a longer time, give --since or --month.`,
+    );
   },
 });
 

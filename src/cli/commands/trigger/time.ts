@@ -24,7 +24,9 @@ const SETTINGS = {
   ),
   method: oneOf(HTTP_METHODS, "the HTTP method of the call (default POST)"),
   subpath: text("the request path that the function receives (default /)"),
-  ...invocationMode("async queues each tick, with the function's retries, destinations and dead letters (default sync)"),
+  ...invocationMode(
+    "async queues each tick, with the function's retries, destinations and dead letters (default sync)",
+  ),
 };
 
 const MAX_ROUNDS = 1000;
@@ -77,7 +79,13 @@ const update = action({
     if (cron !== undefined) parseSchedule(cron);
     return updateAndWait(TimeTriggers, flags, session, {
       edit: ({ spec }) =>
-        assignGiven(spec, { cron, method, subpath, invocationMode: flags["invocation-mode"], functionref: referenceFrom(flags, spec.functionref) }),
+        assignGiven(spec, {
+          cron,
+          method,
+          subpath,
+          invocationMode: flags["invocation-mode"],
+          functionref: referenceFrom(flags, spec.functionref),
+        }),
     });
   },
 });
