@@ -7,6 +7,7 @@ import { table } from "../src/cli/output/printers.ts";
 import { scratch, succeed } from "../test/support/commands.ts";
 import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";
+import { backlog } from "./backlog.ts";
 import { SCENARIOS } from "./scenarios/all.ts";
 import { dev } from "./dev.ts";
 import { growth } from "./growth.ts";
@@ -15,10 +16,9 @@ import { Runner } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
 import { runtimes } from "./runtimes.ts";
 import { start } from "./start.ts";
-import { asyncCalls } from "./async.ts";
 
 const BENCHMARKS = [
-  ...Object.entries({ start, growth, propagation, archive, neighbours, dev, runtimes, async: asyncCalls }),
+  ...Object.entries({ start, growth, propagation, archive, neighbours, dev, runtimes, backlog }),
   ...SCENARIOS,
 ];
 

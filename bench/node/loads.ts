@@ -25,9 +25,11 @@ export async function saturate(url: string, proxy: number[] = [], headers: strin
     ]),
   );
   if (/Non-2xx|Socket errors/.test(output)) throw new Error(`requests failed:\n${output}`);
+  const requests = Number(/(\d+) requests in/.exec(output)?.[1]);
   return {
+    requests,
     perSecond: Number(/Requests\/sec: +([\d.]+)/.exec(output)?.[1]),
-    perCpuSecond: Number(/(\d+) requests in/.exec(output)?.[1]) / (cpuSeconds(proxy) - before),
+    perCpuSecond: requests / (cpuSeconds(proxy) - before),
   };
 }
 

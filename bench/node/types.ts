@@ -4,7 +4,7 @@ export interface PlatformConfig {
   name: string;
   product: "cladding" | "fission";
   /** The chart values that differ from the defaults. */
-  values?: { additionalFissionNamespaces?: string[]; tenancy?: { mode: string } };
+  values?: { additionalFissionNamespaces?: string[]; tenancy?: { mode: string }; [name: string]: unknown };
   /** The number of tenants or routes, in a scenario that compares installs of different sizes. */
   size?: number;
 }

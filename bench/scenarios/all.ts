@@ -1,5 +1,6 @@
 /** Lists the scenarios. */
 
+import { asyncCalls } from "./async.ts";
 import { burst } from "./burst.ts";
 import { cold } from "./cold.ts";
 import { footprint } from "./footprint.ts";
@@ -11,4 +12,6 @@ import { warm } from "./warm.ts";
  * The scenarios, in the order in which they run. `footprint` is first, because it needs an unused control
  * plane.
  */
-export const SCENARIOS = new Map(Object.entries({ footprint, warm, cold, burst, routes, tenants }));
+export const SCENARIOS = new Map(
+  Object.entries({ footprint, warm, cold, burst, async: asyncCalls, routes, tenants }),
+);

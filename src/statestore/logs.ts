@@ -113,11 +113,11 @@ function chunksAfter(db: Queries, store: string, request: RequestOf<"readLog">, 
   if (pod) query = query.where("pod", "=", pod);
   if (versions) query = query.where("version", "in", ["", ...versions]);
   if (after)
-    query = query.where(({ eb, refTuple, tuple }) =>
+    query = query.where((eb) =>
       eb(
-        refTuple("ended_at", "source", "last_time"),
+        eb.refTuple("ended_at", "source", "last_time"),
         "<",
-        tuple(after.ended_at, after.source, after.last_time),
+        eb.tuple(after.ended_at, after.source, after.last_time),
       ),
     );
   return query

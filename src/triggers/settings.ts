@@ -1,6 +1,6 @@
 /** Reads the settings of the triggers component from environment variables. */
 
-import { Path, Port } from "../api/names.ts";
+import { Port } from "../api/names.ts";
 import { LOGIN_DIR, mountedSigningKey } from "../auth/router-credentials.ts";
 import { isRange } from "../base/addresses.ts";
 import { UserError } from "../base/errors.ts";
@@ -8,7 +8,6 @@ import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { TriggerSettings } from "./triggers.ts";
 import type { McpSettings } from "./mcp/mcp.ts";
-import type { QueueSettings } from "./mq/consumers.ts";
 import { flagSetting, listSetting, objectSetting, secondsSetting, textSetting } from "../component/env.ts";
 import { kafkaSettings } from "../component/shared-kafka.ts";
 

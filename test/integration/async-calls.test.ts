@@ -13,6 +13,8 @@ import { request } from "../support/load.ts";
 import { asMember } from "../support/member.ts";
 import { recorder } from "../support/recorder.ts";
 import { namesOn } from "../support/reused-name.ts";
+import { Port } from "../../src/api/names.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 
 const [namespace, OTHER] = ["queuing", "queuing-other"];
 const ASYNC = { "x-fission-invoke-mode": "async" };
@@ -127,9 +129,11 @@ test("a failing call is retried, reaches its destination, and is a dead letter t
   expect(job.calls.map(({ headers }) => headers["x-fission-invocation-attempt"]).join("")).toBe("12345");
   expect(await json("fn dlq list")).toMatchObject([{ id, reason: "retries exhausted" }]);
 
+  const [router] = await cluster.pods("cladding", "svc=router");
+  const internal = loopbackResolver({}).pod(router!, Port.routerInternal)!;
   const other = await namesOn(cluster).signerOf(OTHER);
   const asOther = (method: string, target: string, body?: string) =>
-    request(summary.routerInternal, target, signed(other, { method, target, body }));
+    request(internal, target, signed(other, { method, target, body }));
   expect(JSON.parse((await asOther("GET", `/v1/async/dlq/list?namespace=${namespace}`)).text)).toEqual({
     messages: [],
   });
@@ -140,7 +144,7 @@ test("a failing call is retried, reaches its destination, and is a dead letter t
   expect((await asOther("POST", `/cladding/v1/delivery?target=job`, "{}")).status).toBe(401);
   const target = `/v1/async/dlq/show?id=${id}`;
   const shown = await request(
-    summary.routerInternal,
+    internal,
     target,
     signed(await namesOn(cluster).signerOf(namespace), { target }),
   );
@@ -182,7 +186,7 @@ test("a timer in async mode gets the function's retries", async () => {
     headers["x-fission-invocation-attempt"] === "1" ? 500 : 200,
   );
   await cluster.deploy(namespace, "nightly", code);
-  await clad("tt create --name nightly --function nightly --invocation-mode async --cron", "@every 1s");
+  await clad("tt create --name nightly --function nightly --invocation-mode async", "--cron=@every 1s");
   await eventually(() =>
     expect(
       calls.map(({ headers }) => [headers["x-fission-timer-name"], headers["x-fission-invocation-attempt"]]),
@@ -250,7 +254,7 @@ test("usage outlives its tenant, and an export can be imported again", async () 
   const saved = files.file("saved.jsonl", `\uFEFF${readFileSync(file, "utf8").replaceAll("\n", "\r\n")}`);
   await cluster.clad(`store import -f ${saved}`);
   expect(await json("fn invocations list --name job")).toEqual(calls);
-  const cut = files.file("cut.jsonl", readFileSync(file, "utf8").replace(/[^\n]*\n$/, ""));
+  const cut = files.file("cut.jsonl", readFileSync(file, "utf8").split("\n").slice(0, -2).join("\n"));
   expect((await cluster.tryClad(`store import -f ${cut}`)).stderr).toContain("is incomplete");
   expect((await member.tryClad(`store export -n ${namespace} -f ${file}`)).stderr).toContain(
     "Only an administrator",

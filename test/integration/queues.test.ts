@@ -25,6 +25,7 @@ import { cluster, files, summary } from "../support/fixtures.ts";
 import { processTreeOf } from "../support/processes.ts";
 import { metricsOf } from "../support/observe.ts";
 import { kafkaTopics, natsTopics, startCallRecorder, type Topics } from "../support/queues.ts";
+import { functionReturning } from "../support/cluster.ts";
 
 type Spec = Partial<QueueTrigger["spec"]>;
 
@@ -405,6 +406,33 @@ test.runIf(HAS_MAVEN || NATS_PROGRAM)(
 
 describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
   const shared = { messageQueueType: "kafka" };
+
+  test("the result of an async call is published to a topic that its tenant may use, and to no other", async () => {
+    const [topic, clad] = [`${TENANT}.results`, (line: string) => cluster.clad(`${line} -n ${TENANT}`)];
+    await cluster.restart(["statestore"], { MESSAGE_QUEUE_URL: kafka.hosts.open });
+    onTestFinished(() => cluster.restart(["statestore"], { MESSAGE_QUEUE_URL: "" }));
+    await onKafka.create(topic, "foreign.results");
+    await cluster.deploy(TENANT, "reporter", functionReturning("done"));
+
+    await clad(`fn update --name reporter --async-on-success-topic kafka:${topic}`);
+    await eventually(() => clad("fn test --name reporter --async"));
+    const [message] = await eventually(async () => {
+      const messages = await onKafka.read(topic);
+      expect(messages).toHaveLength(1);
+      return messages;
+    });
+    expect(JSON.parse(message!.body)).toMatchObject({
+      requestContext: { functionRef: `${TENANT}/reporter`, condition: "Success" },
+      responsePayload: btoa("done"),
+    });
+
+    await clad("fn update --name reporter --async-on-success-topic kafka:foreign.results");
+    await clad("fn test --name reporter --async");
+    await eventually(async () =>
+      expect(await clad("fn invocations list --state queued -o wide")).toContain("--allow-kafka-topics"),
+    );
+    expect(await onKafka.read("foreign.results")).toEqual([]);
+  });
 
   test("a slow partition blocks no other, and a new partition is consumed", async () => {
     const topic = "partitioned";

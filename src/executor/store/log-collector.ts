@@ -34,19 +34,13 @@ const MAX_READ_BYTES = 16 * MIB;
 const MAX_DELETION_DELAY_MS = 2 * SECOND;
 
 interface PodState {
-  /** The time of the last line that has been read, by the id of the container. */
+  /** The time of the last line that has been read, by the name of the container. */
   readUntil: Map<string, string>;
   /** A shared pod keeps the lines of functions that have left it. */
   functions: Set<string>;
   version?: string;
-  /** The ids of the containers whose end has been handled. */
-  ended: Set<string>;
-}
-
-interface Read {
-  container: string;
-  id: string;
-  query: { previous?: true; follow?: true };
+  /** The exits and the deletion for which a read has been started. */
+  handled: Set<string>;
 }
 
 export class LogCollector {
@@ -86,36 +80,32 @@ export class LogCollector {
     };
     void periodic({ ...schedule, log, signal }, () => {
       const limit = createLimiter(4);
-      return Promise.all(this.#caches.pods.all().map((pod) => limit(() => this.#readRunning(pod))));
+      return Promise.all(this.#caches.pods.all().map((pod) => limit(() => this.#readAll(pod))));
     });
   }
 
   /** The kubelet can remove a log soon after the pod's deletion. */
   async beforeDeletion(pod: FunctionPod): Promise<void> {
     await withDeadline(MINUTE, undefined, (done) =>
-      Promise.race([this.#readRunning(pod), sleepOrAbort(MAX_DELETION_DELAY_MS, done)]),
+      Promise.race([this.#readAll(pod), sleepOrAbort(MAX_DELETION_DELAY_MS, done)]),
     );
   }
 
   #onChange(pod: FunctionPod): void {
-    const { ended } = this.#stateOf(pod) ?? {};
-    if (!ended) return;
-    const readOnce = (container: string, id: string | undefined, query: Read["query"]) => {
-      if (!id || ended.has(id)) return;
-      ended.add(id);
-      void this.#read(pod, { container, id, query });
-    };
-    for (const { name, containerID, state, lastState } of containersOf(pod)) {
-      readOnce(name, lastState?.terminated?.containerID, state?.waiting ? {} : { previous: true });
-      if (state?.terminated) readOnce(name, containerID, {});
-      else if (isDeleting(pod)) readOnce(name, containerID, { follow: true });
+    const { handled } = this.#stateOf(pod) ?? {};
+    if (!handled) return;
+    for (const { name, state, lastState } of containersOf(pod)) {
+      const exited = (state?.terminated ?? lastState?.terminated)?.containerID;
+      const event = isDeleting(pod) ? `${name} stops` : exited;
+      if (!event || handled.has(event)) continue;
+      handled.add(event);
+      void this.#read(pod, name);
     }
   }
 
-  async #readRunning(pod: FunctionPod): Promise<void> {
-    const { ended } = this.#stateOf(pod) ?? {};
-    for (const { name, containerID: id } of ended ? containersOf(pod) : [])
-      if (id && !ended?.has(id)) await this.#read(pod, { container: name, id, query: {} });
+  async #readAll(pod: FunctionPod): Promise<void> {
+    if (isDeleting(pod) || !this.#stateOf(pod)) return;
+    for (const { name } of containersOf(pod)) await this.#read(pod, name);
   }
 
   /** Returns `undefined` unless this executor is to store the pod's log. */
@@ -128,7 +118,7 @@ export class LogCollector {
     const state = getOrCreate(this.#pods, pod.metadata.uid, (): PodState => ({
       readUntil: new Map(),
       functions: new Set(),
-      ended: new Set(),
+      handled: new Set(),
     }));
     for (const name of names) state.functions.add(name);
     const fn = names.length === 1 ? functions.get({ namespace, name: names[0] ?? "" }) : undefined;
@@ -136,43 +126,48 @@ export class LogCollector {
     return state;
   }
 
-  async #read(pod: FunctionPod, read: Read): Promise<void> {
+  async #read(pod: FunctionPod, container: string): Promise<void> {
     const state = this.#pods.get(pod.metadata.uid);
     if (!state) return;
-    const copy = () => withDeadline(10 * MINUTE, undefined, (signal) => this.#copy(pod, state, read, signal));
+    const copy = () =>
+      withDeadline(10 * MINUTE, undefined, (signal) => this.#copy(pod, state, container, signal));
     await this.#oneReadAtATime
-      .run(read.id, () => this.#readsPerTenant.run(namespaceOf(pod), copy))
+      .run(sourceOf(pod, container), () => this.#readsPerTenant.run(namespaceOf(pod), copy))
       .catch((error: unknown) =>
         this.#warn(namespaceOf(pod), "cannot read a pod's log", { ...refOf(pod), error }),
       );
   }
 
-  async #copy(
-    pod: FunctionPod,
-    state: PodState,
-    { container, id, query }: Read,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { tenants } = this.#caches;
-    const namespace = tenants.tenantOf(namespaceOf(pod));
-    const store = storeNameOf(namespace, tenants.identities.of(namespace));
-    const seen = state.readUntil.get(id) ?? "";
+  /**
+   * Returns the log of a container's previous run, and that of its current one. The current run is requested
+   * first, so that a restart between the two requests repeats a run and does not skip one.
+   */
+  async #openLogs(pod: FunctionPod, container: string, since: string | undefined, signal: AbortSignal) {
     const options = {
       container,
       timestamps: true,
       limitBytes: MAX_READ_BYTES,
-      sinceTime: seen.replace(/\.\d+/, "") || undefined,
+      sinceTime: since?.replace(/\.\d+/, ""),
     };
-    const target = withQuery(pathOf(Pods, refOf(pod), "log"), { ...options, ...query });
-    const response = await this.#context.kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
-    if (!response) return;
+    const open = (query: { previous?: true; follow?: boolean }) => {
+      const target = withQuery(pathOf(Pods, refOf(pod), "log"), { ...options, ...query });
+      return this.#context.kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
+    };
+    const current = await open({ follow: isDeleting(pod) });
+    return [await open({ previous: true }), current].flatMap((response) => response?.body ?? []);
+  }
 
+  async #copy(pod: FunctionPod, state: PodState, container: string, signal: AbortSignal): Promise<void> {
+    const { tenants } = this.#caches;
+    const namespace = tenants.tenantOf(namespaceOf(pod));
+    const store = storeNameOf(namespace, tenants.identities.of(namespace));
+    const { readUntil } = state;
     const pending: string[] = [];
     let bytes = 0;
     const send = async () => {
       bytes = 0;
       const chunk = {
-        source: id,
+        source: sourceOf(pod, container),
         pod: pod.metadata.name,
         functions: [...state.functions],
         version: state.version,
@@ -180,14 +175,18 @@ export class LogCollector {
       if (pending.length > 0) await this.#outbox.add(store, { ...chunk, lines: pending.splice(0) });
     };
     // A pod can take minutes to stop, and this executor may exit meanwhile.
-    const timer = query.follow && setInterval(() => void send(), SECOND);
+    const timer = isDeleting(pod) ? setInterval(() => void send(), SECOND) : undefined;
     try {
-      for await (const line of lines(response.body)) {
-        const { time = "" } = parseLogLine(line.slice(0, 40)) ?? {};
-        if (time <= seen) continue;
-        state.readUntil.set(id, time);
-        pending.push(line.slice(0, MAX_LINE_LENGTH));
-        if ((bytes += line.length) > CHUNK_BYTES) await send();
+      for (const body of await this.#openLogs(pod, container, readUntil.get(container), signal)) {
+        const seen = readUntil.get(container) ?? "";
+        for await (const line of lines(body)) {
+          const { time = "" } = parseLogLine(line.slice(0, 40)) ?? {};
+          if (time <= seen) continue;
+          // The times of standard output and standard error can be out of order.
+          if (time > (readUntil.get(container) ?? "")) readUntil.set(container, time);
+          pending.push(line.slice(0, MAX_LINE_LENGTH));
+          if ((bytes += line.length) > CHUNK_BYTES) await send();
+        }
       }
     } finally {
       clearInterval(timer);
@@ -196,6 +195,12 @@ export class LogCollector {
   }
 }
 
+function sourceOf({ metadata }: FunctionPod, container: string): string {
+  return `${metadata.uid}/${container}`;
+}
+
 function containersOf(pod: FunctionPod): ContainerStatus[] {
-  return (pod.status?.containerStatuses ?? []).filter(({ name }) => name !== FETCHER_CONTAINER);
+  return (pod.status?.containerStatuses ?? []).filter(
+    ({ name, containerID }) => containerID && name !== FETCHER_CONTAINER,
+  );
 }

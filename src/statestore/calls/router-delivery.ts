@@ -1,6 +1,6 @@
 /** Sends an attempt of a call to the router, which passes it to the function as the request that was accepted. */
 
-import type { IncomingHttpHeaders } from "node:http";
+import send from "undici/lib/api/api-request.js";
 import Pool from "undici/lib/dispatcher/pool.js";
 import { DELIVERY_PATH, type Delivery } from "../../api/invocations.ts";
 import { parseStoreName } from "../../api/store-protocol.ts";
@@ -24,12 +24,9 @@ export function routerDelivery(
     const signer = { key: keys?.("statestore", namespace)[0], namespace };
     const { headers } = signed(signer, { method: "POST", target: path, body: request });
     try {
-      const response = await pool.request({ method: "POST", path, headers, body: request, signal });
+      const response = await send.call(pool, { method: "POST", path, headers, body: request, signal });
       const { statusCode: status, body } = response;
-      return await outcomeOf(
-        { status, headers: response.headers as IncomingHttpHeaders, body },
-        MAX_RESULT_BYTES,
-      );
+      return await outcomeOf({ status, headers: response.headers, body }, MAX_RESULT_BYTES);
     } catch (error) {
       return outcomeOfError(error);
     }

@@ -1,12 +1,10 @@
 /** Serves MessageQueueTriggers with `mqtkind: fission`, whose messages this process consumes itself. */
 
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
 import { isUnchangedSinceTakeover } from "../../api/queues.ts";
 import { getOrCreate, hashObject } from "../../base/data.ts";
-import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
 import { periodic } from "../../base/periodic.ts";
 import { linkedAbortController, jitter, sleepOrAbort } from "../../base/time.ts";
 import { ready, stalled } from "../../kube/conditions.ts";
