@@ -37,7 +37,7 @@ test("one install into a restricted namespace creates the CRDs and leaves no ins
   const restarts = (await cluster.pods("cladding")).flatMap(({ status }) =>
     status!.containerStatuses!.map((each) => each.restartCount),
   );
-  expect(restarts).toEqual(Array(9).fill(0));
+  expect(restarts).toEqual(Array(10).fill(0));
 });
 
 test("a tenant joins, deploys from storage with a Secret, is called, and reads its log", async () => {

@@ -27,7 +27,7 @@ function lead(pod: FunctionPod, minutes: number): UsageRecord[] {
   const [records, leader] = [new Set<UsageRecord>(), new AbortController()];
   const sources = {
     pods: { all: () => [pod], onChange: () => () => undefined },
-    tenants: { tenantOf: (namespace: string) => namespace, identities: { of: () => ({}) } },
+    tenants: { tenantOf: (namespace: string) => namespace, identities: { of: () => ({}) as never } },
   };
   new PodTime(sources, { add: (_, record) => records.add(record) }).onStartedLeading(leader.signal);
   vi.advanceTimersByTime(minutes * MINUTE);
