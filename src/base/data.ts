@@ -85,3 +85,8 @@ export function inGroupsOf<T>(size: number, items: T[]): T[][] {
 export function sumOf<T>(items: T[], amountOf: (item: T) => number): number {
   return items.reduce((sum, item) => sum + amountOf(item), 0);
 }
+
+/** Returns a number with its noun, such as "1 store" or "2 stores". */
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}

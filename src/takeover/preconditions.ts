@@ -13,6 +13,7 @@ import { isDeleting } from "../kube/objects.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
 import { countWorkloads, type Workloads } from "./fission-workloads.ts";
 import { isCladdingComponent } from "./objects.ts";
+import { counted } from "../base/data.ts";
 
 /** Looks up tenants by namespace, in caches or in lists. */
 export interface TenantLookup {
@@ -73,7 +74,7 @@ export function describeFissionWorkloads(workloads: Workloads): string | undefin
   const { pods, deployments, replicaSets } = workloads;
   const counts = Object.entries({ pod: pods, Deployment: deployments, ReplicaSet: replicaSets })
     .filter(([, { length }]) => length > 0)
-    .map(([noun, { length }]) => `${length} ${noun}${length === 1 ? "" : "s"}`);
+    .map(([noun, { length }]) => counted(length, noun));
   return `the tenant still has ${counts.join(", ")} that Fission created`;
 }
 

@@ -76,6 +76,26 @@ test("a tenant's admin needs only the proxy to storage to upload, and the usage 
   await admin.clad("fn delete -n shop --name admins");
 });
 
+test("an async call survives the store's pod, and the log of a crashed pod can still be read", async () => {
+  const code = `module.exports = async ({ request }) => {
+    console.log("said " + request.body);
+    if (request.body === "last") setTimeout(() => process.exit(1), 100);
+    return { status: 200, body: "" };
+  };`;
+  const path = await cluster.deploy("shop", "talker", code, { route: { methods: ["GET", "POST"] } });
+  await callOnceRouted(path);
+  const headers = { "x-cladding-run-after": "5s", "content-type": "text/plain" };
+  const accepted = await cluster.call(path, { method: "POST", headers, body: "last" });
+  await cluster.kubectl("delete pods -n cladding -l svc=statestore --grace-period 1");
+  await eventually(async () => {
+    expect((await cluster.call(accepted.headers.location!)).text).toContain('"state":"succeeded"');
+    expect(await cluster.pods("shop", "functionName=talker")).toEqual([]);
+    expect((await cluster.clad("fn log -n shop --name talker")).match(/said last/g)).toHaveLength(1);
+  });
+  expect(await cluster.clad("tenant usage -n shop --since 1h")).toMatch(/^talker +[1-9]/m);
+  await cluster.clad("fn delete -n shop --name talker");
+});
+
 test("Python runs too", async () => {
   await cluster.environment("shop", "python", { runtime: { image: RUNTIMES.python } });
   const path = await cluster.deploy("shop", "snake", "def main():\n    return 'hiss'\n", { env: "python" });

@@ -256,6 +256,8 @@ test("usage outlives its tenant, and an export can be imported again", async () 
   expect(await json("fn invocations list --name job")).toEqual(calls);
   const cut = files.file("cut.jsonl", readFileSync(file, "utf8").split("\n").slice(0, -2).join("\n"));
   expect((await cluster.tryClad(`store import -f ${cut}`)).stderr).toContain("is incomplete");
+  const edited = files.file("edited.jsonl", readFileSync(file, "utf8").replace('"depth":0', '"depth":"0"'));
+  expect((await cluster.tryClad(`store import -f ${edited}`)).stderr).toMatch(/line \d+ of .*field depth/);
   expect((await member.tryClad(`store export -n ${namespace} -f ${file}`)).stderr).toContain(
     "Only an administrator",
   );

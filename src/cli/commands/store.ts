@@ -9,7 +9,7 @@ import { createInterface } from "node:readline";
 import { pipeline } from "node:stream/promises";
 import { parseStoreName, STORE_NAME } from "../../api/store-protocol.ts";
 import { TABLES, type RequestOf } from "../../api/store-requests.ts";
-import { isRecord, parseJson } from "../../base/data.ts";
+import { counted, isRecord, parseJson } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { formatBytes } from "../../base/streams.ts";
 import { connectToStore, type StoreAccess } from "../client/store.ts";
@@ -69,7 +69,7 @@ const exportStores = action({
     } finally {
       await rm(partial, { force: true });
     }
-    print(`Exported ${rows} rows of ${stores.length} stores to ${file}`);
+    print(`Exported ${counted(rows, "row")} of ${counted(stores.length, "store")} to ${file}`);
   },
 });
 
@@ -90,7 +90,7 @@ const importStores = action({
   summary: "add the contents of an export to the store, or with -n, those of one tenant; it can be repeated",
   flags: { file: required(text('the file that "clad store export" has written', "f")) },
   async run({ file }, session) {
-    // The whole file is checked first, so that a damaged one imports nothing.
+    // The whole file is checked first, so that one that is cut off imports nothing.
     const stores = new Set<string>();
     for await (const { store } of pagesIn(file))
       if (isSelected(store, session.givenNamespace)) stores.add(store);
@@ -98,16 +98,23 @@ const importStores = action({
       throw new UserError(`${file} has nothing of ${session.givenNamespace}.`);
     const access = await connectToStore(await session.connect());
     let count = 0;
-    for await (const { store, ...page } of pagesIn(file))
-      if (stores.has(store)) count += (await access("importRows", page, { store })).count;
-    print(`Imported ${count} rows into ${stores.size} stores`);
+    for await (const { store, line, ...page } of pagesIn(file)) {
+      if (!stores.has(store)) continue;
+      const imported = await access("importRows", page, { store }).catch((error: unknown) => {
+        throw new UserError(
+          `Cannot import line ${line} of ${file}: ${messageOf(error)} The lines before it have been imported.`,
+        );
+      });
+      count += imported.count;
+    }
+    print(`Imported ${counted(count, "row")} into ${counted(stores.size, "store")}`);
     for (const { name, isCurrent } of await access("listStores", {}, {}))
       if (stores.has(name) && !isCurrent)
         warn(`Store ${name} is not that of its namespace's current tenant, so its calls do not run.`);
   },
 });
 
-async function* pagesIn(file: string): AsyncGenerator<Page> {
+async function* pagesIn(file: string): AsyncGenerator<Page & { line: number }> {
   let [number, isComplete] = [0, false];
   const damaged = (problem: string) =>
     new UserError(`${file} ${problem}. Make it again with "clad store export".`);
@@ -120,7 +127,7 @@ async function* pagesIn(file: string): AsyncGenerator<Page> {
       const value = isRecord(parsed) ? parsed : {};
       if (number === 1 && value.format !== FORMAT) throw damaged(`is not an export in the format ${FORMAT}`);
       isComplete = value.end === true;
-      if (isPage(value)) yield value;
+      if (isPage(value)) yield { ...value, line: number };
       else if (number > 1 && !isComplete) throw damaged(`is damaged in line ${number}`);
     }
   } catch (error) {
@@ -145,7 +152,7 @@ const snapshot = action({
   flags: {},
   async run(_, session) {
     const { count } = await (await connectToStore(await session.connect()))("snapshot", {}, {});
-    print(`Wrote ${count} snapshots. The other stores have not changed since their last.`);
+    print(`Wrote ${counted(count, "snapshot")}. The other stores have not changed since their last.`);
   },
 });
 

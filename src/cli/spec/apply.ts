@@ -13,7 +13,7 @@ import {
   type Package,
 } from "../../api/kinds.ts";
 import { isBuilding } from "../../api/packages.ts";
-import { getOrCreate, groupBy } from "../../base/data.ts";
+import { counted, getOrCreate, groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Stored } from "../../kube/objects.ts";
@@ -98,8 +98,8 @@ export async function validate(
     }
   }
   diagnostics.flush();
-  const counts = [...groupBy(specs.entries, ({ kind }) => kind.kind)].map(
-    ([kind, { length }]) => `${length} ${kind}${length > 1 ? "s" : ""}`,
+  const counts = [...groupBy(specs.entries, ({ kind }) => kind.kind)].map(([kind, { length }]) =>
+    counted(length, kind),
   );
   print(`The specs are valid: ${counts.join(", ") || "no objects"}.`);
 }

@@ -60,7 +60,6 @@ export function resultRowOf(
 ): ResultRow {
   const isKept = state === "failed";
   return {
-    ...commonColumns(row),
     bytes: (isKept ? row.bytes : ROW_BYTES) + (response?.length ?? 0),
     state,
     finished_at,
@@ -68,6 +67,8 @@ export function resultRowOf(
     response,
     policy: isKept ? row.policy : null,
     request: isKept ? row.request : null,
+    // Last, because V8 adds properties slowly to an object that begins as a copy.
+    ...commonColumns(row),
   };
 }
 

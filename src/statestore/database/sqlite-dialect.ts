@@ -2,15 +2,18 @@
 
 import { Worker } from "node:worker_threads";
 import {
-  CompiledQuery,
+  DeleteQueryNode,
+  InsertQueryNode,
   Kysely,
   SqliteAdapter,
   SqliteIntrospector,
   SqliteQueryCompiler,
+  UpdateQueryNode,
+  type CompiledQuery,
   type DatabaseConnection,
   type Driver,
 } from "kysely";
-import type { SqliteReply, SqliteRequest } from "./sqlite-worker.ts";
+import type { SqliteReply, SqliteRequest, Statement } from "./sqlite-worker.ts";
 import type { Queries, Tables } from "./tables.ts";
 
 /** A worker thread that starts on first use. If it fails, the process exits and recovers as after a crash. */
@@ -50,24 +53,48 @@ class TransactionalAdapter extends SqliteAdapter {
   }
 }
 
-/** Returns queries on one file. They share one connection, so the caller must run one transaction at a time. */
+function returnsNoRows({ query }: CompiledQuery): boolean {
+  const isWrite = InsertQueryNode.is(query) || UpdateQueryNode.is(query) || DeleteQueryNode.is(query);
+  return isWrite && !query.returning;
+}
+
+/**
+ * Returns queries on one file. They share one connection, so the caller must run one transaction at a time.
+ *
+ * A message to the thread costs more than most statements. So in a transaction, a write that returns no rows is sent
+ * with the next other statement, which also gets its error.
+ */
 export function sqliteQueries(thread: SqliteThread, path: string): Queries {
+  /** It is absent outside a transaction. */
+  let unsent: Statement[] | undefined;
+  const send = (statement: Statement) =>
+    thread.send({ path, statements: [...(unsent?.splice(0) ?? []), statement] });
   const connection: DatabaseConnection = {
-    executeQuery: async <R>({ sql, parameters }: CompiledQuery) => ({
-      rows: (await thread.send({ path, sql, parameters })) as R[],
-    }),
+    async executeQuery<R>(query: CompiledQuery) {
+      const statement = { sql: query.sql, parameters: query.parameters };
+      if (!unsent || !returnsNoRows(query)) return { rows: (await send(statement)) as R[] };
+      unsent.push(statement);
+      return { rows: [] };
+    },
     streamQuery() {
       throw new Error("SQLite queries are not streamed.");
     },
   };
-  const run = async (sql: string) => void (await connection.executeQuery(CompiledQuery.raw(sql)));
   const driver: Driver = {
     init: () => Promise.resolve(),
     acquireConnection: () => Promise.resolve(connection),
     releaseConnection: () => Promise.resolve(),
-    beginTransaction: () => run("begin immediate"),
-    commitTransaction: () => run("commit"),
-    rollbackTransaction: () => run("rollback"),
+    beginTransaction() {
+      unsent = [{ sql: "begin immediate" }];
+      return Promise.resolve();
+    },
+    async commitTransaction() {
+      await send({ sql: "commit" }).finally(() => (unsent = undefined));
+    },
+    async rollbackTransaction() {
+      unsent = undefined;
+      await send({ sql: "rollback" });
+    },
     destroy: () => Promise.resolve(),
   };
   return new Kysely<Tables>({

@@ -7,12 +7,16 @@ import { messageOf } from "../../base/errors.ts";
 import { debounce, SECOND } from "../../base/time.ts";
 import { collectGarbage } from "../../base/v8-flags.ts";
 
-/** Without `sql`, it closes the file. */
+export interface Statement {
+  sql: string;
+  parameters?: readonly unknown[];
+}
+
+/** The statements run in order until one fails, and the reply has the rows of the last. Without any, it closes the file. */
 export interface SqliteRequest {
   id: number;
   path: string;
-  sql?: string;
-  parameters?: readonly unknown[];
+  statements?: Statement[];
 }
 
 export interface SqliteReply {
@@ -39,7 +43,7 @@ function open(path: string) {
   return { db, statements: new Map<string, Sqlite.Statement>() };
 }
 
-function run(path: string, sql: string, parameters: readonly unknown[] = []): unknown[] {
+function run(path: string, { sql, parameters = [] }: Statement): unknown[] {
   const { db, statements } = getOrCreate(files, path, () => open(path));
   // SQLite has rolled back by itself after some errors, such as a full disk.
   if (sql === "rollback" && !db.inTransaction) return [];
@@ -61,11 +65,11 @@ function close(path: string): void {
   freeStatements();
 }
 
-parentPort?.on("message", ({ id, path, sql, parameters }: SqliteRequest) => {
+parentPort?.on("message", ({ id, path, statements }: SqliteRequest) => {
   const reply: SqliteReply = { id };
   try {
-    if (sql === undefined) close(path);
-    else reply.rows = run(path, sql, parameters);
+    if (!statements) close(path);
+    for (const statement of statements ?? []) reply.rows = run(path, statement);
   } catch (error) {
     reply.error = messageOf(error);
   }

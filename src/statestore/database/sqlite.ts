@@ -155,7 +155,7 @@ export class SqliteDatabase implements Database {
     const began = new Date(Date.now() - 50);
     await replaceFile(snapshot, async (next) => {
       await thread
-        .send({ path, sql: "vacuum into ?", parameters: [next] })
+        .send({ path, statements: [{ sql: "vacuum into ?", parameters: [next] }] })
         .finally(() => thread.send({ path }));
       await utimes(next, began, began);
     });

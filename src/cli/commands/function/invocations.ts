@@ -22,6 +22,7 @@ import {
 import { fieldTable, OUTPUT, printData, table } from "../../output/printers.ts";
 import { print, warnOnce } from "../../output/terminal.ts";
 import { requireTenant } from "../../resources/crud.ts";
+import { counted } from "../../../base/data.ts";
 
 const ID: Flag<string> = {
   ...text("the id of the call"),
@@ -207,7 +208,7 @@ const purge = action({
 });
 
 function report(done: string, { count }: { count: number }, ids: string[] = []): void {
-  print(`${count} dead letter${count === 1 ? "" : "s"} ${done}`);
+  print(`${counted(count, "dead letter")} ${done}`);
   if (count < new Set(ids).size)
     throw new UserError('Not every id is that of a dead letter. See "clad fn dlq list".');
 }
