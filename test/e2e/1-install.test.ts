@@ -92,7 +92,7 @@ test("an async call survives the store's pod, and the log of a crashed pod can s
     expect(await cluster.pods("shop", "functionName=talker")).toEqual([]);
     expect((await cluster.clad("fn log -n shop --name talker")).match(/said last/g)).toHaveLength(1);
   });
-  expect(await cluster.clad("tenant usage -n shop --since 1h")).toMatch(/^talker +[1-9]/m);
+  expect(await cluster.clad("tenant usage -n shop --since 1h")).toMatch(/^shop +talker +[1-9]/m);
   await cluster.clad("fn delete -n shop --name talker");
 });
 
