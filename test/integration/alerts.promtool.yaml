@@ -19,6 +19,10 @@ tests:
       - { series: 'cladding_prune_rounds_total{result="complete"}', values: 0+1x1500 }
       - { series: 'cladding_propagation_links{state="Synced"}', values: 5x1500 }
       - { series: cladding_propagation_stalled_watches, values: 0x1500 }
+      - { series: cladding_store_full, values: 0x1500 }
+      - { series: 'cladding_async_backlog{tenant="a"}', values: 900x1500 }
+      - { series: 'cladding_async_oldest_call_age_seconds{tenant="a"}', values: 300x1500 }
+      - { series: 'cladding_async_dead_letters{tenant="a"}', values: 1500-1x1500 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 25h, exp_samples: [] }
 
@@ -76,3 +80,21 @@ tests:
       - expr: count(ALERTS{alertname="CladdingComponentDown", alertstate="firing"})
         eval_time: 6m
         exp_samples: [{ labels: "{}", value: 1 }]
+
+  - name: the state store is full, and a tenant's calls wait and fail
+    interval: 1m
+    input_series:
+      - { series: cladding_store_full, values: 1x30 }
+      - { series: 'fission_invocation_failures_total{reason="store_unavailable"}', values: 0+9x30 }
+      - { series: 'cladding_async_backlog{tenant="a"}', values: 60000x30 }
+      - { series: 'cladding_async_oldest_call_age_seconds{tenant="a"}', values: 3700+60x30 }
+      - { series: 'cladding_async_dead_letters{tenant="a"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: group by (alertname) (ALERTS{alertstate="firing", alertname=~"Cladding(Store|Async|Dead).*"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="CladdingStoreFull"}', value: 1 }
+          - { labels: '{alertname="CladdingStoreUnavailable"}', value: 1 }
+          - { labels: '{alertname="CladdingAsyncBacklogLarge"}', value: 1 }
+          - { labels: '{alertname="CladdingAsyncCallsWait"}', value: 1 }
+          - { labels: '{alertname="CladdingDeadLetters"}', value: 1 }

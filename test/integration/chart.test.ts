@@ -141,15 +141,32 @@ test("tenancy.aggregateRoles=false leaves Kubernetes' own roles unchanged", asyn
 test("on S3 there is no claim, storage rolls like the others, and its keys appear in no pod spec", async () => {
   const keys = "persistence.s3.accessKeyId=id,persistence.s3.secretAccessKey=hush";
   const objects = await render(`--set ${S3},${keys},storagesvc.replicas=2`);
-  expect(ofKind(objects, "PersistentVolumeClaim")).toEqual([]);
+  expect(names(ofKind(objects, "PersistentVolumeClaim"))).toEqual(["cladding-statestore"]);
   expect(names(ofKind(objects, "PodDisruptionBudget"))).toEqual(["storagesvc"]);
-  expect(JSON.stringify(ofKind(objects, "Deployment"))).not.toMatch(/hush|Recreate|claimName/);
+  const others = ofKind(objects, "Deployment").filter(({ metadata }) => metadata!.name !== "statestore");
+  expect(JSON.stringify(others)).not.toMatch(/hush|Recreate|claimName/);
   expect(ofKind(objects, "Secret")).toMatchObject([{ data: { secretAccessKey: btoa("hush") } }]);
   expect(settingsOf(objects, "storagesvc")).toMatchObject({
     CLADDING_STORAGE_TYPE: "s3",
     STORAGE_S3_BUCKET_NAME: "archives",
     STORAGE_S3_SECRET_ACCESS_KEY: { secretKeyRef: { name: "storagesvc-s3", key: "secretAccessKey" } },
   });
+});
+
+test("with PostgreSQL the store has no claim and rolls, and only it gets the database's address", async () => {
+  const objects = await render("--set statestore.mode=external,statestore.external.dsn=postgres://ada:hush@db/store,statestore.replicas=2");
+  expect(names(ofKind(objects, "PersistentVolumeClaim"))).toEqual(["fission-storage-pvc"]);
+  expect(names(ofKind(objects, "PodDisruptionBudget"))).toEqual(["statestore"]);
+  expect(JSON.stringify(ofKind(objects, "Deployment"))).not.toContain("hush");
+  const withAddress = ofKind(objects, "Deployment").filter((each) => JSON.stringify(each).includes("STATESTORE_DSN"));
+  expect(withAddress).toMatchObject([{ metadata: { name: "statestore" }, spec: { replicas: 2 } }]);
+  expect(JSON.stringify(withAddress)).not.toContain("Recreate");
+});
+
+test("without the store, its clients are told so", async () => {
+  const objects = await render("--set statestore.enabled=false");
+  expect(names(ofKind(objects, "Deployment", "Service", "PersistentVolumeClaim")).filter((name) => name?.includes("statestore"))).toEqual([]);
+  for (const client of ["router", "executor"]) expect(settingsOf(objects, client).CLADDING_STATESTORE).toBe("false");
 });
 
 test("workload identity annotates storage's account alone, and sets no keys", async () => {
@@ -267,7 +284,7 @@ test("the serving components have one cluster-wide role, which reads fission.io,
 
 test("every pod has a read-only root and requests, probes unless it is a Job, and a PodDisruptionBudget if it has replicas", async () => {
   const objects = await render(RECOMMENDED);
-  expect(ofKind(objects, "Deployment", "Job")).toHaveLength(8);
+  expect(ofKind(objects, "Deployment", "Job")).toHaveLength(9);
   for (const { kind, spec } of ofKind(objects, "Deployment", "Job")) {
     const probes =
       kind === "Job" ? {} : { readinessProbe: expect.anything(), livenessProbe: expect.anything() };
@@ -293,17 +310,21 @@ test("Fission's names and selectors are kept", async () => {
   ]);
   expect(names(ofKind(objects, "PersistentVolumeClaim", "Service"))).toEqual([
     "fission-storage-pvc",
+    "cladding-statestore",
     "executor",
     "router",
     "router-internal",
     "storagesvc",
     "tenantcontroller",
+    "statestore",
   ]);
 });
 
 test.each([
   ["tenancy.mode=dinamic", "tenancy/mode"],
   ["tenancy.mod=dynamic", "mod"],
+  ["statestore.replicas=2", "statestore.mode"],
+  ["statestore.mode=external", "statestore.external"],
   ["networkPolicy.blockedRanges={192.0.2.1}", "blockedRanges"],
   ["tenancy.defaults.allow.catchAll=true", "catchAll"],
   ["defaultNamespace=cladding", "cannot be a tenant"],

@@ -28,6 +28,7 @@ beforeAll(async () => {
   await cluster.environment("steady");
   await cluster.deploy("steady", "hello", functionReturning("steady"), { spec: { idletimeout: 3600 } });
   await cluster.waitForResponse("/steady/hello", "steady");
+  await eventually(async () => expect(await cluster.clad("tenant usage --since 1h")).toMatch(/^steady +[1-9]/m));
   await cluster.kube.create(Namespaces, { metadata: { name: "bystander" } });
   await furnish("bystander");
 });
@@ -91,6 +92,7 @@ test(
     const warm = await Promise.all(COMPONENTS.map(footprint));
     await cycles(20, 120);
 
+    // The state store closes a file when it has not been used for a minute.
     await eventually(async () => {
       expect(await namespacedWatches(cluster)).toBe(watches);
       for (const [i, component] of COMPONENTS.entries()) {
@@ -99,7 +101,7 @@ test(
         expect(now.sockets, component).toBeLessThanOrEqual(before.sockets);
         expect(now.heap - warm[i]!.heap, component).toBeLessThan(100 * 10_000);
       }
-    }, 40_000);
+    }, 110_000);
     expect((await cluster.call("/steady/hello")).text).toBe("steady");
   },
 );

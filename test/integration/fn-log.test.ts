@@ -83,7 +83,7 @@ test("fn log says why it has found no line", async () => {
   expect(await why("quiet")).toContain("has no pod now");
   await cluster.call(path);
   await cluster.recordedPods(namespace, "quiet");
-  expect(await why("quiet")).toContain("may have been deleted");
+  expect(await why("quiet")).toContain("may have expired");
 
   await cluster.environment(namespace, "image");
   await cluster.call(await cluster.deploy(namespace, "plain", functionReturning("ok"), { env: "image" }));

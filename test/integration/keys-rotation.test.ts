@@ -221,7 +221,7 @@ test("authentication is turned on under load, and no request between components 
     ["/shop/warm", deployed],
     async () => {
       // Each verifier restarts before its callers, which is the order that could cause rejections.
-      await cluster.restart(["storagesvc"], turningOn);
+      await cluster.restart(["storagesvc", "statestore"], turningOn);
       await buildAndCall();
       await cluster.restart(["executor", "buildermgr", "tenantcontroller", "triggers"], turningOn);
       await buildAndCall();

@@ -35,7 +35,7 @@ test("a new tenant deploys and serves a function, and no request of another tena
   expect(load.failures).toEqual([]);
   expect(load.succeeded).toBeGreaterThan(10);
   expect(load.bodies).toEqual(["Hello from team-a, in Node.js. The database user is shop."]);
-  expect(before).toHaveLength(3 * 2 + 7);
+  expect(before).toHaveLength(3 * 2 + 8);
   expect(await untouched()).toEqual(before);
 });
 

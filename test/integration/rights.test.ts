@@ -16,7 +16,7 @@ const components = (await cluster.pods("cladding")).map((pod) =>
 const workloads = ["fission-fetcher", "fission-builder"].map((name) => accountOf(name, "team-a"));
 
 test("every component has an account of its own", () => {
-  expect(new Set(components).size).toBe(7);
+  expect(new Set(components).size).toBe(8);
 });
 
 test.each([...components, ...workloads])(
