@@ -5,12 +5,11 @@ import { join } from "node:path";
 import { COMPONENTS, type Component } from "../../src/api/names.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import { ManagedProcess } from "../../src/local/child-process.ts";
 import { findBubblewrap } from "../../src/local/node/sandbox.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { readState } from "../../src/local/state.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
-import { scratch } from "../support/commands.ts";
+import { CLAD, scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { processTreeOf } from "../support/processes.ts";
 import { startApiProxy } from "./api-proxy.ts";
@@ -28,37 +27,31 @@ globalThis.Date = new Proxy(Object.assign(Date, { now }), {
 });`;
 
 /**
- * Creates a 64 MiB filesystem. It needs no root, because it is mounted in the mount namespace of a child
- * process.
+ * Returns the command that starts the cluster with a 64 MiB filesystem at `path`. It needs no root, because only the
+ * cluster's processes see that mount.
  */
-async function smallDisk() {
+async function withSmallDisk(path: string): Promise<string[] | undefined> {
   const bubblewrap = await findBubblewrap(new AbortController().signal);
-  if (!bubblewrap) return undefined;
-  let output = "";
-  const mounts = ["--dev-bind", "/", "/", "--size", `${64 * MIB}`, "--tmpfs", "/mnt"];
-  const holder = new ManagedProcess({
-    command: [bubblewrap, ...mounts, "--die-with-parent", "sh", "-c", "echo $$; exec sleep infinity"],
-    onOutput: (chunk) => (output += chunk.toString()),
-  });
-  const pid = await eventually(() => /^\d+(?=\n)/.exec(output)![0]);
-  return { path: `/proc/${pid}/root/mnt`, remove: () => holder.stop(0) };
+  return bubblewrap
+    ? [bubblewrap, "--dev-bind", "/", "/", "--size", `${64 * MIB}`, "--tmpfs", path, ...CLAD]
+    : undefined;
 }
 
 /** `onSmallDisk` is the component whose volume can be filled. */
 export async function startHarness(onSmallDisk: "storagesvc" | "statestore" = "storagesvc") {
   const files = scratch();
   const dir = join(files.dir, "cluster");
-  const summary = await startLocal(dir, "--empty");
+  const disk = join(files.dir, "disk");
+  const clad = await withSmallDisk(disk);
+  const summary = await startLocal(dir, "--empty", { clad });
   const cluster = await TestCluster.connect(summary);
   const pki = await ensurePki(join(dir, "pki"));
   const api = await startApiProxy((await loadKubeconfig([summary.kubeconfig])).server, pki);
-  const disk = await smallDisk();
-  const processTree = async () => processTreeOf((await readState(dir))!.pid!);
+  const pid = (await readState(dir))!.pid!;
+  const processTree = () => processTreeOf(pid);
 
-  if (disk) {
-    const volumes = [
-      { name: onSmallDisk === "storagesvc" ? "archives" : "store", hostPath: { path: disk.path } },
-    ];
+  if (clad) {
+    const volumes = [{ name: onSmallDisk === "storagesvc" ? "archives" : "store", hostPath: { path: disk } }];
     const patch = JSON.stringify({ spec: { template: { spec: { volumes } } } });
     await cluster.kubectl(`patch deployment ${onSmallDisk} -n cladding -p`, patch);
   }
@@ -72,7 +65,7 @@ export async function startHarness(onSmallDisk: "storagesvc" | "statestore" = "s
     summary,
     api,
     pki,
-    disk: disk?.path,
+    disk: clad && `/proc/${pid}/root${disk}`,
     etcd: /--etcd-servers=(\S+)/.exec((await processTree()).map(({ command }) => command).join(" "))![1]!,
     logOf: (component: Component) => readFileSync(join(dir, "logs", `${component}.log`), "utf8"),
 
@@ -88,7 +81,6 @@ export async function startHarness(onSmallDisk: "storagesvc" | "statestore" = "s
       cluster.kube.close();
       await stopLocal(dir);
       api.close();
-      await disk?.remove();
       if (keepLogs) console.error(`The cluster's logs are in ${join(dir, "logs")}`);
       else files.remove();
     },

@@ -29,7 +29,7 @@ async function candidates(shell: keyof typeof SHELLS, line: string): Promise<str
 }
 
 test.each([
-  ["clad s", ["secret", "serve", "spec", "support"]],
+  ["clad s", ["secret", "serve", "spec", "store", "support"]],
   ["clad -n team-a fn up", ["update", "update-container"]],
   ["clad spec apply --wa", ["--wait", "--watch"]],
   ["clad route list -o ", ["json", "wide", "yaml"]],
