@@ -86,9 +86,11 @@ test("an async call survives the store's pod, and the log of a crashed pod can s
   await callOnceRouted(path);
   const headers = { "x-cladding-run-after": "5s", "content-type": "text/plain" };
   const accepted = await cluster.call(path, { method: "POST", headers, body: "last" });
+  // The API server's proxy has put its own path before that of the Location.
+  const location = accepted.headers.location!.replace(/.*\?/, `${path}?`);
   await cluster.kubectl("delete pods -n cladding -l svc=statestore --grace-period 1");
   await eventually(async () => {
-    expect((await cluster.call(accepted.headers.location!)).text).toContain('"state":"succeeded"');
+    expect((await cluster.call(location)).text).toContain('"state":"succeeded"');
     expect(await cluster.pods("shop", "functionName=talker")).toEqual([]);
     expect((await cluster.clad("fn log -n shop --name talker")).match(/said last/g)).toHaveLength(1);
   });

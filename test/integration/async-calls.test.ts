@@ -266,6 +266,7 @@ test("usage outlives its tenant, and an export can be imported again", async () 
 test.each([
   ["fn update --name job --state", "no keyed state"],
   ["fn update --name job --async-on-success-topic orders", "kafka:orders"],
+  ["fn invocations show nonsense", "32 hexadecimal digits"],
   ["workflow list", "no workflows"],
   ["topic publish --topic a", "no topics"],
 ])("%s is refused with the reason", async (line, reason) => {

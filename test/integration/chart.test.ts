@@ -154,19 +154,28 @@ test("on S3 there is no claim, storage rolls like the others, and its keys appea
 });
 
 test("with PostgreSQL the store has no claim and rolls, and only it gets the database's address", async () => {
-  const objects = await render("--set statestore.mode=external,statestore.external.dsn=postgres://ada:hush@db/store,statestore.replicas=2");
+  const objects = await render(
+    "--set statestore.mode=external,statestore.external.dsn=postgres://ada:hush@db/store,statestore.replicas=2",
+  );
   expect(names(ofKind(objects, "PersistentVolumeClaim"))).toEqual(["fission-storage-pvc"]);
   expect(names(ofKind(objects, "PodDisruptionBudget"))).toEqual(["statestore"]);
   expect(JSON.stringify(ofKind(objects, "Deployment"))).not.toContain("hush");
-  const withAddress = ofKind(objects, "Deployment").filter((each) => JSON.stringify(each).includes("STATESTORE_DSN"));
+  const withAddress = ofKind(objects, "Deployment").filter((each) =>
+    JSON.stringify(each).includes("STATESTORE_DSN"),
+  );
   expect(withAddress).toMatchObject([{ metadata: { name: "statestore" }, spec: { replicas: 2 } }]);
   expect(JSON.stringify(withAddress)).not.toContain("Recreate");
 });
 
 test("without the store, its clients are told so", async () => {
   const objects = await render("--set statestore.enabled=false");
-  expect(names(ofKind(objects, "Deployment", "Service", "PersistentVolumeClaim")).filter((name) => name?.includes("statestore"))).toEqual([]);
-  for (const client of ["router", "executor"]) expect(settingsOf(objects, client).CLADDING_STATESTORE).toBe("false");
+  expect(
+    names(ofKind(objects, "Deployment", "Service", "PersistentVolumeClaim")).filter((name) =>
+      name?.includes("statestore"),
+    ),
+  ).toEqual([]);
+  for (const client of ["router", "executor"])
+    expect(settingsOf(objects, client).CLADDING_STATESTORE).toBe("false");
 });
 
 test("workload identity annotates storage's account alone, and sets no keys", async () => {

@@ -28,7 +28,9 @@ beforeAll(async () => {
   await cluster.environment("steady");
   await cluster.deploy("steady", "hello", functionReturning("steady"), { spec: { idletimeout: 3600 } });
   await cluster.waitForResponse("/steady/hello", "steady");
-  await eventually(async () => expect(await cluster.clad("tenant usage --since 1h")).toMatch(/^steady +[1-9]/m));
+  await eventually(async () =>
+    expect(await cluster.clad("tenant usage --since 1h")).toMatch(/^steady +[1-9]/m),
+  );
   await cluster.kube.create(Namespaces, { metadata: { name: "bystander" } });
   await furnish("bystander");
 });

@@ -32,10 +32,14 @@ export function addAction(parent: Command, definition: Action<Flags>, namespaceA
     );
   }
 
-  for (const key of definition.arguments ?? []) command.argument(`[${key}]`, `the same as --${key}`);
+  for (const key of definition.arguments ?? [])
+    command.argument(
+      `[${key}]`,
+      `the same as --${key}`,
+      (value) => (values[key] ??= definition.flags[key]?.parse(value, undefined)),
+    );
 
   command.action(async () => {
-    definition.arguments?.forEach((key, i) => (values[key] ??= command.args[i]));
     const missing = Object.keys(definition.flags).filter(
       (key) => "required" in (definition.flags[key] ?? {}) && !values[key],
     );
