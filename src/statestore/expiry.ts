@@ -2,7 +2,7 @@
 
 import type { Retention } from "../api/tenants.ts";
 import { DAY } from "../base/time.ts";
-import { evictResults } from "./calls/queue-writes.ts";
+import { deleteResults, evictResults, resultIds } from "./calls/queue-writes.ts";
 import { count, idPrefixAt } from "./calls/rows.ts";
 import type { Write } from "./database/database.ts";
 import type { ResultRow } from "./database/tables.ts";
@@ -26,9 +26,9 @@ export async function expire(
 ): Promise<void> {
   const ago = (ms: number) => Math.max(now - ms, 0);
   const steps: ((tx: Write) => Promise<number>)[] = [
-    (tx) => deleteResults(tx, "succeeded", ago(retention.results)),
-    (tx) => deleteResults(tx, "cancelled", ago(retention.results)),
-    (tx) => deleteResults(tx, "failed", ago(retention.deadLetters)),
+    (tx) => expireResults(tx, "succeeded", ago(retention.results)),
+    (tx) => expireResults(tx, "cancelled", ago(retention.results)),
+    (tx) => expireResults(tx, "failed", ago(retention.deadLetters)),
     (tx) => deleteUndeliverable(tx, ago(MAX_AGE_MS + retention.deadLetters)),
     (tx) => deleteOldestLogs(tx, ago(retention.logs), ROWS_PER_WRITE),
   ];
@@ -40,28 +40,12 @@ export async function expire(
   });
 }
 
-async function deleteResults(
-  { db, store, totals }: Write,
-  state: ResultRow["state"],
-  before: number,
-): Promise<number> {
-  const expired = db
-    .selectFrom("results")
-    .select("id")
-    .where("store", "=", store)
-    .where("state", "=", state)
+function expireResults(tx: Write, state: ResultRow["state"], before: number): Promise<number> {
+  const expired = resultIds(tx, state)
     .where("finished_at", "<", before)
     // Only a cancelled call can finish before it is due. For the others, the index rules out most rows.
-    .where("id", "<", state === "cancelled" ? "g" : idPrefixAt(before))
-    .limit(ROWS_PER_WRITE);
-  const deleted = await db
-    .deleteFrom("results")
-    .where("store", "=", store)
-    .where("id", "in", expired)
-    .returning(["state", "bytes"])
-    .execute();
-  count(totals, deleted, -1);
-  return deleted.length;
+    .where("id", "<", state === "cancelled" ? "g" : idPrefixAt(before));
+  return deleteResults(tx, expired.limit(ROWS_PER_WRITE));
 }
 
 /** The calls of a tenant that is suspended or gone are never claimed, so they do not become dead letters. */

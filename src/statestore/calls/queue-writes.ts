@@ -139,25 +139,29 @@ export async function dueTimes({ db, store }: Write): Promise<Map<string, number
 }
 
 /** Deletes the oldest results that are no dead letters, until the rest fit in `maxBytes`. */
-export async function evictResults({ db, store, totals }: Write, maxBytes: number): Promise<void> {
-  for (const state of ["cancelled", "succeeded"] as const) {
-    const oldest = db
-      .selectFrom("results")
-      .select("id")
-      .where("store", "=", store)
-      .where("state", "=", state)
-      .orderBy("id");
-    // In groups, so that most transactions delete none. The group is smaller where the budget holds few rows.
-    const group = Math.max(Math.min(Math.floor(maxBytes / 1e6), 200), 1);
-    for (let statements = 0; totals.result_bytes > maxBytes && statements < 200; statements++) {
-      const deleted = await db
-        .deleteFrom("results")
-        .where("store", "=", store)
-        .where("id", "in", oldest.limit(group))
-        .returning(["state", "bytes"])
-        .execute();
-      count(totals, deleted, -1);
-      if (deleted.length === 0) break;
-    }
-  }
+export async function evictResults(tx: Write, maxBytes: number): Promise<void> {
+  // In groups, so that most transactions delete none. The group is smaller where the budget holds few rows.
+  const group = Math.max(Math.min(Math.floor(maxBytes / 1e6), 200), 1);
+  for (const state of ["cancelled", "succeeded"] as const)
+    for (let statements = 0; tx.totals.result_bytes > maxBytes && statements < 200; statements++)
+      if ((await deleteResults(tx, resultIds(tx, state).orderBy("id").limit(group))) === 0) break;
+}
+
+export function resultIds({ db, store }: Write, state: ResultRow["state"]) {
+  return db.selectFrom("results").select("id").where("store", "=", store).where("state", "=", state);
+}
+
+/** Returns how many results it has deleted. */
+export async function deleteResults(
+  { db, store, totals }: Write,
+  ids: ReturnType<typeof resultIds>,
+): Promise<number> {
+  const deleted = await db
+    .deleteFrom("results")
+    .where("store", "=", store)
+    .where("id", "in", ids)
+    .returning(["state", "bytes"])
+    .execute();
+  count(totals, deleted, -1);
+  return deleted.length;
 }
