@@ -36,7 +36,7 @@ COPY runtimes/python/ /app/python/
 RUN pip install --no-cache-dir --requirement /app/python/requirements.txt \
   && python3 -m compileall -q -x '/(tests?|idlelib)/' /app/python "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 COPY --from=build /app/LICENSE /app/package.json /app/
-COPY --from=build /app/dist/*.js /app/dist/*.txt /app/dist/
+COPY --from=build /app/dist/*.js /app/dist/node-runtime-*.cjs /app/dist/*.txt /app/dist/
 COPY image/bin/clad-runtime image/bin/clad-builder /usr/local/bin/
 COPY image/bin/clad-builder /builder
 ENV HOME=/tmp

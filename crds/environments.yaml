@@ -953,7 +953,7 @@ spec:
                     - ""
                     - single
                     - infinite
-                  description: Whether one pod holds one function (the default) or many.
+                  description: "`single` gives each function pods of its own, and `infinite` lets all functions share pods. By default, the runtimes `node` and `python` share pods between functions with the same Secrets, and others are `single`."
                 allowAccessToExternalNetwork:
                   type: boolean
                   description: Fission's setting for Istio. It has no effect.
@@ -974,6 +974,10 @@ spec:
                   type: integer
                   minimum: 0
                   description: The number of warm pods, which wait for a function to be loaded into them. Versions 1 and 2 always have 3.
+                idletimeout:
+                  type: integer
+                  minimum: 0
+                  description: Seconds without a call or a build after which the pool and the builder shrink to zero. 0 means never. The default is 1800 with `runtime.name`, and otherwise 0.
                 terminationGracePeriod:
                   type: integer
                   minimum: 0

@@ -293,7 +293,7 @@ spec:
                       type: object
                       additionalProperties:
                         x-kubernetes-int-or-string: true
-                  description: "newdeploy and container: overrides the Environment's resources."
+                  description: "newdeploy and container: overrides the Environment's resources. In a packed pod: `limits.memory` limits the function's worker."
                   x-kubernetes-preserve-unknown-fields: true
                 InvokeStrategy:
                   type: object
@@ -363,6 +363,9 @@ spec:
                 onceOnly:
                   type: boolean
                   description: "poolmgr: each pod serves a single request."
+                ownPod:
+                  type: boolean
+                  description: "poolmgr: the function shares a packed pod with no other function."
                 retainPods:
                   type: integer
                   description: "poolmgr: how many pods are kept even when idle."

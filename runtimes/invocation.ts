@@ -26,7 +26,10 @@ export interface Invocation {
 }
 
 const invocations = new AsyncLocalStorage<Invocation>();
-const unfinished = new Set<Promise<unknown>>();
+
+/** This is a count, because a set that changes with each request keeps the garbage collector busy. */
+let unfinished = 0;
+let onAllSettled: (() => void) | undefined;
 
 export function currentInvocation(): Invocation | undefined {
   return invocations.getStore();
@@ -76,13 +79,18 @@ export function bindToInvocation(emitter: EventEmitter): void {
 /** Delays a graceful exit until `work` has settled, and logs its error. */
 export function waitUntil(work: unknown): void {
   if (!IS_BUILT_IN) return;
-  const settled: Promise<unknown> = Promise.resolve(work)
-    .catch((error: unknown) => console.error(error))
-    .then(() => unfinished.delete(settled));
-  unfinished.add(settled);
+  unfinished++;
+  Promise.resolve(work).then(onSettled, (error: unknown) => {
+    console.error(error);
+    onSettled();
+  });
+}
+
+function onSettled(): void {
+  if (--unfinished === 0) onAllSettled?.();
 }
 
 /** Resolves when all work that was given to `waitUntil` has settled, including work that it adds. */
 export async function allWorkSettled(): Promise<void> {
-  while (unfinished.size > 0) await Promise.all(unfinished);
+  while (unfinished > 0) await new Promise<void>((resolve) => (onAllSettled = resolve));
 }

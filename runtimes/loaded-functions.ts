@@ -38,6 +38,7 @@ export class LoadedFunctions<T> {
    * restart, and its pod is not ready until the request succeeds.
    */
   isRepeat(request: LoadRequest): boolean {
+    if (!this.#singleRequest) return false;
     return functionUid(request) !== SINGLE && isDeepStrictEqual(request, this.#singleRequest);
   }
 

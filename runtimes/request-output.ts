@@ -23,6 +23,31 @@ const isLineOpen = { stdout: false, stderr: false };
 
 const logsWithPartialLine = new Set<RequestLog>();
 
+/** A write costs about as much as a fast request, so the summaries of requests that end in quick succession share one. */
+const SUMMARY_DELAY_MS = 20;
+const summaries = { unwritten: "", timer: undefined as NodeJS.Timeout | undefined };
+
+function addSummary(line: string): void {
+  summaries.unwritten += `${line}\n`;
+  if (summaries.timer) return;
+  writeSummaries();
+  summaries.timer = setInterval(() => {
+    if (summaries.unwritten) return writeSummaries();
+    clearInterval(summaries.timer);
+    summaries.timer = undefined;
+  }, SUMMARY_DELAY_MS).unref();
+}
+
+function writeSummaries(): void {
+  if (summaries.unwritten) writeWholeLines("stdout", summaries.unwritten);
+  summaries.unwritten = "";
+}
+
+function writeWholeLines(stream: StreamName, text: string): void {
+  originalWrite[stream](isLineOpen[stream] ? `\n${text}` : text, "latin1");
+  isLineOpen[stream] = false;
+}
+
 /** The output of one request. It writes only whole lines, so that concurrent requests never share a line. */
 export class RequestLog {
   readonly #id: string;
@@ -55,14 +80,13 @@ export class RequestLog {
   end(summary: string): void {
     this.#hasEnded = true;
     this.flush();
-    this.#writeLines("stdout", [summary]);
+    addSummary(withRequestId(summary, this.#id));
   }
 
   #writeLines(stream: StreamName, lines: string[]): void {
     if (lines.length === 0) return;
-    const text = lines.map((line) => `${withRequestId(line, this.#id)}\n`).join("");
-    originalWrite[stream](isLineOpen[stream] ? `\n${text}` : text, "latin1");
-    isLineOpen[stream] = false;
+    writeSummaries();
+    writeWholeLines(stream, lines.map((line) => `${withRequestId(line, this.#id)}\n`).join(""));
   }
 }
 
@@ -81,6 +105,7 @@ export function captureOutput(currentLog: () => RequestLog | undefined): void {
       const log = currentLog();
       if (log) log.write(name, bytes);
       else if (bytes.length > 0) {
+        writeSummaries();
         originalWrite[name](bytes);
         isLineOpen[name] = bytes.at(-1) !== "\n".charCodeAt(0);
       }
@@ -88,5 +113,8 @@ export function captureOutput(currentLog: () => RequestLog | undefined): void {
       return true;
     };
   }
-  process.on("exit", () => logsWithPartialLine.forEach((log) => log.flush()));
+  process.on("exit", () => {
+    writeSummaries();
+    logsWithPartialLine.forEach((log) => log.flush());
+  });
 }

@@ -1,7 +1,7 @@
 /** Bundles the CLI, the components, the console and the runtimes into dist/, with esbuild. */
 
 import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
-import { resolve } from "node:path";
+import { basename, resolve } from "node:path";
 import { build, transform } from "esbuild";
 import { noticesFor } from "./notices.js";
 
@@ -19,8 +19,27 @@ const COMPONENTS = [
 /** The dependencies that come with a binary, and so cannot be bundled. */
 const INSTALLED = ["esbuild", "@astral-sh/ruff-wasm-nodejs", "libsql"];
 
+/**
+ * An `import` of one of Node's modules runs all of its getters, and those of node:http load the whole of `fetch`. That
+ * takes 8 MiB and delays the start. With this plugin, only the exports that are used are read.
+ *
+ * @type {import("esbuild").Plugin}
+ */
+const LAZY_BUILT_INS = {
+  name: "lazy-built-ins",
+  setup(build) {
+    build.onResolve({ filter: /^(node:)?(https?|util|process|fs|crypto)$/ }, ({ path, kind }) =>
+      kind === "require-call" ? undefined : { path: path.replace("node:", ""), namespace: "built-in" },
+    );
+    build.onLoad({ filter: /./, namespace: "built-in" }, ({ path }) => ({
+      contents: `module.exports = require("node:${path}");`,
+    }));
+  },
+};
+
 /** @type {import("esbuild").BuildOptions & { write: false, metafile: true }} */
 const COMMON = {
+  plugins: [LAZY_BUILT_INS],
   bundle: true,
   platform: "node",
   target: "node20",
@@ -47,6 +66,8 @@ const LEAN = {
   banner: {},
   minifyWhitespace: true,
   minifySyntax: true,
+  // These are in the file of notices. One character outside of Latin-1 doubles the memory that a text takes.
+  legalComments: "none",
   plugins: [
     {
       // prom-client loads these modules for summaries, pushing, worker processes and exemplars. Cladding uses
@@ -61,6 +82,44 @@ const LEAN = {
       },
     },
   ],
+};
+
+/**
+ * The options for the runtimes. V8 keeps a program's text in memory, and Node.js prints the whole line of a fatal error.
+ *
+ * @type {typeof COMMON}
+ */
+const RUNTIME = { ...COMMON, minifyWhitespace: true, lineLimit: 200 };
+
+/**
+ * Half of Express's text is the tables of East Asian character sets. Each gets a file of its own, which is read only
+ * for a request that needs it.
+ *
+ * @type {import("esbuild").Plugin}
+ */
+const LAZY_CHARACTER_SETS = {
+  name: "lazy-character-sets",
+  setup(build) {
+    build.onResolve({ filter: /^\.\/tables\/.*\.json$/ }, ({ path, importer }) =>
+      importer.includes("/iconv-lite/")
+        ? { path: `./node-runtime-${basename(path, ".json")}.cjs`, external: true }
+        : undefined,
+    );
+  },
+};
+
+/**
+ * esbuild exports nothing from an entry point that is JSON.
+ *
+ * @type {import("esbuild").Plugin}
+ */
+const JSON_AS_COMMONJS = {
+  name: "json-as-commonjs",
+  setup(build) {
+    build.onLoad({ filter: /\.json$/ }, async ({ path }) => ({
+      contents: `module.exports = ${await readFile(path, "utf8")}`,
+    }));
+  },
 };
 
 /** Replaces `import.meta.url` in CommonJS output. */
@@ -131,18 +190,30 @@ export async function bundle() {
       write: false,
       metafile: true,
     }),
-    // Each of these is one file, which goes into its own image.
     build({
-      ...COMMON,
+      ...RUNTIME,
       entryPoints: {
         "binary-runtime": "runtimes/binary/server.ts",
         "invoke-command": "runtimes/binary/invoke-command.ts",
-        "node-runtime": "runtimes/node/server.ts",
+        supervisor: "runtimes/supervisor/server.ts",
         builder: "runtimes/builder/server.ts",
       },
-      // V8 keeps a program's text in memory. Node.js prints the whole line of a fatal error.
-      minifyWhitespace: true,
-      lineLimit: 200,
+    }),
+    // A worker loads only the chunks that its kind of handler needs.
+    build({
+      ...RUNTIME,
+      entryPoints: { "node-runtime": "runtimes/node/server.ts" },
+      splitting: true,
+      chunkNames: "node-runtime-[hash]",
+      plugins: [LAZY_BUILT_INS, LAZY_CHARACTER_SETS],
+    }),
+    build({
+      ...LEAN,
+      entryPoints: ["node_modules/iconv-lite/encodings/tables/*.json", "runtimes/node/sample.cjs"],
+      entryNames: "node-runtime-[name]",
+      format: "cjs",
+      splitting: false,
+      plugins: [JSON_AS_COMMONJS],
     }),
   ]);
   const files = results.flatMap(({ outputFiles }) =>

@@ -244,6 +244,10 @@ const values = section({
     accessMode: z.enum(["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"]),
     size: z.string(),
   }),
+  environmentIdleTimeout: section({
+    builtInSeconds: z.int().min(0).nullish(),
+    imageSeconds: z.int().min(0).nullish(),
+  }).nullish(),
   runtimePodSpec: podPatch,
   builderPodSpec: podPatch,
   fetcher: section({

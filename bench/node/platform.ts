@@ -3,8 +3,9 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isReady } from "../../src/api/function-pods.ts";
-import type { Archive, Fn } from "../../src/api/kinds.ts";
+import type { Archive, Environment, Fn } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Port } from "../../src/api/names.ts";
+import { isWorker } from "../../src/api/workers.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
 import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
@@ -96,6 +97,15 @@ export class Platform {
     return eventually(() => this.cluster.environment(namespace, objects.ENVIRONMENT, spec));
   }
 
+  /** Creates the Environment with the platform's own Node.js runtime. */
+  ownEnvironment(given: Partial<Environment["spec"]>, namespace = TENANT): Promise<void> {
+    if (!this.isCladding && !process.env.E2E_STOCK_IMAGES)
+      throw new Error("Set E2E_STOCK_IMAGES to a folder with the image of Fission's Node.js runtime.");
+    const runtime = this.isCladding ? ({ name: "node" } as const) : { image: "localhost/stock-node-env:e2e" };
+    const spec = { runtime, terminationGracePeriod: 1, ...given };
+    return eventually(() => this.cluster.environment(namespace, objects.ENVIRONMENT, spec));
+  }
+
   /** Creates a Package, a Function and a route with the same name. Returns the route's path. */
   async deploy(
     ref: Ref,
@@ -165,7 +175,7 @@ export class Platform {
     await inParallel(names, 4, async (name) => {
       await objects.deleteAll(kube, { namespace: TENANT, name });
       for (const pod of await this.cluster.pods(TENANT, `functionName=${name}`))
-        await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 1 });
+        if (!isWorker(pod)) await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 1 });
     });
   }
 

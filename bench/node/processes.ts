@@ -30,6 +30,13 @@ export function processesOf(pods: Stored[], command = /./): number[] {
     .filter((pid) => command.test(read(pid, "cmdline")));
 }
 
+/** Returns the process ids of every pod's containerd shim and pause container. */
+export function sandboxProcesses(): number[] {
+  return readdirSync("/proc")
+    .map(Number)
+    .filter((pid) => pid && /^\S*(containerd-shim|sleep\0infinity)/.test(read(pid, "cmdline")));
+}
+
 export function cpuSeconds(pids: number[]): number {
   const ticksOf = (pid: number) => {
     const [user, system] = read(pid, "stat")

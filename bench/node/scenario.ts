@@ -10,6 +10,10 @@ import type { Platform } from "./platform.ts";
 export const CLADDING: PlatformConfig = { name: "Cladding", product: "cladding" };
 export const FISSION: PlatformConfig = { name: "Fission", product: "fission" };
 
+const dynamic = { tenancy: { mode: "dynamic" } };
+export const CLADDING_DYNAMIC: PlatformConfig = { ...CLADDING, name: "Cladding dynamic", values: dynamic };
+export const FISSION_DYNAMIC: PlatformConfig = { ...FISSION, name: "Fission dynamic", values: dynamic };
+
 export interface ScenarioRun {
   /**
    * Runs one round while the other platforms are idle. `previous` holds all platforms' samples from the last

@@ -12,7 +12,7 @@ import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, range } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
 import type { PlatformConfig } from "../node/types.ts";
-import { CLADDING, FISSION, type Scenario } from "../node/scenario.ts";
+import { CLADDING_DYNAMIC, FISSION, FISSION_DYNAMIC, type Scenario } from "../node/scenario.ts";
 import { Onboarding } from "../onboarding.ts";
 import { timed } from "../report.ts";
 
@@ -31,9 +31,6 @@ const COUNTED_MINUTES = 10;
  */
 const REQUESTS = /^apiserver_flowcontrol_dispatched_requests_total\{flow_schema="service-accounts"/;
 
-const dynamic = { tenancy: { mode: "dynamic" } };
-const CLADDING_DYNAMIC: PlatformConfig = { ...CLADDING, name: "Cladding dynamic", values: dynamic };
-const FISSION_DYNAMIC: PlatformConfig = { ...FISSION, name: "Fission dynamic", values: dynamic };
 const FISSION_STATIC: PlatformConfig = {
   ...FISSION,
   name: "Fission static",

@@ -470,6 +470,14 @@ fetcher:
       # The fetcher's memory limit. If it is empty, there is no limit.
       limits: ""
 
+# How long an Environment may be unused before its pool and its builder shrink to zero. 0 means never. An Environment's
+# own `idletimeout` takes precedence.
+environmentIdleTimeout:
+  # For Environments with a built-in runtime.
+  builtInSeconds: 1800
+  # For Environments that name only an image.
+  imageSeconds: 0
+
 runtimePodSpec:
   # Merges `podSpec` into every function pod.
   enabled: false

@@ -5,6 +5,7 @@ import { MINUTE } from "../../src/base/time.ts";
 import { bindToInvocation, IS_BUILT_IN, waitUntil } from "../invocation.ts";
 import type { Handler } from "./exports.ts";
 import type { SocketFunction } from "./websockets.ts";
+import { loadWebGlobals } from "./web-globals-loader.ts";
 
 export interface ServedFunction {
   onRequest: RequestListener;
@@ -19,6 +20,7 @@ const ABANDONED_RESPONSE_WAIT_MS = MINUTE;
 export async function serveFunction(handler: Handler): Promise<ServedFunction> {
   switch (handler.kind) {
     case "fetch":
+      await loadWebGlobals();
       return { onRequest: (await import("./fetch-handler.ts")).fetchListener(handler.app) };
     case "express":
       return { onRequest: withEvents(handler.app) };

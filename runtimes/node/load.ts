@@ -1,6 +1,6 @@
-/** Finds and imports a user's Node.js function. */
+/** Finds and imports a user's Node.js function. It reads synchronously, because the thread pool would take longer. */
 
-import { readdir, readFile, realpath, stat } from "node:fs/promises";
+import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { isRecord, parseJson } from "../../src/base/data.ts";
@@ -15,11 +15,9 @@ const EXTENSIONS = [".js", ".mjs", ".cjs"];
  * `file` or empty.
  */
 export async function loadFunction(code: string, entryPoint: string): Promise<Handler> {
-  const { file, name } = (await isFile(code))
-    ? inSingleFile(code, entryPoint)
-    : await inFolder(code, entryPoint);
+  const { file, name } = isFile(code) ? inSingleFile(code, entryPoint) : inFolder(code, entryPoint);
   const module = (await import(pathToFileURL(file).href).catch(async (error: unknown) => {
-    const described = await describeLoadError(error, await realpath(code), await realpath(file));
+    const described = await describeLoadError(error, realpathSync(code), realpathSync(file));
     throw new Error(described, { cause: error });
   })) as Exports;
   const stem = file === code ? "index" : entryPoint.split(".")[0] || basename(file).replace(/\.\w+$/, "");
@@ -35,31 +33,31 @@ function inSingleFile(file: string, entryPoint: string): { file: string; name?: 
   return { file, name: EXTENSIONS.includes(`.${name ?? ""}`) ? undefined : name };
 }
 
-async function inFolder(dir: string, entryPoint: string): Promise<{ file: string; name?: string }> {
-  if (!entryPoint) return { file: await mainFile(dir) };
-  const whole = await findModule(join(dir, entryPoint));
+function inFolder(dir: string, entryPoint: string): { file: string; name?: string } {
+  if (!entryPoint) return { file: mainFile(dir) };
+  const whole = findModule(join(dir, entryPoint));
   if (whole) return { file: whole };
 
   const [, stem = entryPoint, name] = /^(.+)\.([^./]+)$/.exec(entryPoint) ?? [];
-  const file = await findModule(join(dir, stem));
+  const file = findModule(join(dir, stem));
   if (file) return { file, name };
   throw new Error(
-    `the archive has no ${stem}.js. At its top are: ${(await readdir(dir)).slice(0, 20).join(", ")}.`,
+    `the archive has no ${stem}.js. At its top are: ${readdirSync(dir).slice(0, 20).join(", ")}.`,
   );
 }
 
-async function mainFile(dir: string): Promise<string> {
-  const entries = (await readdir(dir)).sort();
+function mainFile(dir: string): string {
+  const entries = readdirSync(dir).sort();
   const scripts = entries.filter(
     (name) => !name.startsWith(".") && EXTENSIONS.some((end) => name.endsWith(end)),
   );
-  const manifest = await readFile(join(dir, "package.json"), "utf8").catch(() => "{}");
+  const manifest = isFile(join(dir, "package.json")) ? readFileSync(join(dir, "package.json"), "utf8") : "{}";
   const parsed = parseJson(manifest.trim());
   const { exports, main } = isRecord(parsed) ? parsed : {};
   const named = [...(IS_BUILT_IN ? exportedFiles(exports) : []), ...(typeof main === "string" ? [main] : [])];
 
   for (const name of [...named, "index", "main", ...scripts]) {
-    const file = await findModule(join(dir, name));
+    const file = findModule(join(dir, name));
     if (file) return file;
   }
   throw new Error(`the archive has no JavaScript file at its top, only: ${entries.slice(0, 20).join(", ")}.`);
@@ -74,12 +72,12 @@ function exportedFiles(exports: unknown): string[] {
   );
 }
 
-async function findModule(stem: string): Promise<string | undefined> {
+function findModule(stem: string): string | undefined {
   for (const extension of [...EXTENSIONS, "", "/index.js"])
-    if (await isFile(stem + extension)) return stem + extension;
+    if (isFile(stem + extension)) return stem + extension;
   return undefined;
 }
 
-async function isFile(path: string): Promise<boolean> {
-  return (await stat(path).catch(() => undefined))?.isFile() ?? false;
+function isFile(path: string): boolean {
+  return existsSync(path) && statSync(path).isFile();
 }

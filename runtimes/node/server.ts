@@ -1,6 +1,7 @@
 /** The Node.js runtime's server. It loads functions at the fetcher's request, and passes requests to them. */
 
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
 import { join, posix } from "node:path";
 import { inspect } from "node:util";
 import { isRecord, parseJson } from "../../src/base/data.ts";
@@ -20,9 +21,13 @@ import { loadFunction } from "./load.ts";
 import { mapStackTraces } from "./source-map.ts";
 import { warmUp } from "./warm-up.ts";
 import { serveWebSockets } from "./websockets.ts";
+import { shrinkHeapWhenIdle } from "../../src/base/garbage-collection.ts";
+import { connectToSupervisor } from "./supervisor-channel.ts";
+import { loadWebGlobals, mayUseWebGlobals } from "./web-globals-loader.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = "8888", USERFUNC_DIR = "/userfunc" } = process.env;
 
+const supervisor = connectToSupervisor();
 const functions = new LoadedFunctions<ServedFunction>();
 
 async function readLoadRequest(request: IncomingMessage): Promise<Record<string, unknown>> {
@@ -44,9 +49,12 @@ async function specialize(request: IncomingMessage, response: ServerResponse): P
   const values = setVariables(code);
   try {
     const entryPoint = typeof functionName === "string" ? functionName.trim() : "";
+    const usesWebGlobals = IS_BUILT_IN && mayUseWebGlobals(code);
+    if (usesWebGlobals) await loadWebGlobals();
     const handler = await runLoad(loadRequest, () => loadFunction(code, entryPoint));
     register(await serveFunction(handler));
     response.writeHead(202).end();
+    supervisor?.report([handler.kind, usesWebGlobals ? "fetch" : ""].join());
   } catch (error) {
     console.error(redactValues(inspect(error), values));
     sendInstead(response, 500, messageOf(error));
@@ -64,10 +72,10 @@ function onRequest(request: IncomingMessage, response: ServerResponse): void {
 }
 
 mapStackTraces();
+shrinkHeapWhenIdle();
 if (IS_BUILT_IN) {
   captureOutput(() => currentInvocation()?.log);
   installCladdingGlobal();
-  (await import("./web-globals.ts")).installWebGlobals();
 }
 
 const server = createServer(IS_BUILT_IN ? { IncomingMessage: UpgradableRequest } : {}, onRequest);
@@ -78,12 +86,13 @@ server.keepAliveTimeout = 0;
 const closeWebSockets = serveWebSockets(server, (request) => functions.forRequest(request));
 
 // A pod counts as ready once the server listens, so a function's first request never waits for the warm-up.
-await warmUp(onRequest, RUNTIME_HOST).catch(() => undefined);
+await warmUp(onRequest, RUNTIME_HOST, supervisor?.kindsToWarmUp).catch(() => undefined);
 
-server.listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, () =>
+server.listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, () => {
   // An uncaught error in one request must not end the process and fail the other requests.
-  process.on("uncaughtException", (error) => console.error(error)),
-);
+  process.on("uncaughtException", (error) => console.error(error));
+  supervisor?.report((server.address() as AddressInfo).port);
+});
 
 process.on("SIGTERM", () => {
   closeWebSockets();

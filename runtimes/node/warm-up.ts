@@ -6,9 +6,11 @@
 import { once } from "node:events";
 import { createServer, request as httpRequest, type IncomingMessage, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
+import { fileURLToPath } from "node:url";
 import { IS_BUILT_IN, runInvocation } from "../invocation.ts";
 import type { Handler } from "./exports.ts";
 import { serveFunction } from "./function.ts";
+import { loadFunction } from "./load.ts";
 
 const FISSION: Handler = {
   kind: "fission",
@@ -22,10 +24,16 @@ const FETCH: Handler = {
 /** The runtime rejects this path, so the request never loads a function. */
 const LOAD_REQUEST = JSON.stringify({ filepath: "/outside" });
 
-/** Sends requests to the runtime's own listener, and to each kind of handler. */
-export async function warmUp(runtimeListener: RequestListener, host = "127.0.0.1"): Promise<void> {
+/** Sends requests to the runtime's own listener, and to each kind of handler, or only to `kinds`. */
+export async function warmUp(
+  runtimeListener: RequestListener,
+  host = "127.0.0.1",
+  kinds?: string[],
+): Promise<void> {
   await sendRequests(runtimeListener, host);
+  await loadFunction(fileURLToPath(new URL("node-runtime-sample.cjs", import.meta.url)), "");
   for (const handler of IS_BUILT_IN ? [FISSION, FETCH] : [FISSION]) {
+    if (kinds && !kinds.includes(handler.kind)) continue;
     const { onRequest } = await serveFunction(handler);
     await sendRequests(
       (request, response) => runInvocation(response, () => onRequest(request, response)),

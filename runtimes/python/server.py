@@ -3,15 +3,18 @@
 import asyncio
 import os
 import signal
+import socket
 import sys
 import traceback
-from typing import NoReturn
+from typing import NoReturn, Optional
 
 import uvicorn
-from cladding_runtime import flask_function, logs, sockets, threads
+import uvicorn.lifespan.off
+import uvicorn.protocols.http.httptools_impl
+from cladding_runtime import flask_function, fork_server, logs, sockets, threads
 from cladding_runtime.functions import Functions
 from cladding_runtime.routing import Router
-from cladding_runtime.settings import HOST, PORT
+from cladding_runtime.settings import HOST, PORT, WORKERS_VARIABLE
 
 # The router closes its idle connections. If the runtime did so, it could close one as a request arrives.
 KEEP_ALIVE_SECONDS = 365 * 24 * 3600
@@ -48,11 +51,11 @@ class Server(uvicorn.Server):
         await sockets.close_all()
 
 
-async def serve(stopping: asyncio.Future) -> NoReturn:
+async def serve(stopping: asyncio.Future, listeners: Optional[list[socket.socket]]) -> NoReturn:
     status = 0
     try:
         functions = Functions()
-        await Server(Router(functions), stopping).serve()
+        await Server(Router(functions), stopping).serve(listeners)
         await functions.stop()
     except BaseException:
         traceback.print_exc()
@@ -63,16 +66,17 @@ async def serve(stopping: asyncio.Future) -> NoReturn:
 
 
 def main() -> None:
-    logs.set_up()
     # Importing Flask would otherwise be part of the cold start.
     flask_function.flask_app()
+    listeners = [fork_server.serve()] if WORKERS_VARIABLE in os.environ else None
+    logs.set_up()
     loop = asyncio.new_event_loop()
     stopping = loop.create_future()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stopping.cancel))
     # `multiprocessing` stops its workers with SIGTERM, so a forked process needs the default handler.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    threads.run_forever(loop, serve(stopping))
+    threads.run_forever(loop, serve(stopping, listeners))
 
 
 if __name__ == "__main__":

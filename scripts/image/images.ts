@@ -165,7 +165,7 @@ function pythonContents({ node, tini, scratch }: ImageInputs): Contents {
   ]);
   const python = pythonBase("python3", packages);
   const files = new Map([
-    ...appFiles(/\.(js|txt)$/),
+    ...appFiles(/(\.js|\.txt|node-runtime-.*\.cjs)$/),
     ...filesUnder("runtimes/python", "/app/python", (path) => path.endsWith(".py")),
     ...filesUnder("image/bin", "/usr/local/bin", (path) => /-(runtime|builder)$/.test(path)),
     ...filesUnder("runtimes/builder/bin", "/usr/local/bin"),

@@ -1,7 +1,8 @@
 /** Conditions that several controllers report, so that they read the same on every kind. */
 
-import { stalled, type ConditionState } from "../kube/conditions.ts";
+import { currentCondition, ready, stalled, type ConditionState } from "../kube/conditions.ts";
 import type { Ref } from "../kube/objects.ts";
+import type { Environment } from "./kinds.ts";
 
 export function notServed(namespace: string): ConditionState {
   return stalled(
@@ -34,3 +35,12 @@ export function functionNotFound({ namespace, name }: Ref): ConditionState {
  * The reason of a Function's `Loaded` condition while a requested load waits for room in the tenant's budget.
  */
 export const LOAD_OVER_BUDGET = "BudgetExceeded";
+
+export const ASLEEP = ready(
+  "Asleep",
+  "The pool has no pods, because it has not been used for a while. The next call starts one.",
+);
+
+export function isAsleep(env: Environment): boolean {
+  return currentCondition(env, "Ready")?.reason === ASLEEP.reason;
+}

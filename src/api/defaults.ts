@@ -63,7 +63,7 @@ export function limitsOf(fn: Fn): FunctionLimits {
   };
 }
 
-const BUILT_IN_REQUESTS_PER_POD = 50;
+export const BUILT_IN_REQUESTS_PER_POD = 50;
 
 /** Returns how many requests a pool pod takes at once. Code for Fission's images may rely on getting only one. */
 export function requestsPerPodOf({ requestsPerPod }: FunctionLimits, hasBuiltInRuntime: boolean): number {
@@ -91,16 +91,31 @@ export function packageNameOf({ spec }: Fn): string {
  */
 const ONE_FUNCTION_IMAGE = /(^|\/)fission\/(?!workflow)[^/]+-env/;
 
+/** Returns whether the Environment's pooled functions run in packed pods, each in a worker of its own. */
+export function packsFunctions({ spec }: Pick<Environment, "spec">): boolean {
+  const { name } = spec.runtime;
+  return (name === "node" || name === "python") && spec.allowedFunctionsPerContainer !== "single";
+}
+
 /**
- * Returns whether all of an Environment's functions are loaded into one pod. Version 1 has only one path for
- * code.
+ * Returns whether all of an Environment's functions are loaded into one process, because its runtime has no workers.
+ * Version 1 has only one path for code.
  */
-export function sharesPods({ spec }: Environment): boolean {
-  return (
-    spec.allowedFunctionsPerContainer === "infinite" &&
-    spec.version >= 2 &&
-    !ONE_FUNCTION_IMAGE.test(spec.runtime.image ?? "")
-  );
+export function sharesPods(env: Environment): boolean {
+  const { allowedFunctionsPerContainer, version, runtime } = env.spec;
+  const isAble = version >= 2 && !ONE_FUNCTION_IMAGE.test(runtime.image ?? "");
+  return allowedFunctionsPerContainer === "infinite" && isAble && !packsFunctions(env);
+}
+
+/** The install's defaults for `spec.idletimeout` of an Environment, in seconds. */
+export interface SleepSettings {
+  builtIn: number;
+  image: number;
+}
+
+/** Returns how long an Environment's pool and builder may be unused before they shrink to zero. */
+export function sleepsAfterMs({ spec }: Environment, { builtIn, image }: SleepSettings): number {
+  return (spec.idletimeout ?? (spec.runtime.name ? builtIn : image)) * SECOND || Infinity;
 }
 
 export function poolSizeOf(env: Environment): number {

@@ -108,13 +108,13 @@ export function isUsed({ metadata }: FunctionPod): boolean {
 }
 
 /**
- * Returns the port that a pod or template serves on. Fission's pods have no port annotation, but exactly one
+ * Returns the port that a pod, a worker or a template serves on. Fission's pods have no port annotation, but exactly one
  * port.
  */
 export function portOf(pod: Pick<Pod, "metadata" | "spec">): number {
   const given =
     pod.metadata?.annotations?.[Annotation.port] ?? pod.spec?.containers[0]?.ports?.[0]?.containerPort;
-  const port = executorOf(pod) === "container" ? Number(given) : 0;
+  const port = executorOf(pod) === "container" || pod.metadata?.uid?.includes("/") ? Number(given) : 0;
   return Number.isInteger(port) && port > 0 && port < 2 ** 16 ? port : Port.runtime;
 }
 

@@ -21,6 +21,11 @@ test("what the CLIs write for unset fields is not reported", () => {
   expect(ignoredInEnvironment(env({ version: 1, poolsize: 3, builder }))).toBe("");
 });
 
+test("a worker's memory limit is not reported, and its CPU limit is", () => {
+  expect(ignoredInFunction(fn({ resources: { limits: { memory: "1Gi" } } }), true)).toBe("");
+  expect(ignoredInFunction(fn({ resources: { limits: { cpu: "1" } } }), true)).toContain("resources");
+});
+
 test.each([
   ["podspec", { podspec }],
   ["podspec", { podspec, ...runBy("newdeploy") }],

@@ -6,7 +6,7 @@
 import type { PodSpec } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../base/data.ts";
 import type { ConditionState } from "../kube/conditions.ts";
-import { executorTypeOf, poolSizeOf, sharesPods } from "./defaults.ts";
+import { executorTypeOf, packsFunctions, poolSizeOf, sharesPods } from "./defaults.ts";
 import type { Environment, Fn } from "./kinds.ts";
 import { Annotation, FETCHER_CONTAINER } from "./names.ts";
 import { MERGED_FIELDS } from "./pods/merge.ts";
@@ -19,8 +19,8 @@ const MAX_NAMED = 10;
 /** Field values by path, and the reason why those that are set have no effect. */
 type Group = [fields: Record<string, unknown>, why: string];
 
-/** Returns a sentence that names a Function's ignored fields, or "" if it has none. */
-export function ignoredInFunction(fn: Fn): string {
+/** Returns a sentence that names a Function's ignored fields, or "" if it has none. A worker can have a memory limit. */
+export function ignoredInFunction(fn: Fn, hasWorkers = false): string {
   const { spec, metadata } = fn;
   const executor = executorTypeOf(fn);
   const { SpecializationTimeout = 0, ...strategy } = spec.InvokeStrategy?.ExecutionStrategy ?? {};
@@ -31,6 +31,7 @@ export function ignoredInFunction(fn: Fn): string {
     requestsPerPod: spec.requestsPerPod !== 1 && spec.requestsPerPod,
     onceOnly: spec.onceOnly,
     retainPods: spec.retainPods,
+    ownPod: spec.ownPod,
     [Annotation.concurrencyEnforcement]: metadata?.annotations?.[Annotation.concurrencyEnforcement],
   };
   const common: Group[] = [
@@ -63,7 +64,12 @@ export function ignoredInFunction(fn: Fn): string {
   return sentence([
     [{ podspec: spec.podspec }, "only for the container executor; use the Environment's runtime.podspec"],
     [
-      { resources: executor === "poolmgr" && spec.resources },
+      {
+        resources: executor === "poolmgr" && {
+          ...spec.resources,
+          limits: { ...spec.resources?.limits, ...(hasWorkers && { memory: undefined }) },
+        },
+      },
       "a pool's pods have the Environment's resources",
     ],
     ...common,
@@ -80,7 +86,10 @@ export function ignoredInEnvironment(env: Environment): string {
       sharesPods(env) ? "a shared pod has 1 spare" : "versions 1 and 2 have 3 pods",
     ],
     [
-      { allowedFunctionsPerContainer: allowedFunctionsPerContainer === "infinite" && !sharesPods(env) },
+      {
+        allowedFunctionsPerContainer:
+          allowedFunctionsPerContainer === "infinite" && !sharesPods(env) && !packsFunctions(env),
+      },
       "version 1 and Fission's runtimes hold one function",
     ],
     [{ allowAccessToExternalNetwork }, 'annotate the Environment with sidecar.istio.io/inject: "false"'],

@@ -3,7 +3,7 @@
 import { posix } from "node:path";
 import { executorTypeOf, sharesPods } from "./defaults.ts";
 import type { Environment, Fn } from "./kinds.ts";
-import { INVALID_MOUNT_PATH } from "./schemas/variables.ts";
+import { INVALID_MOUNT_PATH } from "./variable-patterns.ts";
 import type { Problem } from "./variables.ts";
 
 interface FileReference {

@@ -63,11 +63,18 @@ export const Label = {
   managed: "managed",
   /** `true` while routers may send requests to a pod. */
   served: "fission.io/served",
-  /** On a pod that holds many functions. An annotation under `LOADED_PREFIX` gives `uid/revision` for each. */
+  /** On a pod that holds many functions. Each has an annotation under `WORKER_PREFIX` or `LOADED_PREFIX`. */
   shared: "cladding.dev/shared",
 } as const;
 
+/** On a packed pod, followed by a worker's id: a `WorkerRecord` as JSON. */
+export const WORKER_PREFIX = "worker.cladding.dev/";
+
+/** On a pod whose runtime holds many functions in one process, followed by a function's name: `uid/revision`. */
 export const LOADED_PREFIX = "loaded.cladding.dev/";
+
+/** On a pod: one function's Secrets, each as `NAME` or `NAME@CLEARED-AT`. A pod with many functions can have several. */
+export const HELD_SECRETS_PREFIX = "secrets.cladding.dev/";
 
 export const Annotation = {
   /** On a Function, as `strict`: its requests are counted for all routers together. */
@@ -154,6 +161,8 @@ export const Annotation = {
   runtime: "cladding.dev/runtime",
   /** A hash of the parts of an Environment that shape its pods. */
   environmentRevision: "cladding.dev/environment-revision",
+  /** On a pool of packed pods: a hash of its whole pod spec. A pod with another one takes no new worker. */
+  podSpecHash: "cladding.dev/pod-spec-hash",
   /** A hash of everything that was loaded into a pod. */
   functionRevision: "cladding.dev/function-revision",
   /** On a pool pod: when a function claimed it. Its usage is counted from then. */
@@ -171,7 +180,9 @@ export const Annotation = {
   fissionAddress: "svcHost",
   /** On a pod of a `onceOnly` function: it has been given its request. */
   spent: "cladding.dev/spent",
-  /** On a pod of a `container` function: the port that it serves on. */
+  /** On a packed pod: the group of functions that may share it. */
+  group: "cladding.dev/group",
+  /** On a worker, or a pod of a `container` function: the port that it serves on. */
   port: "cladding.dev/port",
   /** On a Deployment whose pods a ResourceQuota has rejected: when the executor last made it retry. */
   retriedAt: "cladding.dev/retried-at",

@@ -19,6 +19,9 @@ export const REQUEST_ID_HEADER = "x-fission-request-id";
 /** Router to executor: respond once the function has `pods` serving pods. The request is idempotent. */
 export const CAPACITY_PATH = "/cladding/v1/capacity";
 
+/** Triggers to router: takes the `Ref` of a function that is about to be called, and wakes its pool. */
+export const WAKE_PATH = "/cladding/v1/wake";
+
 export interface PodDemand {
   pods: number;
   /**
@@ -186,6 +189,8 @@ export interface SpecializeRequest {
      * is read.
      */
     stored?: StoredArchive;
+    /** The Package's `literal`, sealed with the key that signs this request. The Package is then not read. */
+    sealedLiteral?: string;
     /** Set if the Environment runs Fission's own image for a language that also has a built-in runtime. */
     fissionImage?: { environment: string; runtime: "node" | "python" };
   };

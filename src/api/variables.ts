@@ -7,7 +7,7 @@ import { KIB } from "../base/streams.ts";
 import { executorTypeOf, sharesPods } from "./defaults.ts";
 import type { Environment, Fn } from "./kinds.ts";
 import { builtInRuntimeOf, type RuntimeName } from "./runtimes.ts";
-import { RESERVED_PREFIXES, RESERVED_VARIABLES } from "./schemas/variables.ts";
+import { RESERVED_PREFIXES, RESERVED_VARIABLES } from "./variable-patterns.ts";
 
 export type Variable = NonNullable<Fn["spec"]["env"]>[number];
 export type VariableSource = NonNullable<Fn["spec"]["envFrom"]>[number];

@@ -17,7 +17,7 @@ const UNIT_MS: Record<string, number> = {
 const MAX_MS = 2 ** 63 / 1e6;
 
 /** The flag `y` stops matching at the first invalid part. Without it, a long run of digits would take quadratic time. */
-const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/gy;
+const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[u\u00b5\u03bcm]s|s|m|h)/gy;
 
 /**
  * Returns the milliseconds in a duration such as `90s` or `1h30m`, or `undefined` if it is invalid or

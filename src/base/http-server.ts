@@ -178,7 +178,8 @@ export const sendOk: Handler = (_, response) => sendText(response, 200, "");
 export function onResponseClosed(response: ServerResponse, listener: () => void): void {
   const { socket } = response.req;
   if (response.destroyed || socket.destroyed) return listener();
-  if (response.socket) return void response.once("close", listener);
+  // A response closes only once, and `once` would cost a wrapper for each request.
+  if (response.socket) return void response.on("close", listener);
 
   // A pipelined request has no socket yet, so its response gets no close event if the socket closes first.
   let called = false;

@@ -2,6 +2,7 @@
 
 import type { ServerResponse } from "node:http";
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry, type Metric } from "prom-client";
+import type { Durations } from "./histogram.ts";
 
 type Sample = readonly [labels: Record<string, string>, value: number];
 
@@ -57,6 +58,22 @@ export class Metrics {
   histogram(name: string, help: string): (seconds: number) => void {
     const histogram = new Histogram({ name, help, registers: [this.#registry] });
     return (seconds) => histogram.observe(seconds);
+  }
+
+  /** Registers a histogram of requests. Like a counter, it is read at each scrape. */
+  durations(
+    name: string,
+    help: string,
+    read: () => { labels: Sample[0]; durations: Durations }[],
+    labelNames: string[],
+  ): void {
+    const get = () => ({
+      name,
+      help,
+      type: "histogram",
+      values: read().flatMap(({ labels, durations }) => durations.samples(name, labels)),
+    });
+    this.#registry.registerMetric({ name, labelNames, get } as unknown as Metric);
   }
 
   /** Registers a histogram with labels. The caller must remove a series when its subject is deleted. */

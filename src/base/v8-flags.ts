@@ -1,7 +1,6 @@
 /** V8 settings that trade speed for memory. */
 
 import { setFlagsFromString } from "node:v8";
-import { runInNewContext } from "node:vm";
 
 /**
  * Makes V8 keep its heap small, collect garbage more often, and compile only hot code. A process that is
@@ -10,10 +9,4 @@ import { runInNewContext } from "node:vm";
 export function optimizeForMemory(): void {
   setFlagsFromString("--optimize-for-size");
   setFlagsFromString("--no-sparkplug");
-}
-
-/** Runs a full garbage collection on this thread. */
-export function collectGarbage(): void {
-  setFlagsFromString("--expose-gc");
-  (runInNewContext("gc") as () => void)();
 }

@@ -22,14 +22,17 @@ import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { resolverFromEnvironment } from "../kube/address-resolver.ts";
-import { buildRoutes } from "../fetcher/builder-routes.ts";
 import { createDrainWaiter } from "../fetcher/drain.ts";
 import { fetcherRoutes } from "../fetcher/server.ts";
 import { createStartupLoader, terminationMessage } from "../fetcher/startup-loader.ts";
 import { TokenFiles } from "../fetcher/token-files.ts";
 import { warmUp } from "../fetcher/warm-up.ts";
+import { supervisorClient } from "../fetcher/workers/supervisor-client.ts";
+import { WORKERS_VARIABLE } from "../api/worker-protocol.ts";
+import { shrinkHeapWhenIdle } from "../base/garbage-collection.ts";
 
 optimizeForMemory();
+shrinkHeapWhenIdle();
 let log = stdoutLogger.with({ component: "fetcher" });
 
 /**
@@ -62,9 +65,17 @@ async function run(): Promise<void> {
     namespace: tenant,
     controlPlane,
     addresses,
+    hasWorkers: WORKERS_VARIABLE in process.env,
   };
   const inBuilder = BUILDER_VARIABLE in process.env;
-  const drained = inBuilder ? () => Promise.resolve() : createDrainWaiter(addresses.bind(Port.runtime).port);
+  const servingPorts = async () => {
+    if (!fetcher.hasWorkers) return [addresses.bind(Port.runtime).port];
+    const report = await supervisorClient(addresses)
+      .report()
+      .catch(() => undefined);
+    return report?.workers.map(({ port }) => port) ?? [];
+  };
+  const drained = inBuilder ? () => Promise.resolve() : createDrainWaiter(servingPorts);
   const startupRequest = JSON.parse(process.env[STARTUP_VARIABLE] || "null") as StartupRequest | null;
   const tokens = new TokenFiles(fetcher, log);
   if (startupRequest) tokens.add(startupRequest);
@@ -73,7 +84,10 @@ async function run(): Promise<void> {
   const loaded = loader && (() => loader().catch(exitWithError));
   void loaded?.();
   const handler = inBuilder
-    ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })
+    ? (await import("../fetcher/builder-routes.ts")).buildRoutes(fetcher, {
+        dir: mountedPath(Path.packages),
+        outbox: mountedPath(Path.outbox),
+      })
     : fetcherRoutes(fetcher, { drained, loaded }, tokens, log);
   const listener = await listen(addresses.bind(Port.fetcher), handler, log);
   if (!inBuilder && !loader) void warmUp(fetcher);

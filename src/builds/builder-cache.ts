@@ -2,7 +2,7 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { hasContent } from "../api/defaults.ts";
+import { hasContent, sleepsAfterMs, type SleepSettings } from "../api/defaults.ts";
 import { BUILDER_SELECTOR, transformPod } from "../api/function-pods.ts";
 import { Environments, type Environment, type Package } from "../api/kinds.ts";
 import { bareMetadata, transformDeployment, withCladdingAnnotations } from "../api/transforms.ts";
@@ -14,6 +14,12 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import { watchBuilderKeys } from "./builder-keys.ts";
 import { builderRef, ENVIRONMENT_LABEL, environmentRefOf, hasBuilder } from "./builder-pod.ts";
 import { builderDemand, type BuilderDemand, type BuilderState } from "./builder-policy.ts";
+import { hashObject } from "../base/data.ts";
+import { SECOND } from "../base/time.ts";
+import { SleepingTenants } from "../tenancy/sleeping-tenants.ts";
+
+/** The watches of a tenant that has had no builder for this long are closed. */
+const QUIET_MS = 10 * SECOND;
 
 export class BuilderCache {
   readonly environments: Informer<Environment>;
@@ -28,12 +34,24 @@ export class BuilderCache {
   readonly #retired = new Set<string>();
   readonly #listeners: Listeners<[environment: Ref]>;
 
-  constructor(context: KeyedContext, packages: Informer<Package>, busyPods: (environment: Ref) => Pod[]) {
+  readonly #sleep: SleepSettings;
+  /** When a build last needed each Environment's builder, by the key of the Environment. */
+  readonly #usedAt = new Map<string, number>();
+  readonly #startedAt = Date.now();
+  readonly #sleeping: SleepingTenants;
+
+  constructor(
+    context: KeyedContext,
+    packages: Informer<Package>,
+    busyPods: (environment: Ref) => Pod[],
+    sleep: SleepSettings,
+  ) {
     const { tenants } = context;
     const scope = { labelSelector: BUILDER_SELECTOR };
     this.#context = context;
     this.#busyPods = busyPods;
     this.#packages = packages;
+    this.#sleep = sleep;
     this.#hasSource = packages.index((pkg) =>
       hasContent(pkg.spec.source) ? [keyOf(environmentRefOf(pkg))] : [],
     ).has;
@@ -50,8 +68,15 @@ export class BuilderCache {
       const inUse =
         withBuilder.has(tenant) || namespace !== tenant || this.deployments.inNamespace.has(namespace);
       for (const informer of [this.deployments, this.pods])
-        informer.setOpen(namespace, tenants.hasRoleBindings(namespace) && inUse);
+        informer.setOpen(
+          namespace,
+          tenants.hasRoleBindings(namespace) && inUse && !this.#sleeping.has(tenant),
+        );
     };
+    this.#sleeping = new SleepingTenants(context, {
+      quietMsOf: (tenant) => (this.#needsWatches(tenant) ? Infinity : QUIET_MS),
+      adjustWatches,
+    });
     const notifyTenant = (namespace: string) =>
       this.environmentsOf(tenants.tenantOf(namespace)).forEach((ref) => this.#listeners.call(ref));
     tenants.onChange((tenant, namespaces) => {
@@ -62,7 +87,13 @@ export class BuilderCache {
     watchBuilderKeys(context, () => tenants.names().filter(withBuilder.has), notifyTenant);
     for (const informer of [this.environments, this.deployments, this.pods])
       informer.onSyncChange(notifyTenant);
-    this.environments.onChange(({ object }) => {
+    packages.onChange(
+      ({ object }) => hasContent(object.spec.source) && this.#sleeping.wake(namespaceOf(object)),
+    );
+    this.environments.onChange(({ object, previous = object, deleted }) => {
+      if (deleted) this.#usedAt.delete(keyOf(refOf(object)));
+      else if (hashObject(previous.spec) !== hashObject(object.spec)) this.recordUse(refOf(object));
+      if (hasBuilder(object)) this.#sleeping.wake(namespaceOf(object));
       tenants.namespacesOf(namespaceOf(object)).forEach(adjustWatches);
       this.#listeners.call(refOf(object));
     });
@@ -82,7 +113,41 @@ export class BuilderCache {
   demandFor(env: Stored<Environment>): BuilderDemand {
     const ref = refOf(env);
     const hasSource = this.#hasSource(keyOf(ref));
-    return builderDemand(env, { hasSource, isSynced: this.#packages.isSynced(ref.namespace) });
+    const demand = builderDemand(env, { hasSource, isSynced: this.#packages.isSynced(ref.namespace) });
+    return demand === "needed" && this.idleInMs(env) <= 0 ? "unneeded" : demand;
+  }
+
+  /** Starts the Environment's builder if it has been removed as idle. */
+  recordUse(environment: Ref): void {
+    const env = this.environments.get(environment);
+    const wasIdle = env && this.idleInMs(env) <= 0;
+    if (env) this.#usedAt.set(keyOf(environment), Date.now());
+    this.#sleeping.wake(environment.namespace);
+    if (wasIdle) this.#listeners.call(environment);
+  }
+
+  /** Returns the time until the builder counts as idle. One that this process has found running counts as just used. */
+  idleInMs(env: Stored<Environment>): number {
+    const ref = refOf(env);
+    if (this.#busyPods(ref).length > 0) this.#usedAt.set(keyOf(ref), Date.now());
+    const since = this.deploymentsOf(ref).length > 0 ? this.#startedAt : 0;
+    const usedAt = Math.max(
+      this.#usedAt.get(keyOf(ref)) ?? since,
+      Date.parse(env.metadata.creationTimestamp ?? "") || 0,
+    );
+    return usedAt + sleepsAfterMs(env, this.#sleep) - Date.now();
+  }
+
+  #needsWatches(tenant: string): boolean {
+    const isInUse = (namespace: string) =>
+      [this.deployments, this.pods].some(
+        (informer) => informer.isListing(namespace) || informer.inNamespace.has(namespace),
+      );
+    const isWanted = (env: Stored<Environment>) => this.demandFor(env) !== "unneeded";
+    return (
+      this.#context.tenants.namespacesOf(tenant).some(isInUse) ||
+      this.environments.inNamespace(tenant).some(isWanted)
+    );
   }
 
   stateOf(env: Stored<Environment>): BuilderState {
@@ -155,10 +220,17 @@ export class BuilderCache {
 
 /** Keeps only what a builder needs. That includes the Environment's annotations, which are copied to the builder pod. */
 function transformEnvironment(env: Stored<Environment>): Stored<Environment> {
-  const { version, runtime, builder, imagepullsecret, keeparchive } = env.spec;
+  const { version, runtime, builder, imagepullsecret, keeparchive, idletimeout } = env.spec;
   const { name, image } = runtime;
   return {
     metadata: { ...bareMetadata(env), annotations: hasBuilder(env) ? env.metadata.annotations : undefined },
-    spec: { version, builder, imagepullsecret, keeparchive, runtime: name ? { name, image } : {} },
+    spec: {
+      version,
+      builder,
+      imagepullsecret,
+      keeparchive,
+      idletimeout,
+      runtime: name ? { name, image } : {},
+    },
   };
 }

@@ -1,6 +1,6 @@
 /**
  * Keeps one builder Deployment, with a Service, for each Environment that has a builder image, or that has a
- * built-in runtime and a Package with a source.
+ * built-in runtime and a Package with a source. A builder that has been idle for its Environment's `idletimeout` is deleted.
  */
 
 import { isFissionPod } from "../api/fission-compat.ts";
@@ -9,7 +9,7 @@ import type { PodSettings } from "../api/pods/fetcher.ts";
 import { requireOwnName } from "../api/pods/reserved-names.ts";
 import { unsafeSetting } from "../api/pods/security.ts";
 import { isUpToDate } from "../api/pods/status.ts";
-import { SECOND } from "../base/time.ts";
+import { HOUR, SECOND } from "../base/time.ts";
 import type { KeyedContext } from "../component/context.ts";
 import { applyChild, deleteChildren, type WriteContext } from "../kube/children.ts";
 import { Controller, watch, watchSync } from "../kube/controller.ts";
@@ -95,7 +95,10 @@ export function builderController(
         withService.set(keyOf(ref), deployment.metadata.uid);
       }
       if (builders.stateOf(state.env).busyPods.length > 0) return WHILE_BUILDING;
-      return rejection ? WHILE_REJECTED : undefined;
+      const idleInMs = builders.idleInMs(state.env);
+      return rejection
+        ? WHILE_REJECTED
+        : { requeueAfterMs: idleInMs < Infinity ? Math.min(idleInMs + SECOND, HOUR) : undefined };
     },
   });
 }

@@ -13,6 +13,7 @@ import { packageController } from "./package-controller.ts";
 import { RetryBackoff } from "./retry-backoff.ts";
 import { RunningBuilds } from "./running-builds.ts";
 import type { BuildDeps } from "./state-machine.ts";
+import { sleepSettings } from "../component/pod-settings.ts";
 
 export interface BuildSettings extends PodSettings, Pick<BuildDeps, "rebuildAfterMs"> {
   buildTimeoutMs: number;
@@ -31,8 +32,11 @@ export async function startBuildManager(
     return transformPackage(withBareMetadata(pkg));
   });
   const builds = new RunningBuilds(context, buildTimeoutMs, (pod) => builders.retire(pod));
-  const builders: BuilderCache = new BuilderCache(context, packages, (env) =>
-    builds.runningFor(env).map(({ pod }) => pod),
+  const builders: BuilderCache = new BuilderCache(
+    context,
+    packages,
+    (env) => builds.runningFor(env).map(({ pod }) => pod),
+    sleepSettings(),
   );
   // When a pod's node dies, no connection is closed, so the build's requests must be aborted here.
   builders.onChange((env) => {

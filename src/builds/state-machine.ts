@@ -103,6 +103,7 @@ async function tryToStart(
   if (!(source ? source === "present" : await isStorageUp(context, signal)))
     return { ...pending(STORAGE_UNAVAILABLE), requeueAfterMs: recheckAfterMs("unknown", before) };
 
+  builders.recordUse(environment);
   const env = builders.environments.get(environment);
   const selected = builders.environments.isSynced(environment.namespace)
     ? selectPod(environment, env && builders.stateOf(env))

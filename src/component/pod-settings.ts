@@ -3,7 +3,8 @@
 import { PYTHON_IMAGE_VARIABLE } from "../api/pods/built-in-runtime.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import type { KeyedContext } from "./context.ts";
-import { objectSetting, textSetting } from "./env.ts";
+import { objectSetting, secondsSetting, textSetting } from "./env.ts";
+import type { SleepSettings } from "../api/defaults.ts";
 
 const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
 
@@ -26,5 +27,12 @@ export function podSettings(context: KeyedContext, patchVariable = "CLADDING_RUN
       requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
       limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),
     },
+  };
+}
+
+export function sleepSettings(): SleepSettings {
+  return {
+    builtIn: secondsSetting("CLADDING_IDLE_TIMEOUT_BUILT_IN", 1800),
+    image: secondsSetting("CLADDING_IDLE_TIMEOUT_IMAGES", 0),
   };
 }

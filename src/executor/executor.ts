@@ -40,6 +40,11 @@ import type { LeaderServices } from "./server/leader-proxy.ts";
 import { executorRoutes } from "./server/routes.ts";
 import { versionCollector } from "./versions/collector.ts";
 import { storeRecorders } from "./store/recorders.ts";
+import { sleepSettings } from "../component/pod-settings.ts";
+import { PoolSizes } from "./pool/sizes.ts";
+import { workerClient } from "./workers/client.ts";
+import { WorkerLifecycle } from "./workers/lifecycle.ts";
+import { WorkerMonitor } from "./workers/monitor.ts";
 
 export async function startExecutor(
   context: ElectedContext,
@@ -53,12 +58,30 @@ export async function startExecutor(
   );
   const budget = new PodBudget(caches);
   const recorders = storeRecorders(context, caches);
-  const lifecycle = new PodLifecycle(kube, caches, recorders?.beforeDeletion);
+  const client = workerClient(context);
+  const lifecycle = new PodLifecycle(kube, caches, client, recorders?.beforeDeletion);
   const usageMetrics = new UsageMetrics(caches, metrics);
   const idleTracker = new IdleTracker(context, peers);
   const deadlines = new PodDeadlines({ kube, caches, lifecycle, log });
   const events = new FunctionEvents(caches, budget, log);
-  const deps = { kube, log, metrics, addresses, settings, caches, budget, lifecycle, idleTracker, deadlines };
+  const poolSizes = new PoolSizes(caches, sleepSettings());
+  const [workers, monitor] = [
+    new WorkerLifecycle(caches, lifecycle, client),
+    new WorkerMonitor({ caches, lifecycle, client, log }),
+  ];
+  const deps = {
+    poolSizes,
+    kube,
+    log,
+    metrics,
+    addresses,
+    settings,
+    caches,
+    budget,
+    lifecycle,
+    idleTracker,
+    deadlines,
+  };
 
   const provisioner = new Provisioner(deps, provisionedSettings());
 
@@ -85,12 +108,21 @@ export async function startExecutor(
 
   return {
     onStartedLeading(leaderSignal) {
-      const [{ pods }, fetcher] = [caches, fetcherClient(context)];
+      const [{ pods }, fetcher] = [caches, fetcherClient(context, caches.literals)];
       const scaler = new Scaler({
         ...deps,
         leaderSignal,
         provisioner,
-        specializer: new Specializer({ lifecycle, fetcher, pods, usageMetrics, log, tracer, leaderSignal }),
+        specializer: new Specializer({
+          lifecycle,
+          workers,
+          fetcher,
+          pods,
+          usageMetrics,
+          log,
+          tracer,
+          leaderSignal,
+        }),
         retryQuota: quotaRetrier(kube),
         enqueue: (target) => functions.enqueue(target),
         onStartEnded: (target) => events.emit(target),
@@ -110,6 +142,8 @@ export async function startExecutor(
       usageMetrics.onStartedLeading(leaderSignal);
       recorders?.onStartedLeading(leaderSignal);
       void runReaper({ ...deps, scaler, permits, warmUps }, leaderSignal);
+      monitor.onStartedLeading({ scaler, signal: leaderSignal });
+      void poolSizes.run(idleTracker, log, leaderSignal);
       void provisioner.run(leaderSignal);
       void deadlines.run(leaderSignal);
       for (const controller of [environments, references, functions, versions, aliases, provisioned])

@@ -18,7 +18,7 @@ function pod(resourceVersion: string, state: "warm" | "serving"): FunctionPod {
 }
 
 test("a start is counted once, even if the pod's status changes while its claim is being written", () => {
-  const [pods, functions] = [new Cache<FunctionPod>(), new Cache()];
+  const [pods, functions] = [Object.assign(new Cache<FunctionPod>(), { isSynced: () => true }), new Cache()];
   functions.applyWatchEvent(
     { metadata: { namespace: "shop", name: "cart", uid: "f1", resourceVersion: "1" } },
     false,

@@ -16,12 +16,12 @@ const QUIET_MS = SECOND;
  * Fission's runtimes drop their requests on SIGTERM. A `sleep` hook would prevent that too, but the kubelet
  * always waits for its full duration.
  */
-export function createDrainWaiter(runtimePort: number): () => Promise<void> {
+export function createDrainWaiter(portsOf: () => Promise<number[]>): () => Promise<void> {
   let waiting: Promise<void> | undefined;
   const untilQuiet = async () => {
     let quietSince = performance.now();
     for (; performance.now() - quietSince < QUIET_MS; await sleepOrAbort(100))
-      if ((await socketsOn(runtimePort, "established")).length > 0) quietSince = performance.now();
+      if ((await socketsOn(await portsOf(), "established")).length > 0) quietSince = performance.now();
   };
   // The route is not authenticated, so concurrent callers share one polling loop.
   return () => (waiting ??= untilQuiet().finally(() => (waiting = undefined)));

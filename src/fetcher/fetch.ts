@@ -4,7 +4,7 @@
  * Small writes are synchronous, because a request is waiting and the thread pool takes longer than the write.
  */
 
-import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { hasContent } from "../api/defaults.ts";
@@ -12,6 +12,7 @@ import type { ReferenceKind } from "../api/function-references.ts";
 import { Packages, type Archive } from "../api/kinds.ts";
 import { folderOf } from "../api/mount-paths.ts";
 import { isStored, type FileReference, type SpecializeRequest } from "../api/protocol.ts";
+import { unseal } from "../auth/seal.ts";
 import { messageOf } from "../base/errors.ts";
 import { isZip } from "../base/is-zip.ts";
 import { download, type Downloader } from "./download.ts";
@@ -26,13 +27,19 @@ import { fetchVariables } from "./variables.ts";
 /** The clients, keys and folders that the fetcher works with. */
 export interface Fetcher extends Downloader, KubeReader {
   dirs: { code: string; secrets: string; configMaps: string };
+  /** Whether this is a packed pod. */
+  hasWorkers?: boolean;
 }
+
+/** Puts the code in its place, and calls `fetchTo` with the path at which it wants the code, if it lacks it. */
+export type CodePlacer = (fetchTo: (path: string) => Promise<unknown>) => Promise<unknown>;
 
 /** Fetches the function's code, files and variables in parallel. All of them come from the tenant's namespace. */
 export async function fetchAll(
   fetcher: Fetcher,
   request: SpecializeRequest,
   signal: AbortSignal,
+  place: CodePlacer = (fetchTo) => fetchTo(join(fetcher.dirs.code, request.FetchReq.filename)),
 ): Promise<void> {
   const { secretList, configMapList, filename } = request.FetchReq;
   const { dirs, namespace } = fetcher;
@@ -42,7 +49,7 @@ export async function fetchAll(
       writeEntries(join(root, folderOf(each, namespace)), await read(kind, { name: each.name })),
     );
   await Promise.all([
-    fetchCode(fetcher, request, signal),
+    place((target) => fetchCode(fetcher, request, target, signal)),
     fetchVariables(fetcher, request.FetchReq, join(dirs.code, filename), read),
     ...fetchFiles("Secret", dirs.secrets, secretList),
     ...fetchFiles("ConfigMap", dirs.configMaps, configMapList),
@@ -52,16 +59,25 @@ export async function fetchAll(
 function fetchCode(
   fetcher: Fetcher,
   { FetchReq: request, LoadReq }: SpecializeRequest,
+  target: string,
   signal: AbortSignal,
 ): Promise<unknown> {
-  const { filename, keeparchive, pullSecret, stored, archiveDigest } = request;
-  const target = join(fetcher.dirs.code, filename);
-  // Without keys, requests are not authenticated. The archive must then come from the Package, not the
-  // request.
-  const archive = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
+  const { keeparchive, pullSecret, archiveDigest } = request;
+  const archive = archiveIn(request, fetcher);
   const options = { name: request.package.name, target, keeparchive, pullSecret, archive, archiveDigest };
   const isRoot = (folder: TopFolder) => containsEntryPoint(folder, LoadReq.functionName);
   return fetchArchive(fetcher, { ...options, which: "deployment", isRoot }, signal);
+}
+
+/** Without keys, requests are not authenticated. The archive must then come from the Package, and not from the request. */
+function archiveIn(
+  { stored, sealedLiteral }: SpecializeRequest["FetchReq"],
+  { keys, controlPlane }: Fetcher,
+): Archive | undefined {
+  if (!keys) return undefined;
+  const literal = sealedLiteral && unseal(keys("fetcher"), sealedLiteral);
+  if (literal && typeof literal === "string") return { literal };
+  return isStored(stored, controlPlane) ? stored : undefined;
 }
 
 interface FetchArchiveOptions {
@@ -159,9 +175,18 @@ async function saveArchive(
   }
 }
 
-/** Writes one file for each key. The API server has validated that the keys are plain file names. */
+/**
+ * Makes the folder have one file for each key. The API server has validated that the keys are plain file names. Other
+ * functions in the pod may be reading the files, so each is replaced in one step.
+ */
 function writeEntries(dir: string, entries: Entries | undefined) {
-  mkdirSync(dir, { recursive: true });
-  for (const [key, value] of [...(entries?.data ?? []), ...(entries?.binaryData ?? [])])
-    writeFileSync(join(dir, key), value);
+  const files = new Map([...(entries?.data ?? []), ...(entries?.binaryData ?? [])]);
+  const isNew = mkdirSync(dir, { recursive: true }) !== undefined;
+  for (const [key, value] of files) {
+    // No key begins with two dots.
+    writeFileSync(join(dir, isNew ? key : "..new"), value);
+    if (!isNew) renameSync(join(dir, "..new"), join(dir, key));
+  }
+  for (const entry of isNew ? [] : readdirSync(dir, { withFileTypes: true }))
+    if (entry.isFile() && !files.has(entry.name)) rmSync(join(dir, entry.name));
 }

@@ -7,8 +7,8 @@ import { readFile } from "node:fs/promises";
 
 const STATES = { established: "01", listening: "0A" };
 
-/** Returns the inodes of the sockets that are on a local port and in the given state. */
-export async function socketsOn(port: number, state: keyof typeof STATES): Promise<string[]> {
+/** Returns the inodes of the sockets that are on one of the local ports and in the given state. */
+export async function socketsOn(ports: number[], state: keyof typeof STATES): Promise<string[]> {
   const tables = await Promise.all(
     ["tcp", "tcp6"].map((name) => readFile(`/proc/net/${name}`, "utf8").catch(() => "")),
   );
@@ -16,7 +16,8 @@ export async function socketsOn(port: number, state: keyof typeof STATES): Promi
     .flatMap((table) => table.split("\n"))
     .map((row) => row.trim().split(/\s+/))
     .filter(
-      ([, local = "", , code]) => code === STATES[state] && parseInt(local.split(":")[1] ?? "", 16) === port,
+      ([, local = "", , code]) =>
+        code === STATES[state] && ports.includes(parseInt(local.split(":")[1] ?? "", 16)),
     )
     .map((columns) => columns[9] ?? "");
 }

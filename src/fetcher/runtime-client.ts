@@ -32,10 +32,11 @@ export async function loadIntoRuntime(
   loader: Loader,
   specialization: SpecializeRequest,
   signal: AbortSignal,
+  origin: string | Promise<string> = loader.addresses.sibling(Port.runtime),
 ): Promise<void> {
   const code = join(loader.dirs.code, specialization.FetchReq.filename);
   try {
-    await sendLoad(loader, code, specialization, signal);
+    await sendLoad(await origin, loader.dirs, code, specialization, signal);
   } finally {
     rmSync(variablesFileOf(code), { force: true });
   }
@@ -43,7 +44,8 @@ export async function loadIntoRuntime(
 
 /** A runtime accepts this request only once, so only a failure to connect is retried. */
 async function sendLoad(
-  { addresses, dirs }: Loader,
+  origin: string,
+  dirs: Loader["dirs"],
   code: string,
   specialization: SpecializeRequest,
   signal: AbortSignal,
@@ -58,8 +60,7 @@ async function sendLoad(
           headers: { "content-type": "application/json" },
           body: JSON.stringify(request.envVersion < 2 ? { ...request, functionName: "" } : request),
         };
-  const send = () =>
-    httpClient(addresses.sibling(Port.runtime))({ method: "POST", ...specializeRequest, signal });
+  const send = () => httpClient(origin)({ method: "POST", ...specializeRequest, signal });
 
   const loadError = (cause: string) =>
     new FetcherError(

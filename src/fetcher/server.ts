@@ -3,43 +3,19 @@
 import { writeFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
-import { setImmediate } from "node:timers/promises";
 import { KEYS_PATH, type KeyReport } from "../api/key-rotation.ts";
-import { isMountPath } from "../api/mount-paths.ts";
 import { Port } from "../api/names.ts";
-import {
-  DRAIN_PATH,
-  FETCH_CONFIGURED,
-  FETCH_DEPLOYMENT,
-  FIRST_LOAD_PATH,
-  LOADED_PATH,
-  REQUEST_ID_HEADER,
-  SPECIALIZE_PATH,
-  SERVER_TIMING_HEADER,
-  type FETCHER_STEPS,
-  type FileReference,
-  type SpecializeRequest,
-} from "../api/protocol.ts";
+import { DRAIN_PATH, FIRST_LOAD_PATH, LOADED_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
 import { fetcherKeyIds } from "../auth/keyring.ts";
 import { verifiedJson } from "../auth/verify.ts";
-import { isRecord } from "../base/data.ts";
 import { errorCodeOf } from "../base/errors.ts";
 import { isListening } from "../base/http-client.ts";
-import {
-  sendOk,
-  clientAbortSignal,
-  HttpError,
-  routes,
-  sendJson,
-  sendText,
-  type Handler,
-} from "../base/http-server.ts";
+import { sendOk, HttpError, routes, sendJson, sendText, type Handler } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
-import { traceContextFrom, idsOf } from "../base/tracing.ts";
-import { FetcherError } from "./errors.ts";
-import { fetchAll, type Fetcher } from "./fetch.ts";
-import { loadIntoRuntime } from "./runtime-client.ts";
+import type { Fetcher } from "./fetch.ts";
+import { loadFunction, parseRequest } from "./load.ts";
 import type { TokenFiles } from "./token-files.ts";
+import { workerRoutes } from "./workers/routes.ts";
 
 /** The conditions that the kubelet waits for, through the fetcher, on behalf of the runtime container. */
 interface LifecycleWaiters {
@@ -58,28 +34,19 @@ export function fetcherRoutes(
     const specialization = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
     if (!markUsed(fetcher) && mustBeFirst)
       throw new HttpError(409, "This pod has already been used for a function.");
-    const signal = clientAbortSignal(response);
-    const { [REQUEST_ID_HEADER]: requestId, traceparent } = request.headers;
-    const fields = {
-      package: specialization.FetchReq.package.name,
-      ...idsOf(traceContextFrom(requestId, traceparent)),
-    };
-    try {
-      await withServerTiming("fetch", response, () =>
-        // The token is written while the fetcher waits for the code.
-        Promise.all([
-          fetchAll(fetcher, specialization, signal),
-          setImmediate().then(() => tokens.add(specialization)),
-        ]),
-      );
-      await withServerTiming("load", response, () => loadIntoRuntime(fetcher, specialization, signal));
-    } catch (error) {
-      if (error instanceof FetcherError)
-        log.warn("cannot load the function", { ...fields, reason: error.reason });
-      throw error;
-    }
+    await loadFunction({ fetcher, tokens, log }, specialization, response);
     sendText(response, 200, "");
-    log.info("specialized", fields);
+  };
+
+  const loadRoutes: Record<string, Handler> = {
+    [`POST ${SPECIALIZE_PATH}`]: (request, response) => specialize(request, response, false),
+    ...(!loaded && {
+      [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
+        await specialize(request, response, true);
+        // The pod fetches nothing more, so it no longer needs a connection to the API server.
+        fetcher.kube.close();
+      },
+    }),
   };
 
   return routes({
@@ -94,31 +61,8 @@ export function fetcherRoutes(
       [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => sendOk(request, response)),
     }),
     "GET /readiness-healthz": readinessHandler(fetcher.addresses.sibling(Port.runtime)),
-    [`POST ${SPECIALIZE_PATH}`]: (request, response) => specialize(request, response, false),
-    ...(!loaded && {
-      [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
-        await specialize(request, response, true);
-        // The pod fetches nothing more, so it no longer needs a connection to the API server.
-        fetcher.kube.close();
-      },
-    }),
+    ...(fetcher.hasWorkers ? workerRoutes(fetcher, tokens, log) : loadRoutes),
   });
-}
-
-/**
- * Runs a step and adds its duration to the `Server-Timing` header for the executor, even if the step fails.
- */
-async function withServerTiming(
-  step: (typeof FETCHER_STEPS)[number],
-  response: ServerResponse,
-  work: () => Promise<unknown>,
-) {
-  const startedAt = performance.now();
-  try {
-    await work();
-  } finally {
-    response.appendHeader(SERVER_TIMING_HEADER, `${step};dur=${(performance.now() - startedAt).toFixed(2)}`);
-  }
 }
 
 /**
@@ -154,35 +98,4 @@ export function keyReportHandler({ keys }: Fetcher): Handler {
       keys: keys ? fetcherKeyIds(keys) : [],
       acceptsUnsigned: !keys,
     } satisfies KeyReport);
-}
-
-/** Returns `filename`, or throws a 400 error if it could name a path outside its folder. */
-export function requirePlainName(filename: unknown): string {
-  if (typeof filename === "string" && /^\w[\w.-]*$/.test(filename)) return filename;
-  throw new HttpError(400, "filename must be a plain file name.");
-}
-
-function parseRequest(body: Record<string, unknown>): SpecializeRequest {
-  const { FetchReq: fetch, LoadReq: load } = body;
-  const isNamed = (ref: unknown) => isRecord(ref) && typeof ref.name === "string";
-  const isList = (refs: unknown) => !refs || (Array.isArray(refs) && refs.every(isNamed));
-
-  if (
-    !isRecord(fetch) ||
-    !isRecord(load) ||
-    ![FETCH_DEPLOYMENT, FETCH_CONFIGURED].some((type) => type === fetch.fetchType)
-  ) {
-    throw new HttpError(400, `Send FetchReq, with fetchType ${FETCH_DEPLOYMENT}, and LoadReq.`);
-  }
-  if (!isNamed(fetch.package) || !isList(fetch.secretList) || !isList(fetch.configMapList)) {
-    throw new HttpError(400, "The package, and each Secret and ConfigMap, needs a name.");
-  }
-  requirePlainName(fetch.filename);
-  for (const { mountPath = "" } of [
-    fetch.secretList ?? [],
-    fetch.configMapList ?? [],
-  ].flat() as FileReference[])
-    if (!isMountPath(mountPath)) throw new HttpError(400, "A mountPath must stay inside its volume.");
-  if (typeof load.functionName !== "string") load.functionName = "";
-  return body as unknown as SpecializeRequest;
 }

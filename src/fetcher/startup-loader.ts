@@ -29,7 +29,7 @@ export function createStartupLoader(
   const ensureLoaded = async () => {
     // There is no timeout, because the kubelet reports why a runtime does not start.
     await poll(() => isListening(runtime), { timeoutMs: Infinity });
-    const listening = await socketsOn(fetcher.addresses.bind(Port.runtime).port, "listening");
+    const listening = await socketsOn([fetcher.addresses.bind(Port.runtime).port], "listening");
     const loadedSockets = (await readFile(markerFile, "utf8").catch(() => undefined))?.split(",");
     if (loadedSockets?.some((socket) => (listening.length > 0 ? listening.includes(socket) : true))) return;
 

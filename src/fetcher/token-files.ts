@@ -28,6 +28,7 @@ export class TokenFiles {
   readonly #log: Logger;
   /** By function name. `key` is absent until this process has written the file. */
   readonly #issued = new Map<string, { key?: Buffer; at: number }>();
+  #timer?: NodeJS.Timeout;
 
   constructor(fetcher: Source, log: Logger) {
     this.#fetcher = fetcher;
@@ -72,8 +73,17 @@ export class TokenFiles {
     }
   }
 
+  /** Removes the tokens of the functions that have left a packed pod. */
+  keepOnly(names: string[]): void {
+    for (const name of this.#issued.keys()) {
+      if (names.includes(name)) continue;
+      this.#issued.delete(name);
+      rmSync(join(this.#fetcher.dirs.code, TOKEN_FILE_PREFIX + name), { force: true });
+    }
+  }
+
   #track(name: string): void {
-    if (this.#issued.size === 0) setInterval(() => this.renew(), CHECK_INTERVAL_MS).unref();
+    if (!this.#timer) this.#timer = setInterval(() => this.renew(), CHECK_INTERVAL_MS).unref();
     this.#issued.set(name, { at: 0 });
     this.renew();
   }

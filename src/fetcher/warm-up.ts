@@ -8,6 +8,7 @@ import { httpClient, textOf } from "../base/http-client.ts";
 import { SECOND, withDeadline } from "../base/time.ts";
 import type { Fetcher } from "./fetch.ts";
 import { findObject } from "./kube-reader.ts";
+import { START_WORKER_PATH } from "../api/worker-protocol.ts";
 
 /**
  * Connects to the API server, and runs the specialize handler once so that V8 compiles it. Errors are
@@ -21,7 +22,14 @@ export async function warmUp(fetcher: Fetcher): Promise<void> {
       findObject(fetcher, Packages, "warm-up", signal),
       // An empty request passes the signature check and is then rejected, so it does not mark the pod as
       // used.
-      self(signedPost(keys?.("fetcher")[0], FIRST_LOAD_PATH, {}, signal)).then(textOf),
+      self(
+        signedPost(
+          keys?.("fetcher")[0],
+          fetcher.hasWorkers ? START_WORKER_PATH : FIRST_LOAD_PATH,
+          {},
+          signal,
+        ),
+      ).then(textOf),
     ]),
   );
 }

@@ -1,8 +1,8 @@
 /** The client with which Cladding's components invoke functions, through the router's internal listener. */
 
-import { COMPONENT_HEADER } from "../api/protocol.ts";
+import { COMPONENT_HEADER, WAKE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
-import { signed } from "../auth/sign.ts";
+import { signed, signedPost } from "../auth/sign.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { isUnreachable, textOf, type HttpResponse, type HttpClient } from "../base/http-client.ts";
@@ -44,6 +44,19 @@ export class Invoker {
   /** Invokes a function, and retries as `options.policy` says. It never rejects: a failure is an outcome. */
   invoke(request: InvokeRequest, options: InvokeOptions): Promise<InvokeResult> {
     return runAttempts(() => this.#attempt(request, options), options);
+  }
+
+  /** Wakes the pool of a function that is about to be called. If this fails, the call wakes it. */
+  async wake(target: InvokeRequest["target"]): Promise<void> {
+    const request = signedPost(
+      this.#keys?.("router-internal")[0],
+      WAKE_PATH,
+      target,
+      AbortSignal.timeout(MINUTE),
+    );
+    await this.#router(request)
+      .then(textOf)
+      .catch(() => undefined);
   }
 
   #attempt(request: InvokeRequest, { stopSignal, cancelSignal }: InvokeOptions): Promise<InvokeOutcome> {

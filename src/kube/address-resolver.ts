@@ -18,6 +18,8 @@ export interface AddressResolver {
    * write.
    */
   pod(pod: Pod, port: number): string | undefined;
+  /** The same for a port that a process in the pod has chosen, and that the pod does not declare. */
+  chosenPort(pod: Pod, port: number): string | undefined;
   service(service: Ref, port: number): string;
 }
 
@@ -30,6 +32,7 @@ export const clusterResolver: AddressResolver = {
     if (!ip || spec?.hostNetwork) return undefined;
     return `http://${isIPv6(ip) ? `[${ip}]` : ip}:${port}`;
   },
+  chosenPort: (pod, port) => clusterResolver.pod(pod, port),
   service: ({ namespace, name }, port) => `http://${name}.${namespace}:${port}`,
 };
 
@@ -65,6 +68,7 @@ export function loopbackResolver(ports: PortMap): AddressResolver {
       const real = published && (JSON.parse(published) as PortMap)[port];
       return real ? `http://${LOOPBACK}:${real}` : undefined;
     },
+    chosenPort: (_, port) => `http://${LOOPBACK}:${port}`,
     service: (service, port) => `http://${LOOPBACK}:${mapped(serviceKey(service, port))}`,
   };
 }

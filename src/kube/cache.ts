@@ -81,8 +81,8 @@ export class Cache<T extends KubeObject> {
   /** Applies a watch event. An event that is older than the cached version is ignored. */
   applyWatchEvent(object: Stored<T>, deleted: boolean): void {
     const cached = this.get(refOf(object));
-    if (deleted) this.#remove(cached);
-    else if (cached?.metadata.uid !== object.metadata.uid || isNewer(object, cached)) this.#put(object);
+    if (deleted) this.remove(cached);
+    else if (cached?.metadata.uid !== object.metadata.uid || isNewer(object, cached)) this.put(object);
   }
 
   /**
@@ -92,7 +92,7 @@ export class Cache<T extends KubeObject> {
   updateFromWrite(object: Stored<T>): void {
     const cached = this.get(refOf(object));
 
-    if (cached?.metadata.uid === object.metadata.uid && isNewer(object, cached)) this.#put(object);
+    if (cached?.metadata.uid === object.metadata.uid && isNewer(object, cached)) this.put(object);
   }
 
   /**
@@ -106,8 +106,8 @@ export class Cache<T extends KubeObject> {
     const fits = cached?.metadata.uid === uid && cached.metadata.resourceVersion === resourceVersion;
     if (!fits || this.isAssumed(cached)) return () => undefined;
     this.#assumed.add(assumed);
-    this.#put(assumed);
-    return () => void (this.get(refOf(assumed)) === assumed && this.#put(cached));
+    this.put(assumed);
+    return () => void (this.get(refOf(assumed)) === assumed && this.put(cached));
   }
 
   /** Returns whether an object came from `assume`, so that its content is ahead of its `resourceVersion`. */
@@ -119,24 +119,24 @@ export class Cache<T extends KubeObject> {
   replace(namespace: string, items: Stored<T>[]): void {
     const names = new Set(items.map((item) => item.metadata.name));
     for (const cached of this.inNamespace(namespace))
-      if (!names.has(cached.metadata.name)) this.#remove(cached);
+      if (!names.has(cached.metadata.name)) this.remove(cached);
     for (const item of items) {
       const cached = this.get(refOf(item))?.metadata;
       if (cached?.uid !== item.metadata.uid || cached.resourceVersion !== item.metadata.resourceVersion)
-        this.#put(item);
+        this.put(item);
     }
   }
 
-  #put(object: Stored<T>): void {
+  protected put(object: Stored<T>): void {
     const key = keyOf(refOf(object));
     // Listeners see an object with the same name and a new UID as a deletion followed by a creation.
-    if (this.#objects.get(key)?.metadata.uid !== object.metadata.uid) this.#remove(this.#objects.get(key));
+    if (this.#objects.get(key)?.metadata.uid !== object.metadata.uid) this.remove(this.#objects.get(key));
     const previous = this.#objects.get(key);
     this.#objects.set(key, object);
     this.#notify({ object, previous, deleted: false });
   }
 
-  #remove(object: Stored<T> | undefined): void {
+  protected remove(object: Stored<T> | undefined): void {
     if (!object) return;
     this.#objects.delete(keyOf(refOf(object)));
     this.#notify({ object, previous: object, deleted: true });

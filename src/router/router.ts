@@ -78,7 +78,7 @@ export async function startRouter(
     authProblemOf: protection.problemOf,
   });
   const { keyController, ...auth } = await protection.start(routing);
-  await whenSynced(registry.pods, queueTriggers);
+  await whenSynced(registry.pods.informer, queueTriggers);
   registerFailureMetrics(metrics);
   metrics.gauge(
     "fission_router_routes",

@@ -110,7 +110,7 @@ function chunksAfter(db: Queries, store: string, request: RequestOf<"readLog">, 
     .where("store", "=", store)
     .where("functions", "like", `%,${request.function},%`)
     .where("ended_at", ">=", since);
-  if (pod) query = query.where("pod", "=", pod);
+  if (pod) query = query.where((row) => row("pod", "=", pod).or("pod", "like", `${pod}/%`));
   if (versions) query = query.where("version", "in", ["", ...versions]);
   if (after)
     query = query.where((eb) =>

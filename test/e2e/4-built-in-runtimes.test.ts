@@ -4,6 +4,7 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Environments } from "../../src/api/kinds.ts";
+import { ofPod } from "../../src/api/workers.ts";
 import { ROOT } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { requireWord } from "../support/wheel.ts";
@@ -96,7 +97,7 @@ describe.runIf(ownNode)("the built-in runtimes", () => {
 
       const responses = await Promise.all(Array.from({ length: 20 }, () => cluster.call(`${prefix}/meet`)));
       const pods = await cluster.recordedPods(namespace, name);
-      expect(responses.map((each) => each.text)).toEqual(Array(20).fill(pods[0]!.metadata.name));
+      expect(responses.map((each) => each.text)).toEqual(Array(20).fill(ofPod(pods[0]!.metadata.name)));
       expect(pods).toHaveLength(1);
     },
   );
@@ -125,12 +126,41 @@ describe.runIf(ownNode)("the built-in runtimes", () => {
     expect((await callOnceRouted(prefix)).text).toBe("built");
   });
 
+  test.for(["node", "python"])(
+    "a %s function that is killed at its memory limit leaves its neighbour running",
+    async (env) => {
+      const code =
+        env === "node"
+          ? files.file(
+              "greedy.js",
+              "const kept = []; module.exports = async () => { for (;;) kept.push(Buffer.alloc(1e6, 1)), await new Promise((done) => setTimeout(done, 5)); };",
+            )
+          : files.file(
+              "greedy.py",
+              "import time\nkept = []\ndef main():\n    while True:\n        kept.append(b'x' * 10**6)\n        time.sleep(0.005)\n",
+            );
+      const greedy = await deploy(`${env}-greedy`, `--env ${env} --maxmemory 80 --code ${code}`);
+      const neighbour = async () =>
+        (await cluster.recordedPods(namespace, env)).map(({ metadata }) => metadata.name);
+      await callOnceRouted(`/${namespace}/${env}/items/1`);
+      const before = await neighbour();
+      await cluster.waitForResponse(greedy, 500);
+      await eventually(async () =>
+        expect(await clad(`fn log --name ${env}-greedy --since 1h`)).toContain("Out of memory"),
+      );
+      expect([(await cluster.call(`/${namespace}/${env}/items/1`)).status, await neighbour()]).toEqual([
+        200,
+        before,
+      ]);
+    },
+  );
+
   test.for(RUNTIMES)(
     "the %s runtime and builder run under tini, as a user who can write to HOME",
     async (name) => {
       const script = `readlink /proc/1/exe; echo $UID; touch ~/file && echo writing
       [ $(grep -c BEGIN /etc/ssl/certs/ca-certificates.crt) -gt 100 ] && echo trusting`;
-      const [runtime] = await cluster.warmPods(namespace, name, 1);
+      const [runtime] = await cluster.pods(namespace, `environmentName=${name},executorType=poolmgr`);
       const [builder] = await cluster.pods(namespace, `envName=${name}`);
       for (const { metadata, spec } of [runtime!, builder!])
         expect(

@@ -1,6 +1,7 @@
 /** Tests `invoke` on a real cluster: in each runtime's image, between tenants, and under the NetworkPolicies. */
 
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { podRefOf } from "../../src/api/workers.ts";
 import { eventually } from "../support/eventually.ts";
 import { callerIn, ECHO, jsonIn, PYTHON_RELAY, RELAY, SHELL_RELAY } from "../support/function-calls.ts";
 import {
@@ -52,7 +53,6 @@ describe.runIf(ownNode)("calls between functions", () => {
 
   test("a function keeps its identity when its fetcher restarts and the keys are then rotated", async () => {
     const [pod] = await cluster.recordedPods(guest, "relay");
-    const ref = { namespace: guest, name: pod!.metadata.name };
     const stop = new AbortController();
     // The calls also keep the pod from being removed as idle.
     const calls = (async () => {
@@ -61,7 +61,7 @@ describe.runIf(ownNode)("calls between functions", () => {
       return [...statuses];
     })();
     try {
-      await killContainer(ref, "fetcher");
+      await killContainer(podRefOf(pod!), "fetcher");
       await eventually(async () =>
         expect((await cluster.podAndContainerIds(guest, "functionName=relay")).join("\n")).toMatch(/ 1$/m),
       );

@@ -2,6 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { portOf } from "../../src/api/function-pods.ts";
 import { FORWARDER_POD } from "../../src/api/forwarder.ts";
 import { Port } from "../../src/api/names.ts";
 import { NetworkPolicies } from "../../src/kube/kinds.ts";
@@ -146,7 +147,7 @@ describe.runIf(enforcesPolicy)("NetworkPolicy (needs Go)", () => {
     const [pod] = await cluster.recordedPods("team-b", "far");
     const outcomes = [];
     for (const name of ["near", "far"])
-      for (const port of [Port.runtime, Port.fetcher])
+      for (const port of [portOf(pod!), Port.fetcher])
         outcomes.push(
           (await callOnceRouted(`/team-a/${name}?host=${pod!.status!.podIP!}&port=${port}`)).text,
         );

@@ -17,7 +17,8 @@ import { SECRET_MARK } from "../support/secrets.ts";
 import { seededRandom } from "./random.ts";
 import { faultsFor, type Fault } from "./faults.ts";
 import { startHarness, type Harness } from "./harness.ts";
-import { TENANTS, Workload } from "./workload.ts";
+import { PACKED_TENANT, TENANTS, Workload } from "./workload.ts";
+import { withWorkers } from "../../src/api/workers.ts";
 
 const soakMs = Number(process.env.SOAK_MINUTES ?? 0) * MINUTE;
 const seed = process.env.FAULT_SEED ?? (soakMs ? randomUUID().slice(0, 8) : "quick");
@@ -126,12 +127,14 @@ test("no pod has leaked", async () => {
   await eventually(async () => {
     for (const tenant of TENANTS) {
       const pods = await harness.cluster.pods(tenant, "executorType!=builder");
-      const left = pods.map((pod) => `${stateOf(pod)} ${pod.metadata.labels?.functionName ?? "pool"}`);
-      expect(left.sort()).toEqual([
-        ...(tenant === "green" ? ["serving ticks"] : []),
-        "serving warm",
-        "warm pool",
-      ]);
+      const left = withWorkers(pods).map(
+        (pod) => `${stateOf(pod)} ${pod.metadata.labels?.functionName ?? "pod"}`,
+      );
+      expect(left.sort()).toEqual(
+        tenant === PACKED_TENANT
+          ? ["serving pod", "serving ticks", "serving warm"]
+          : ["serving warm", "warm pod"],
+      );
     }
     expect(await harness.cluster.pods("blue", "executorType=builder")).toHaveLength(1);
   });

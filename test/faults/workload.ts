@@ -25,6 +25,8 @@ import type { Harness } from "./harness.ts";
 
 /** All tenants use the same function names, so that a request sent to the wrong tenant is detected. */
 export const TENANTS = ["red", "green", "blue"];
+/** Its functions share a packed pod. */
+export const PACKED_TENANT = "green";
 const TEMPORARY_TENANT = "visitor";
 
 /** Older archives are verified and deleted, so that the components' state does not grow. */
@@ -61,7 +63,11 @@ export class Workload {
     for (const tenant of TENANTS) {
       await cluster.tenant(tenant);
       const builder = tenant === "blue" ? { image: "ghcr.io/fission/node-builder" } : undefined;
-      await cluster.environment(tenant, "node", { builder, terminationGracePeriod: 2 });
+      await cluster.environment(tenant, "node", {
+        builder,
+        terminationGracePeriod: 2,
+        ...(tenant === PACKED_TENANT && { runtime: { name: "node" } }),
+      });
       const path = await cluster.deploy(tenant, "warm", functionReturning(`/${tenant}/warm`), { spec });
       await cluster.waitForResponse(path, path);
       await cluster.recordedPods(tenant, "warm");

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { Environments, type Environment } from "../../src/api/kinds.ts";
+import { Label } from "../../src/api/names.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
 import { NODE_IMAGE } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
@@ -137,15 +138,15 @@ test("with allowedFunctionsPerContainer: infinite, Fetch handlers share a pod", 
   });
   const responses = [];
   for (const name of ["first", "second"]) {
-    const code = `module.exports = { fetch: (request) => Response.json(["${name}", new URL(request.url).pathname, process.pid]) };`;
+    const code = `module.exports = { fetch: (request) => Response.json(["${name}", new URL(request.url).pathname, process.env.HOSTNAME]) };`;
     const path = await cluster.deploy(namespace, name, code, { env: "shared" });
     await cluster.waitForResponse(path, 200);
     responses.push(JSON.parse((await cluster.call(path)).text) as unknown[]);
   }
-  const pid = responses[0]![2];
+  const pod = (await cluster.pods(namespace, `environmentName=shared,${Label.shared}`))[0]!.metadata.name;
   expect(responses).toEqual([
-    ["first", "/", pid],
-    ["second", "/", pid],
+    ["first", "/", pod],
+    ["second", "/", pod],
   ]);
 });
 

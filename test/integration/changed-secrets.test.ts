@@ -5,8 +5,7 @@ import { beforeAll, expect, test } from "vitest";
 import { Functions, type Fn } from "../../src/api/kinds.ts";
 import { CHANGED_SECRET_SINCE } from "../../src/executor/pod/secret-versions.ts";
 import { REFERENCE_VERSIONS } from "../../src/executor/pod/changed-references.ts";
-import { ConfigMaps, Deployments, Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
-import { refOf } from "../../src/kube/objects.ts";
+import { ConfigMaps, Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
@@ -129,14 +128,15 @@ test.each(["poolmgr", "newdeploy"] as const)(
     });
     await answers(path, "old");
     const [pod] = await cluster.recordedPods(namespace, name);
-    const annotations = async () => Object.keys((await kube.get(Pods, refOf(pod!)))!.metadata.annotations!);
+    const annotations = async () =>
+      Object.keys((await cluster.recordedPods(namespace, name))[0]!.metadata.annotations!);
     await eventually(async () => expect(await annotations()).toContain("cladding.dev/secret-versions"));
 
     await kube.patch(Secrets, ref(name), { stringData: { WORD: "" } });
     await eventually(async () => expect(await annotations()).toContain(CHANGED_SECRET_SINCE));
     expect((await cluster.call(path)).text).toBe("old");
     const since = new Date(Date.now() - 598_000).toISOString();
-    await kube.patch(Pods, refOf(pod!), { metadata: { annotations: { [CHANGED_SECRET_SINCE]: since } } });
+    await cluster.annotatePod(pod!, { [CHANGED_SECRET_SINCE]: since });
     await eventually(async () => expect(await cluster.servingPods(namespace, name)).toEqual([]));
 
     await kube.patch(Secrets, ref(name), { stringData: { WORD: "new" } });

@@ -23,7 +23,6 @@ const { kube } = cluster;
 const namespace = "concurrency";
 const ref = (name: string) => ({ namespace, name });
 const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
-const BUILT_IN = { runtime: { name: "node" as const } };
 
 /** Adds its pod's name to the file `?gate=`, and responds when that file has the line `open`. */
 const GATED = `const { appendFileSync, readFileSync } = require("fs");
@@ -70,13 +69,28 @@ async function expectOnePod(name: string, path: string) {
 
 beforeAll(async () => {
   await cluster.tenant(namespace);
-  await cluster.environment(namespace, "node", { ...BUILT_IN, poolsize: 2 });
+  const runtime = { name: "node" } as const;
+  await cluster.environment(namespace, "node", {
+    runtime,
+    poolsize: 2,
+    allowedFunctionsPerContainer: "single",
+  });
+  await cluster.environment(namespace, "packed", { runtime, poolsize: 2 });
 });
 
 test("twenty first calls use one pod, even if they arrive before the pool has any", async () => {
   await expectOnePod("first", await deploy("first"));
   expect(await cluster.clad(`fn list -n ${namespace} -o wide`)).toMatch(/first +500 +50 +60s/);
   expect(await cluster.clad(`fn describe -n ${namespace} --name first`)).toMatch(/Requests per pod: +50\n/);
+});
+
+test("twenty first calls use one worker, and seventy use two in different pods", async () => {
+  const path = await deploy("worker", { env: "packed", spec: { idletimeout: 2 } });
+  expect([await burst(path, 20), (await cluster.recordedPods(namespace, "worker")).length]).toEqual([
+    [20],
+    1,
+  ]);
+  expect(await burst(path, 70)).toEqual([50, 20]);
 });
 
 test("a function gets more pods as its load grows, and fewer as it falls", async () => {
@@ -106,23 +120,29 @@ test("strict concurrency has the same default", async () => {
   await kube.delete(Functions, ref("strict"));
 });
 
-test("Fission's router gets a pod again that it counts as full after one request", async () => {
-  await deploy("leased");
-  const [executor] = await cluster.pods("cladding", "svc=executor");
-  const key = deriveKey((await readMasterKey(kube, "cladding"))!, "executor");
-  const post = (target: string, body: object) =>
-    request(
-      loopbackResolver({}).pod(executor!, 8888)!,
-      target,
-      signedPost(key, target, body, AbortSignal.abort()),
-    );
-  const fn = await kube.get(Functions, ref("leased"));
-  const { status, text: address } = await post("/v2/getServiceForFunction", fn!);
-  const more = await post("/v2/ensureCapacity", { function: fn, observedBusyEndpoints: 1 });
-  expect([status, more.text]).toEqual([200, address]);
-  await cluster.warmPods(namespace, "node", 2);
-  expect(await podsOf("leased")).toHaveLength(1);
-});
+test.each(["node", "packed"])(
+  "in %s, Fission's router gets a pod again that it counts as full after one request",
+  async (env) => {
+    const name = `leased-${env}`;
+    await deploy(name, { env });
+    const [executor] = await cluster.pods("cladding", "svc=executor");
+    const key = deriveKey((await readMasterKey(kube, "cladding"))!, "executor");
+    const post = (target: string, body: object) =>
+      request(
+        loopbackResolver({}).pod(executor!, 8888)!,
+        target,
+        signedPost(key, target, body, AbortSignal.abort()),
+      );
+    const fn = await kube.get(Functions, ref(name));
+    const { status, text: address } = await post("/v2/getServiceForFunction", fn!);
+    const more = await post("/v2/ensureCapacity", { function: fn, observedBusyEndpoints: 1 });
+    expect([status, more.text]).toEqual([200, address]);
+    expect((await request(`http://${address}`, "/")).status).toBe(200);
+    await cluster.recordedPods(namespace, name);
+    await cluster.warmPods(namespace, "node", 2);
+    expect(await podsOf(name)).toHaveLength(1);
+  },
+);
 
 test("the first call to a pooled or newdeploy function has the caller's host and the prefix", async () => {
   for (const [name, spec] of Object.entries({ pooled: {}, deployed: runBy("newdeploy") })) {
@@ -134,22 +154,30 @@ test("the first call to a pooled or newdeploy function has the caller's host and
   }
 });
 
-test("a handler whose caller has left finishes before its pod is removed", async () => {
-  const path = await deploy("left", { spec: { idletimeout: 1 } });
-  const [gate, caller] = [createGate(), new AbortController()];
-  const call = fetch(`${summary.router}${path}?gate=${gate.path}`, { signal: caller.signal });
-  await eventually(() => expect(gate.arrivals()).toHaveLength(1));
-  caller.abort();
-  await expect(call).rejects.toThrow();
-  await eventually(async () =>
-    expect((await podsOf("left"))[0]!.metadata.deletionGracePeriodSeconds).toBe(60),
-  );
-  // This is longer than the grace period of an image's pod, and the time until SIGKILL.
-  await sleepOrAbort(6000);
-  gate.open();
-  await eventually(() => expect(readFileSync(`${gate.path}.done`, "utf8")).toBe("done"));
-  await eventually(async () => expect(await podsOf("left")).toEqual([]));
-});
+test.each(["node", "packed"])(
+  "in %s, a handler whose caller has left finishes before its pod is removed",
+  async (env) => {
+    const name = `left-${env}`;
+    const path = await deploy(name, { env, spec: { idletimeout: 1 } });
+    const [gate, caller] = [createGate(), new AbortController()];
+    const call = fetch(`${summary.router}${path}?gate=${gate.path}`, { signal: caller.signal });
+    await eventually(() => expect(gate.arrivals()).toHaveLength(1));
+    await cluster.recordedPods(namespace, name);
+    caller.abort();
+    await expect(call).rejects.toThrow();
+    await eventually(async () =>
+      // A worker that has been told to stop has no record.
+      expect((await podsOf(name)).map(({ metadata }) => metadata.deletionGracePeriodSeconds)).toEqual(
+        env === "node" ? [60] : [],
+      ),
+    );
+    // This is longer than the grace period of an image's pod, and the time until SIGKILL.
+    await sleepOrAbort(6000);
+    gate.open();
+    await eventually(() => expect(readFileSync(`${gate.path}.done`, "utf8")).toBe("done"));
+    await eventually(async () => expect(await podsOf(name)).toEqual([]));
+  },
+);
 
 test("a pod of an image never gets two requests while its Environment switches", async () => {
   await cluster.environment(namespace, "switch");

@@ -71,19 +71,27 @@ async function buildAndCall(before = "true"): Promise<void> {
   await cluster.kube.delete(Functions, metadata);
 }
 
+/** Starts a worker in the packed pod that is already running. */
+async function startWorker(): Promise<void> {
+  const name = `worker-${made++}`;
+  const path = await cluster.deploy(namespace, name, functionReturning(name), { env: "packed" });
+  expect((await cluster.call(path)).text).toBe(name);
+  await cluster.kube.delete(Functions, { namespace, name });
+}
+
 /** Runs warm requests, builds and cold starts throughout. None may fail, or be rejected and retried. */
 async function unharmedBy(change: () => Promise<unknown>): Promise<void> {
   const [pods, refused] = [await servers(), await refusals()];
   const load = await underLoad(
     summary.router,
-    "/shop/warm",
+    ["/shop/warm", "/shop/packed"],
     async () => {
       const state = { isOver: false };
       const work = async () => {
-        while (!state.isOver) await buildAndCall();
+        while (!state.isOver) await buildAndCall().then(startWorker);
       };
       await Promise.all([work(), change().finally(() => (state.isOver = true))]);
-      await buildAndCall();
+      await buildAndCall().then(startWorker);
     },
     1,
   );
@@ -260,6 +268,9 @@ test("authentication is turned on under load, and no request between components 
 test("a tenant's keys are rotated under load, though the command and the controller die in each step", async () => {
   const epochs = new Ledger(home(), EPOCH_RECORDS);
   const key = await master();
+  await cluster.environment(namespace, "packed", { runtime: { name: "node" } });
+  const packed = await cluster.deploy(namespace, "packed", functionReturning("warm"), { env: "packed" });
+  await cluster.waitForResponse(packed, "warm");
   await unharmedBy(async () => {
     const said = await rotateWithCrashes(`-n ${namespace}`, (listener) =>
       epochs.onChange(() => listener(epochs.read(namespace)?.[masterKeyId(key)]?.step)),

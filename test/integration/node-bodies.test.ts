@@ -16,6 +16,21 @@ describe.each(NODE_VERSIONS)("on %s", (_, program) => {
   let node: string;
   beforeAll(async () => void (node = await program()));
 
+  test("a text in an East Asian character set is decoded", async () => {
+    const { host } = await serveNode(
+      files,
+      node,
+      "export default ({ request }) => ({ status: 200, body: request.body });",
+    );
+    const headers = { "content-type": "text/plain; charset=shift_jis" };
+    const response = await fetch(`http://${host}`, {
+      method: "POST",
+      headers,
+      body: Buffer.from("93fa967b", "hex"),
+    });
+    expect(await response.text()).toBe("日本");
+  });
+
   test("a Fetch handler's Content-Length is kept if it is right, and never hides a part of the body", async () => {
     const { host, output } = await serveNode(
       files,

@@ -8,7 +8,6 @@ import { underLoad } from "../support/load.ts";
 test("a new tenant deploys and serves a function, and no request of another tenant fails", async () => {
   await cluster.call("/team-a/hello");
   await cluster.recordedPods("team-a", "hello");
-  await cluster.warmPods("team-a", "node", 2);
   const untouched = async () => [
     ...(await cluster.podAndContainerIds("team-a")),
     ...(await cluster.podAndContainerIds("cladding")),
@@ -17,7 +16,7 @@ test("a new tenant deploys and serves a function, and no request of another tena
 
   const load = await underLoad(summary.router, "/team-a/hello", async () => {
     // Wait for any pod that an earlier test left draining, so that its removal does not count as a change.
-    await eventually(async () => expect(await cluster.pods("team-a")).toHaveLength(3));
+    await eventually(async () => expect(await cluster.pods("team-a")).toHaveLength(1));
     before = await untouched();
     expect((await cluster.kube.get(Secrets, { namespace: "team-c", name: "db" }))?.data).toBeUndefined();
 
@@ -35,7 +34,7 @@ test("a new tenant deploys and serves a function, and no request of another tena
   expect(load.failures).toEqual([]);
   expect(load.succeeded).toBeGreaterThan(10);
   expect(load.bodies).toEqual(["Hello from team-a, in Node.js. The database user is shop."]);
-  expect(before).toHaveLength(3 * 2 + 8);
+  expect(before).toHaveLength(2 + 8);
   expect(await untouched()).toEqual(before);
 });
 

@@ -50,7 +50,9 @@ test.each(["router", "executor", "fetcher"])(
   async (name) => {
     const binding = inTenant(`cladding-tenant-${name}`);
     await kube.delete(RoleBindings, binding);
-    await cluster.waitForResponse(await cluster.deploy(namespace, name, functionReturning(name)), name);
+    // The executor would send smaller code itself, and the fetcher would then need no permission.
+    const code = functionReturning(name).padEnd(100_000);
+    await cluster.waitForResponse(await cluster.deploy(namespace, name, code), name);
     // A cold start does not wait for the executor's writes, so the response can arrive before the repair.
     await eventually(async () => expect(await kube.get(RoleBindings, binding)).toBeDefined());
   },

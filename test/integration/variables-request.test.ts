@@ -23,7 +23,7 @@ const signingKey = Buffer.alloc(32, 1);
 function requestFor(spec: object) {
   const fn = { metadata: { namespace: "shop", name: "cart" }, spec: { package: {}, ...spec } };
   const env = { spec: { version: 3, runtime: { name: "node" } } };
-  return directRequest({ fn, env } as ResolvedRuntimeFunction, "cladding", undefined, signingKey);
+  return directRequest({ fn, env } as ResolvedRuntimeFunction, "cladding", { key: signingKey });
 }
 const withLiteral = requestFor({ env: [{ name: "A", value: "a-literal-value" }] });
 

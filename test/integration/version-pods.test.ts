@@ -44,7 +44,7 @@ const textAt = async (path: string) => (await cluster.call(path)).text;
 beforeAll(async () => {
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
-  const runtime = { name: "node", image: "" } as const;
+  const runtime = { image: "localhost/node-env" };
   await cluster.environment(namespace, "shared", { runtime, allowedFunctionsPerContainer: "infinite" });
 });
 

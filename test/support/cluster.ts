@@ -21,6 +21,9 @@ import type { Summary } from "../../src/local/state.ts";
 import { attempt, CLAD, succeed, words, type RunOptions } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { request } from "./load.ts";
+import type { FunctionPod } from "../../src/api/function-pods.ts";
+import { Label, WORKER_PREFIX } from "../../src/api/names.ts";
+import { isWorker, podRefOf, recordOf, workerIdOf, workersOf } from "../../src/api/workers.ts";
 
 /** Runs `clad local up` in the background, and returns its summary. */
 export async function startLocal(
@@ -197,8 +200,32 @@ export class TestCluster {
     });
   }
 
+  /** A selector that names a function also finds its workers in packed pods. */
   async pods(namespace: string, labelSelector?: string) {
-    return (await this.kube.list(Pods, { namespace, labelSelector })).items;
+    const { items } = await this.kube.list(Pods, { namespace, labelSelector });
+    if (!labelSelector?.includes(Label.functionName)) return items;
+    const packed = await this.kube.list(Pods, { namespace, labelSelector: Label.shared });
+    const isSelected = ({ metadata: { labels = {} } }: FunctionPod) =>
+      labelSelector.split(",").every((term) => {
+        const [, not, key = "", value] = /^(!?)([^=]+)(?:=(.*))?$/.exec(term) ?? [];
+        return value === undefined ? key in labels === !not : labels[key] === value;
+      });
+    return [...items, ...packed.items.flatMap(workersOf).filter(isSelected)];
+  }
+
+  /** Adds annotations to a pod, or to the record of a worker. */
+  async annotatePod(pod: FunctionPod, added: Record<string, string>): Promise<void> {
+    const record =
+      isWorker(pod) && recordOf((await this.kube.get(Pods, podRefOf(pod))) ?? pod, workerIdOf(pod));
+    const annotations = record
+      ? {
+          [WORKER_PREFIX + workerIdOf(pod)]: JSON.stringify({
+            ...record,
+            annotations: { ...record.annotations, ...added },
+          }),
+        }
+      : added;
+    await this.kube.patch(Pods, podRefOf(pod), { metadata: { annotations } });
   }
 
   async servingPods(namespace: string, fn: string) {

@@ -161,6 +161,7 @@ export async function startListeners({
   const registry = {
     balancerFor: ({ namespace, name }: Ref) => (name === "f" ? balancers.get(namespace) : undefined),
     aliases: { get: () => undefined, named: () => undefined },
+    wake: () => Promise.resolve(),
     retireAndReportUsage: () => ({ inFlight: [], used: [], stuck: [] }),
   };
   const logged: unknown[] = [];

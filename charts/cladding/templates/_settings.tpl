@@ -123,6 +123,9 @@ EXECUTOR_PROVISIONED_CONCURRENCY_ENABLED: {{ ne (toString $provisioned.enabled) 
 EXECUTOR_PROVISIONED_MAX_PER_FUNCTION: {{ $provisioned.maxPerFunction | default 20 | int | quote }}
 CLADDING_PROVISIONED_MAX_PER_TENANT: {{ $provisioned.maxPerTenant | default 100 | int | quote }}
 EXECUTOR_PROVISIONED_MAX_INFLIGHT_PER_FUNCTION: {{ $provisioned.maxInflightPerFunction | default 4 | int | quote }}
+{{- $idle := .Values.environmentIdleTimeout | default dict }}
+CLADDING_IDLE_TIMEOUT_BUILT_IN: {{ kindIs "invalid" $idle.builtInSeconds | ternary 1800 $idle.builtInSeconds | int }}s
+CLADDING_IDLE_TIMEOUT_IMAGES: {{ $idle.imageSeconds | int }}s
 FETCHER_IMAGE: {{ include "cladding.image" . | quote }}
 CLADDING_PYTHON_IMAGE: {{ .Values.pythonImage | default (regexReplaceAll `^([^@]*?)(:[^:/@]+)?(@.*)?$` (include "cladding.image" .) "${1}-python${2}") | quote }}
 FETCHER_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}

@@ -11,3 +11,5 @@ ONE_THREAD = os.environ.get("RUNTIME_THREADS") == "1"
 SOCKET_FUNCTIONS = os.environ.get("WSGI_FRAMEWORK", "").upper() == "GEVENT"
 # False if this program runs in place of Fission's image. It must then accept only what that image accepts.
 IS_BUILT_IN = bool(os.environ.get("CLADDING_RUNTIME"))
+# It is set in a packed pod, where the first process only forks the workers.
+WORKERS_VARIABLE = "CLADDING_WORKERS"

@@ -4,7 +4,7 @@ import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
 import { hashObject } from "../../base/data.ts";
 import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, type Kind, type Ref, type Stored } from "../../kube/objects.ts";
-import { Annotation, Label, LOADED_PREFIX } from "../names.ts";
+import { Annotation, Label, LOADED_PREFIX, WORKER_PREFIX } from "../names.ts";
 
 interface Workload {
   ref: Ref;
@@ -43,6 +43,9 @@ const STATE_KEYS: string[] = [
 /** Returns a user's labels or annotations without the keys that Cladding reads a pod's state from. */
 export function withoutReservedKeys(entries: Record<string, string> = {}): Record<string, string> {
   return Object.fromEntries(
-    Object.entries(entries).filter(([key]) => !STATE_KEYS.includes(key) && !key.startsWith(LOADED_PREFIX)),
+    Object.entries(entries).filter(
+      ([key]) =>
+        !STATE_KEYS.includes(key) && ![LOADED_PREFIX, WORKER_PREFIX].some((prefix) => key.startsWith(prefix)),
+    ),
   );
 }

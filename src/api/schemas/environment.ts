@@ -62,12 +62,17 @@ export const environmentSpec = z
       .optional(),
     allowedFunctionsPerContainer: z
       .enum(["", "single", "infinite"])
-      .describe("Whether one pod holds one function (the default) or many.")
+      .describe(
+        "`single` gives each function pods of its own, and `infinite` lets all functions share pods. By default, the runtimes `node` and `python` share pods between functions with the same Secrets, and others are `single`.",
+      )
       .optional(),
     allowAccessToExternalNetwork: flag("Fission's setting for Istio. It has no effect."),
     resources: resources.describe("Resources of the runtime container.").optional(),
     poolsize: count(
       "The number of warm pods, which wait for a function to be loaded into them. Versions 1 and 2 always have 3.",
+    ),
+    idletimeout: count(
+      "Seconds without a call or a build after which the pool and the builder shrink to zero. 0 means never. The default is 1800 with `runtime.name`, and otherwise 0.",
     ),
     terminationGracePeriod: count(
       "Seconds that an evicted pod has to finish its requests in flight. 0 means 30.",

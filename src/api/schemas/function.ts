@@ -142,7 +142,9 @@ export const functionSpec = z
     env: env.optional(),
     envFrom: envFrom.optional(),
     resources: resources
-      .describe("newdeploy and container: overrides the Environment's resources.")
+      .describe(
+        "newdeploy and container: overrides the Environment's resources. In a packed pod: `limits.memory` limits the function's worker.",
+      )
       .optional(),
     InvokeStrategy: z
       .object({
@@ -158,6 +160,7 @@ export const functionSpec = z
       "poolmgr: requests that each router sends to one pod at a time. Absent or 0 means 50 on a built-in runtime, and otherwise 1.",
     ),
     onceOnly: flag("poolmgr: each pod serves a single request."),
+    ownPod: flag("poolmgr: the function shares a packed pod with no other function."),
     retainPods: integer("poolmgr: how many pods are kept even when idle."),
     provisionedConcurrency: provisionedConcurrency.optional(),
     versioning: versioning.describe("Set this to keep earlier versions of the function.").optional(),

@@ -75,8 +75,13 @@ export function effectiveSpec(full: Fn["spec"]): Fn["spec"] {
   const { tool: _, invocation: _invocation, podspec, resources, InvokeStrategy, ...spec } = full;
   const executor = executorTypeOf({ spec: full });
   const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
+  const { memory } = resources?.limits ?? {};
   return executor === "poolmgr"
-    ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
+    ? {
+        ...spec,
+        ...(memory && { resources: { limits: { memory } } }),
+        InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } },
+      }
     : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined };
 }
 

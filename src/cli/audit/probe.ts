@@ -29,6 +29,7 @@ import {
 } from "./probe-pod.ts";
 import { mapLimited } from "./namespaced-list.ts";
 import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
+import { workersOf } from "../../api/workers.ts";
 
 export interface ProbeReport {
   /** The namespace of the probe pod. */
@@ -125,7 +126,9 @@ function planOf(from: string, snapshot: ClusterSnapshot): { plan: ProbePlan; fin
   const plan = {
     controls: podPorts(podsOf("router").slice(0, 10), [Port.routerPublic]),
     closed: [
-      ...pods.flatMap((pod) => podPorts([pod], [portOf(pod), ...(hasFetcher(pod) ? [Port.fetcher] : [])])),
+      ...pods.flatMap((pod) =>
+        podPorts([pod], [portOf(workersOf(pod)[0] ?? pod), ...(hasFetcher(pod) ? [Port.fetcher] : [])]),
+      ),
       ...COMPONENTS.flatMap((component) =>
         podPorts(podsOf(component).slice(0, 10), closedPortsOf(component)),
       ),

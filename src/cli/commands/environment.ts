@@ -45,6 +45,13 @@ const SETTINGS = {
     "a runtime image such as ghcr.io/fission/node-env or, with --runtime, an image that extends it",
   ),
   poolsize: integer("the number of warm pods to keep ready (default 3)"),
+  idletimeout: integer(
+    "seconds without a call after which the pool shrinks to zero; 0 means never (default 1800 with --runtime, otherwise 0)",
+  ),
+  "functions-per-pod": oneOf(
+    ["single", "infinite", ""],
+    "single gives each function its own pods, and infinite lets functions with different Secrets share one",
+  ),
   builder: text("the builder image, which builds source code"),
   buildcmd: text("the command that the builder runs (default build)"),
   graceperiod: integer("seconds that a terminating pod may keep serving requests (default 360)", "period"),
@@ -77,6 +84,8 @@ function applySettings(env: Environment, flags: Values<typeof SETTINGS>): void {
   applyMetadata(env, flags);
   assignGiven(spec, {
     poolsize: flags.poolsize,
+    idletimeout: flags.idletimeout,
+    allowedFunctionsPerContainer: flags["functions-per-pod"],
     terminationGracePeriod: flags.graceperiod,
     imagepullsecret: flags.imagepullsecret,
     keeparchive: flags.keeparchive,

@@ -1,7 +1,6 @@
 /** The `clad token create` command, which prints a bearer token for the router or for MCP tools. */
 
 import { text as readText } from "node:stream/consumers";
-import { tenantToken } from "../../auth/mcp-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
@@ -60,7 +59,7 @@ async function mcpToken(session: Session, lifetimeMs: number): Promise<string> {
   const connection = await session.connect();
   const { namespace } = connection;
   const { key } = await tenantSigner(connection);
-  if (key) return tenantToken(namespace, key, expires);
+  if (key) return (await import("../../auth/mcp-tokens.ts")).tenantToken(namespace, key, expires);
   throw new UserError(
     `${namespace} has no key: it is not a tenant, or internal authentication is off. Name a tenant with -n.`,
   );

@@ -21,6 +21,7 @@ import { podNamespaces } from "../client/discovery.ts";
 import { listObjects, listPods, mustGet } from "../resources/crud.ts";
 import type { Connection } from "../framework/context.ts";
 import { fetchUsageReport } from "../client/usage.ts";
+import { withWorkers } from "../../api/workers.ts";
 
 const LOG_LINES = 200;
 const MAX_RESPONSE_BYTES = 256 * KIB;
@@ -79,7 +80,9 @@ function podRow(pod: FunctionPod): Row {
   const isBuilder = executorOf(pod) === "builder";
   const reason = isBuilder ? "builder" : stateOf(pod);
   const waiting = pod.status?.containerStatuses?.find(({ state }) => state?.waiting)?.state?.waiting;
-  const functions = functionsIn(pod).map(({ name }) => name);
+  const functions = withWorkers([pod])
+    .flatMap(functionsIn)
+    .map(({ name }) => name);
   return {
     name: pod.metadata.name,
     cells: [functions.join(", "), pod.metadata.labels?.[Label.environmentName] ?? ""],

@@ -24,6 +24,7 @@ import {
 import { warnOnce, print } from "../output/terminal.ts";
 import type { Connection } from "../framework/context.ts";
 import { versionsIn } from "../../api/versions/pods.ts";
+import { ofPod, withWorkers } from "../../api/workers.ts";
 
 /**
  * Builds a command that shows one object: as a single manifest in JSON or YAML, or as a table with one row.
@@ -138,10 +139,19 @@ export async function printPods(
   isShown: (pod: FunctionPod) => boolean,
   fn?: Stored<Fn>,
 ): Promise<void> {
-  const pods = (await listPods(connection, { labelSelector: Label.executorType })).filter(
+  const all = await listPods(connection, { labelSelector: Label.executorType });
+  const pods = withWorkers(all).filter(
     (pod) => isShown(pod) && (!executortype || executorOf(pod) === executortype),
   );
-  if (await printManifests(Pods, pods, output)) return;
+  const uids = new Set(pods.map(({ metadata }) => ofPod(metadata.uid)));
+  if (
+    await printManifests(
+      Pods,
+      all.filter(({ metadata }) => uids.has(metadata.uid)),
+      output,
+    )
+  )
+    return;
   if (pods.length === 0) return warnOnce("No pods found.");
   print(podTable(pods, output === "wide", fn));
 }

@@ -10,6 +10,7 @@ import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { PodBudget } from "../scaling/pod-budget.ts";
 import { workloadOwnerOf, type ExecutorCaches, type OwnerKind } from "./informers.ts";
 import { versionsNamedBy } from "./versions-in-use.ts";
+import { isPackedPod } from "../../api/workers.ts";
 
 /**
  * Reports the Functions that a change affects, to the scaler and to the Function controller. Each Function is
@@ -69,7 +70,8 @@ function functionWatches(caches: ExecutorCaches): Watch[] {
       const loaded = functionsIn(pod).map((fn) => ({ ...fn, namespace: tenants.tenantOf(fn.namespace) }));
       const env = tenants.toTenantRef(environmentOf(pod));
       const hasBecomeWarm = stateOf(pod) === "warm" && isReady(pod) && !(previous && isReady(previous));
-      return env && (hasBecomeWarm || isShared(pod)) ? [...loaded, ...usersOf(env)] : loaded;
+      const hasNewRoom = isShared(pod) && !(previous && isPackedPod(previous));
+      return env && (hasBecomeWarm || hasNewRoom) ? [...loaded, ...usersOf(env)] : loaded;
     }),
   ];
 }

@@ -2,7 +2,7 @@
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { HorizontalPodAutoscaler } from "kubernetes-types/autoscaling/v2.js";
-import type { ConfigMap, Pod, Secret, Service } from "kubernetes-types/core/v1.js";
+import type { ConfigMap, Secret, Service } from "kubernetes-types/core/v1.js";
 import { aliasIndexKeys } from "../../api/alias-targets.ts";
 import { packageNameOf } from "../../api/defaults.ts";
 import {
@@ -53,6 +53,12 @@ import {
 } from "./transforms.ts";
 import { transformDeployedPackage } from "../versions/cached-package.ts";
 import { VersionsInUse } from "./versions-in-use.ts";
+import { PodCache } from "../../api/pod-cache.ts";
+import type { WorkerUsage } from "../../api/worker-protocol.ts";
+import { isWorker } from "../../api/workers.ts";
+import { SleepingTenants } from "../../tenancy/sleeping-tenants.ts";
+import { quietMsOf } from "./quiet-time.ts";
+import { RecentLiterals } from "./recent-literals.ts";
 
 const ALL_NAMESPACES = "*";
 
@@ -77,10 +83,14 @@ export class ExecutorCaches {
   readonly deployments: Informer<Deployment>;
   readonly services: Informer<Service>;
   readonly autoscalers: Informer<HorizontalPodAutoscaler>;
-  readonly pods: Informer<Pod>;
+  readonly pods: PodCache;
+  /** What each worker uses, by the UID of its pod and then by its name. Only the leader has this. */
+  readonly workerUsage = new Map<string, Map<string, WorkerUsage>>();
   readonly secrets: Informer<Secret>;
   readonly configMaps: Informer<ConfigMap>;
   readonly loads: LoadTracker;
+  /** The pods and Deployments of these tenants are not watched, so `hasSynced` is false until they wake. */
+  readonly sleeping: SleepingTenants;
   readonly podsOfFunction: (fn: Ref) => FunctionPod[];
   readonly podsOfEnvironment: (environment: Ref) => FunctionPod[];
   /**
@@ -94,6 +104,7 @@ export class ExecutorCaches {
   readonly deploymentsIn: (tenant: string) => Stored<Deployment>[];
   /** Returns the pods that the tenant's functions have taken from pools. */
   readonly claimedPodsIn: (tenant: string) => FunctionPod[];
+  readonly literals = new RecentLiterals();
   /** The Deployments of functions, indexed by function and also by namespace. */
   readonly #deploymentsByFunction: Index<Stored<Deployment>>;
   /** The pods that hold Secrets, indexed by namespace and also under `ALL_NAMESPACES`. */
@@ -103,7 +114,8 @@ export class ExecutorCaches {
   readonly #environmentsByReference: Index<Stored<Environment>>;
   readonly #deploymentsByReference: Index<Stored<Deployment>>;
 
-  constructor({ tenants, fission }: KeyedContext) {
+  constructor(context: KeyedContext) {
+    const { tenants, fission, log } = context;
     const functionObjects = { scope: { labelSelector: FUNCTION_SELECTOR } };
     const versionsOnly = { scope: { metadataOnly: true }, transform: transformToVersion };
     this.tenants = tenants;
@@ -116,13 +128,19 @@ export class ExecutorCaches {
     this.targets = new TargetCache(this.functions, this.versions);
     this.loads = new LoadTracker(this.targets);
     this.environments = tenants.informerFor(Environments, transformEnvironment);
-    this.packages = tenants.informerFor(Packages, transformDeployedPackage);
+    this.packages = tenants.informerFor(Packages, (pkg) => {
+      const literal = pkg.spec.deployment?.literal;
+      const cached = transformDeployedPackage(pkg);
+      this.literals.add(cached, literal);
+      return cached;
+    });
     this.deployments = tenants.lazyInformerFor({
       ...functionObjects,
       kind: Deployments,
       transform: transformDeployment,
     });
-    this.pods = tenants.lazyInformerFor({ ...functionObjects, kind: Pods, transform: transformFunctionPod });
+    const pods = tenants.lazyInformerFor({ ...functionObjects, kind: Pods, transform: transformFunctionPod });
+    this.pods = new PodCache(pods, log);
     const ofDeployments = {
       // A tenant may give its own Service the labels of the function's pods, but is unlikely to include the
       // UID label.
@@ -149,7 +167,7 @@ export class ExecutorCaches {
     const claimedPods = this.pods.index((pod) => (isClaimedFromPool(pod) ? [namespaceOf(pod)] : []));
     this.claimedPodsIn = byTenant(tenants, claimedPods);
     this.#podsWithSecrets = this.pods.index((pod) =>
-      heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ALL_NAMESPACES] : [],
+      !isWorker(pod) && heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ALL_NAMESPACES] : [],
     );
     this.versionsInUse = new VersionsInUse(this);
     this.#functionsByDependency = [this.functions, this.versionsInUse].map((cache) =>
@@ -160,6 +178,25 @@ export class ExecutorCaches {
       referencesIn(deployment).flatMap(({ kind, name }) => keysFor(deployment, kind, name)),
     );
 
+    this.sleeping = new SleepingTenants(context, {
+      quietMsOf: (tenant) =>
+        quietMsOf({
+          hasPods: this.tenants.namespacesOf(tenant).some(this.pods.inNamespace.has),
+          environments: this.environments.inNamespace(tenant),
+          deployments: this.tenants.namespacesOf(tenant).flatMap(this.deployments.inNamespace),
+          functionsAndAliases: [...this.functions.inNamespace(tenant), ...this.aliases.inNamespace(tenant)],
+        }),
+      adjustWatches: (namespace) => this.#adjustWatches(namespace),
+    });
+    const { functions, versions, aliases, environments, packages, secrets, configMaps } = this;
+    for (const cache of [functions, versions, aliases, environments, packages])
+      cache.onChange(({ object }) => this.sleeping.wake(namespaceOf(object)));
+    for (const informer of [secrets, configMaps])
+      informer.onChange(
+        ({ object }) =>
+          this.functionsUsing(informer.kind, refOf(object)).length > 0 &&
+          this.sleeping.wake(namespaceOf(object)),
+      );
     tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
     for (const cache of [
       this.functions,
@@ -248,7 +285,7 @@ export class ExecutorCaches {
       environments,
       packages,
       deployments,
-      pods,
+      pods.informer,
       services,
       autoscalers,
       this.secrets,
@@ -267,8 +304,8 @@ export class ExecutorCaches {
     const isNamed = ({ kind }: Kind) =>
       this.#deploymentsByReference.has(`${kind} ${namespace}`) ||
       users.some((index) => index.has(`${kind} ${tenant}`));
-    this.deployments.setOpen(namespace, allowed && inUse);
-    this.pods.setOpen(namespace, allowed && inUse);
+    for (const informer of [this.deployments, this.pods.informer])
+      informer.setOpen(namespace, allowed && inUse && !this.sleeping.has(tenant));
     for (const informer of [this.services, this.autoscalers])
       informer.setOpen(namespace, allowed && this.#deploymentsByFunction.has(namespace));
     // A pod can hold a Secret that no Function names any more.
@@ -294,13 +331,14 @@ export type OwnerKind = "Function" | "Environment";
  * this kind.
  */
 export function workloadOwnerOf(object: Stored, kind: OwnerKind): Ref | undefined {
+  if (isWorker(object)) return undefined;
   if (isDeploymentBacked(object)) return kind === "Function" ? functionOf(object) : undefined;
   return kind === "Environment" ? environmentOf(object) : undefined;
 }
 
 /** Returns whether a function has taken the pod from a pool, so that the pod counts against the budget. */
 export function isClaimedFromPool(pod: FunctionPod): boolean {
-  return !isDeploymentBacked(pod) && ["claimed", "serving"].includes(stateOf(pod));
+  return !isDeploymentBacked(pod) && !isWorker(pod) && ["claimed", "serving"].includes(stateOf(pod));
 }
 
 export function replicasOf(deployments: Deployment[]): number {

@@ -26,8 +26,9 @@ const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MAX_
  * Returns the note about the object's fields that have no effect. The transform computes it, because it drops
  * those fields.
  */
-export function ignoredOf(transformed: object): string | undefined {
-  return (transformed as { ignored?: string }).ignored;
+export function ignoredOf(transformed: object, hasWorkers = false): string | undefined {
+  const { ignored, ignoredWithWorkers } = transformed as { ignored?: string; ignoredWithWorkers?: string };
+  return hasWorkers ? ignoredWithWorkers : ignored;
 }
 
 export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
@@ -54,6 +55,7 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
     spec: effectiveSpec(fn.spec),
     status: fn.status,
     ignored: ignoredInFunction(fn),
+    ignoredWithWorkers: ignoredInFunction(fn, true),
   };
   return keepLastUpdateManager<Fn>(kept, writers);
 }

@@ -4,7 +4,7 @@
  */
 
 import { limitsOf, maxRequestMs } from "../../api/defaults.ts";
-import { hasBuiltInRuntime, portOf, type FunctionPod } from "../../api/function-pods.ts";
+import { hasBuiltInRuntime, type FunctionPod } from "../../api/function-pods.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { linkedAbortController, onAbort } from "../../base/time.ts";
 import type { AddressResolver } from "../../kube/address-resolver.ts";
@@ -16,10 +16,11 @@ import type { Permits } from "../scaling/permits.ts";
 import type { Scaler } from "../scaling/scaler.ts";
 import { strategyOf } from "../strategy/select.ts";
 import { LeaseTable } from "./lease-table.ts";
+import { functionOriginOf } from "../../api/workers.ts";
 
 export interface LeaseDeps {
   caches: ExecutorCaches;
-  addresses: Pick<AddressResolver, "pod">;
+  addresses: Pick<AddressResolver, "pod" | "chosenPort">;
   idleTracker: Pick<IdleTracker, "touch">;
 }
 
@@ -89,7 +90,7 @@ export class AddressLeases extends LeaseTable {
 
 /** Returns the pod's address in the form that Fission's router expects, which has no scheme. */
 export function addressOf(pod: FunctionPod, addresses: LeaseDeps["addresses"]): string | undefined {
-  return addresses.pod(pod, portOf(pod))?.replace("http://", "");
+  return functionOriginOf(pod, addresses)?.replace("http://", "");
 }
 
 function oldestFirst(a: FunctionPod, b: FunctionPod): number {

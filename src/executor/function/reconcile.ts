@@ -3,6 +3,7 @@
  * its status. Its keys are qualified names, so it also keeps the Deployment and the status of each version in use.
  */
 
+import { packsFunctions } from "../../api/defaults.ts";
 import { functionRefOf } from "../../api/function-target.ts";
 import { withIgnoredIfTrue } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
@@ -121,7 +122,8 @@ export function functionController(deps: FunctionControllerDeps): Controller<Fn>
     if (kept.requeueAfterMs !== undefined) controller.enqueueAfter(refOf(fn), kept.requeueAfterMs);
     if (kept.holdsStatus) return undefined;
     const { version, Published, copyError } = kept;
-    const Ready = withIgnoredIfTrue(readyCondition(fn, observed, inputs), ignoredOf(fn));
+    const ignored = ignoredOf(fn, resolved?.env && packsFunctions(resolved.env));
+    const Ready = withIgnoredIfTrue(readyCondition(fn, observed, inputs), ignored);
     const delayMs = statusDelayOf(fn, [Ready.reason, resolved?.revision, serving.length > 0, version]);
     // The status of a leaving tenant's Function is not delayed, because the executor's RoleBindings are about
     // to be deleted.

@@ -4,7 +4,7 @@
  */
 
 import { INVALID_NAME } from "../../api/conditions.ts";
-import { limitsOf, packageNameOf, poolSizeOf } from "../../api/defaults.ts";
+import { limitsOf, packageNameOf, packsFunctions, poolSizeOf } from "../../api/defaults.ts";
 import { parseQualifiedName } from "../../api/function-target.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
 import { hasMountPaths, mountPathProblem } from "../../api/mount-paths.ts";
@@ -22,6 +22,7 @@ import { crossNamespaceReferences, referencesOf, reservedSecretOf } from "./refe
 import { SYNCING, unresolved, type Resolution } from "./resolution.ts";
 import { resolveReferences, resolveVersions } from "./resolve-references.ts";
 import type { DependencyCaches, ResolvedFunction } from "./types.ts";
+import { groupFor, limitOf } from "../workers/groups.ts";
 
 export { resolveVersions, SYNCING, unresolved, type Resolution };
 
@@ -37,6 +38,7 @@ export function resolveFunction(fn: Stored<Fn>, caches: DependencyCaches): Resol
 
   const { versions, ...held } = references.value;
   const { env, download, inputs } = runtime?.value ?? {};
+  const isPacked = env && executor === "poolmgr" && packsFunctions(env);
   // An undefined entry does not change the hash. A new entry must be undefined for all existing Functions, or
   // an upgrade of Cladding would replace their pods.
   const revision = hashObject({
@@ -50,9 +52,11 @@ export function resolveFunction(fn: Stored<Fn>, caches: DependencyCaches): Resol
         )
       : undefined,
     onceOnly: onceOnly || undefined,
+    worker: isPacked ? [fn.spec.ownPod ?? false, limitOf(fn, "memory")] : undefined,
     deployment: executor === "poolmgr" ? undefined : deploymentInputs(fn, env),
   });
-  return { ok: true, value: { fn, env, revision, download, ...held } };
+  const placement = isPacked && { group: groupFor(fn, env, caches), codeKey: hashObject(inputs) };
+  return { ok: true, value: { fn, env, revision, download, ...held, ...placement } };
 }
 
 function resolveRuntime(fn: Stored<Fn>, caches: DependencyCaches) {

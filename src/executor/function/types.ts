@@ -27,6 +27,9 @@ export interface ResolvedRuntimeFunction {
   secretVersions?: string[];
   /** When a Secret or ConfigMap that the kubelet gives to the function's pods last changed. */
   referencesChangedAt?: string;
+  /** With packed pods: the group of pods that the function may run in, and the key of its code in their caches. */
+  group?: string;
+  codeKey?: string;
   /** Set if this is the code that last loaded. `fn` has then been changed to name the copy of that code. */
   isFallback?: true;
 }
@@ -68,10 +71,10 @@ export interface Capacity {
    * namespace.
    */
   outdated: FunctionPod[];
-  /** The pods that the function can be loaded into. */
+  /** The pods that the function can be loaded into, best first. A shared one adds no pod to the tenant's budget. */
   warm: FunctionPod[];
-  /** The pod in `warm` serves other functions already, so a load adds no pod to the tenant's budget. */
-  reusesPod?: boolean;
+  /** How many workers each of those pods can start. A pod that is not listed takes one load at a time. */
+  room?: Map<FunctionPod, number>;
   /** Why the function cannot get a new pod now. */
   blockingCondition?: ConditionState;
 }

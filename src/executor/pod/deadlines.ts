@@ -14,6 +14,7 @@ import { isDeleting, namespaceOf, refOf, type Ref } from "../../kube/objects.ts"
 import { findWithdrawal } from "./loaded-secrets.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { MAX_STOP_MS, SHORT_GRACE_SECONDS, type PodLifecycle } from "../pool/pod-lifecycle.ts";
+import { isWorker } from "../../api/workers.ts";
 
 export interface PodDeadlinesOptions {
   kube: KubeClient;
@@ -78,18 +79,21 @@ export class PodDeadlines {
   async enforce(pods: FunctionPod[], signal: AbortSignal): Promise<void> {
     const { log } = this.#options;
     await Promise.all(
-      pods.map((pod) => {
-        const { uid } = pod.metadata;
-        const step =
-          this.#inProgress.get(uid) ??
-          this.#enforceOn(pod, signal)
-            .catch((error: unknown) => {
-              if (!signal.aborted) log.warn("cannot stop a pod", { ...refOf(pod), error });
-            })
-            .finally(() => this.#inProgress.delete(uid));
-        this.#inProgress.set(uid, step);
-        return step;
-      }),
+      // A worker stops with its pod.
+      pods
+        .filter((pod) => !isWorker(pod))
+        .map((pod) => {
+          const { uid } = pod.metadata;
+          const step =
+            this.#inProgress.get(uid) ??
+            this.#enforceOn(pod, signal)
+              .catch((error: unknown) => {
+                if (!signal.aborted) log.warn("cannot stop a pod", { ...refOf(pod), error });
+              })
+              .finally(() => this.#inProgress.delete(uid));
+          this.#inProgress.set(uid, step);
+          return step;
+        }),
     );
   }
 

@@ -27,6 +27,8 @@ import { namespaceOf } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import { specializationOf } from "../strategy/select.ts";
 import { directRequest } from "./specialize-request.ts";
+import type { StartWorkerRequest } from "../../api/worker-protocol.ts";
+import type { RecentLiterals } from "../cache/recent-literals.ts";
 
 /** The load of one function into one pod. */
 export interface PodLoad {
@@ -44,7 +46,11 @@ export interface PodLoad {
  * Sends a load to `path`. Returns the failure if another pod would fail in the same way, and throws any other
  * error.
  */
-export type FetcherClient = (path: string, load: PodLoad) => Promise<ConditionState | undefined>;
+export type FetcherClient = (
+  path: string,
+  load: PodLoad,
+  worker?: StartWorkerRequest,
+) => Promise<{ failure?: ConditionState; port?: unknown }>;
 
 /**
  * The pod has mounted keys that the executor does not have, as after a restore into a cluster with another
@@ -52,22 +58,28 @@ export type FetcherClient = (path: string, load: PodLoad) => Promise<ConditionSt
  */
 export class OutdatedPodError extends Error {}
 
-export function fetcherClient({ addresses, fission, tenants, controlPlane }: KeyedContext): FetcherClient {
-  return async (path, load) => {
+export function fetcherClient(
+  { addresses, fission, tenants, controlPlane }: KeyedContext,
+  literals: RecentLiterals,
+): FetcherClient {
+  return async (path, load, worker) => {
     const { pod, resolved, signal } = load;
     const tenant = tenants.tenantOf(namespaceOf(pod));
     const origin = addresses.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
     const key = fission.keyFor("fetcher", tenant, pod);
-    const body = directRequest(resolved, controlPlane, specializationOf(resolved).fileName, key);
+    const fileName = worker?.worker.name ?? specializationOf(resolved).fileName;
+    const literal = literals.get(tenant, resolved.archiveDigest);
+    const body = { ...directRequest(resolved, controlPlane, { name: fileName, key, literal }), ...worker };
     const response = await sendTraced(origin, signedPost(key, path, body, signal), load);
     const text = await textOf(response);
-    if (isSuccess(response)) return undefined;
+    if (isSuccess(response)) return worker ? { port: (JSON.parse(text) as { port?: unknown }).port } : {};
     const [reason, isUnauthorized] = [response.headers[FAILURE_REASON_HEADER], response.status === 401];
     if (isUnauthorized) authFailures.add("refused", "fetcher");
     if (isUnauthorized || reason === "FetchFailed") tenants.health.requestRepair(tenant);
-    if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
+    if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason))
+      return { failure: stalled(reason, text) };
     const isTooOld = response.status === 400 && body.FetchReq.fetchType === FETCH_CONFIGURED;
     throw new (isUnauthorized || isTooOld ? OutdatedPodError : Error)(
       `the fetcher answered ${response.status}: ${text}`,

@@ -7,7 +7,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { executorOf, isReady, isShared, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { secretNamesOf } from "../../api/function-references.ts";
 import type { Fn } from "../../api/kinds.ts";
-import { Annotation, RESERVED_SECRETS } from "../../api/names.ts";
+import { Annotation, HELD_SECRETS_PREFIX, RESERVED_SECRETS } from "../../api/names.ts";
 import { hashObject } from "../../base/data.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 import { currentCondition } from "../../kube/conditions.ts";
@@ -15,12 +15,6 @@ import type { Informer } from "../../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { mountedReferences } from "../pool/kubelet-references.ts";
 import { CHANGED_SECRET_SINCE } from "./secret-versions.ts";
-
-/**
- * The prefix of the pod annotations that list one function's Secrets, as `NAME` or `NAME@CLEARED-AT`. A
- * shared pod has several.
- */
-const PREFIX = "secrets.cladding.dev/";
 
 /** How far the propagator's clock may be behind the API server's. */
 const CLOCK_SKEW_MS = 5 * SECOND;
@@ -38,11 +32,11 @@ export function secretsAnnotation(secrets: (KubeObject | undefined)[]): Record<s
   const value = secrets
     .map((secret) => [secret?.metadata?.name, clearedAtOf(secret)].filter(Boolean).join("@"))
     .join();
-  return value ? { [PREFIX + hashObject(value)]: value } : {};
+  return value ? { [HELD_SECRETS_PREFIX + hashObject(value)]: value } : {};
 }
 
 export function hasSecretsAnnotation({ metadata }: FunctionPod): boolean {
-  return Object.keys(metadata.annotations ?? {}).some((key) => key.startsWith(PREFIX));
+  return Object.keys(metadata.annotations ?? {}).some((key) => key.startsWith(HELD_SECRETS_PREFIX));
 }
 
 /** Returns the Secrets that the kubelet gives to the pod's containers, except for Cladding's keys. */
@@ -67,7 +61,7 @@ export function heldSecrets(pod: FunctionPod, tenant: string): HeldSecret[] {
 
 function recordedSecrets({ metadata }: FunctionPod): Omit<HeldSecret, "namespace">[] {
   return Object.entries(metadata.annotations ?? {})
-    .flatMap(([key, value]) => (key.startsWith(PREFIX) ? value.split(",") : []))
+    .flatMap(([key, value]) => (key.startsWith(HELD_SECRETS_PREFIX) ? value.split(",") : []))
     .map((entry) => entry.split("@"))
     .map(([name = "", clearedAt]) => ({ name, clearedAt }));
 }

@@ -3,14 +3,15 @@
  * use it.
  */
 
-import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
+import type { Container, PodSpec, TopologySpreadConstraint } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
-import { accountName, FETCHER_CONTAINER, Path, Port } from "../../api/names.ts";
+import { accountName, FETCHER_CONTAINER, Label, Path, Port } from "../../api/names.ts";
 import { builtInContainer } from "../../api/pods/built-in-runtime.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
 import { DRAIN_PATH } from "../../api/protocol.ts";
 import { refOf } from "../../kube/objects.ts";
+import { WORKERS_VARIABLE } from "../../api/worker-protocol.ts";
 
 export const SHARED_MOUNTS = [
   { name: "userfunc", mountPath: Path.code },
@@ -28,13 +29,15 @@ export interface PodPlacement {
   restricted: boolean;
   /** The pod runs outside the tenant namespace. */
   inWorkloadNamespace: boolean;
+  /** The runtime container runs the supervisor. */
+  hasWorkers?: boolean;
 }
 
 /** Returns the pod spec. The runtime is the first container, and the fetcher is the second. */
 export function runtimePodSpec(
   env: Environment,
   settings: PodSettings,
-  { restricted, inWorkloadNamespace }: PodPlacement,
+  { restricted, inWorkloadNamespace, hasWorkers }: PodPlacement,
 ): PodSpec {
   const { runtime, imagepullsecret, terminationGracePeriod } = env.spec;
   const given = runtime.podspec?.containers ?? [];
@@ -59,14 +62,30 @@ export function runtimePodSpec(
     automountServiceAccountToken: false,
     terminationGracePeriodSeconds: terminationGracePeriod || undefined,
     imagePullSecrets: imagepullsecret ? [{ name: imagepullsecret }] : undefined,
+    topologySpreadConstraints:
+      hasWorkers && !runtime.podspec?.topologySpreadConstraints ? [spreadOverNodes(env)] : undefined,
     containers: [
-      main,
-      fetcher,
+      ...(hasWorkers ? [main, fetcher].map(withWorkers) : [main, fetcher]),
       ...given.filter((container) => container !== forRuntime && container !== forFetcher),
     ],
     volumes: [...SHARED_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
   return mergePod(patchPod(base, settings.podSpecPatch), runtime.podspec);
+}
+
+function withWorkers(container: Container): Container {
+  return { ...container, env: [...(container.env ?? []), { name: WORKERS_VARIABLE, value: "true" }] };
+}
+
+/** The scheduler's default counts only the pods that are still in their pool. */
+function spreadOverNodes(env: Environment): TopologySpreadConstraint {
+  const labelSelector = { matchLabels: { [Label.environmentName]: refOf(env).name } };
+  return {
+    labelSelector,
+    topologyKey: "kubernetes.io/hostname",
+    maxSkew: 1,
+    whenUnsatisfiable: "ScheduleAnyway",
+  };
 }
 
 function declaredName(env: Environment): string {

@@ -74,19 +74,19 @@ export function specializeRequest(
 /**
  * Returns the request for a warm pod. It includes the archive's URL only if that is in Cladding's storage,
  * because another server's URL may hold credentials and the request is not encrypted. For that reason, the
- * variables are sealed with `key`, which signs the request.
+ * variables and the literal code are sealed with `key`, which signs the request.
  */
 export function directRequest(
   resolved: ResolvedRuntimeFunction,
   controlPlane: string,
-  name?: string,
-  key?: Buffer,
+  { name, key, literal }: { name?: string; key?: Buffer; literal?: string } = {},
 ): SpecializeRequest {
   const { FetchReq, LoadReq } = specializeRequest(resolved, { name });
   const variables = key && FetchReq.variables ? seal(key, FetchReq.variables) : FetchReq.variables;
+  const sealedLiteral = key && literal && seal(key, literal);
   const stored = isStored(resolved.download, controlPlane) ? resolved.download : undefined;
   return {
-    FetchReq: { ...FetchReq, variables, stored, fissionImage: fissionImageOf(resolved.env) },
+    FetchReq: { ...FetchReq, variables, stored, sealedLiteral, fissionImage: fissionImageOf(resolved.env) },
     LoadReq,
   };
 }

@@ -1,7 +1,7 @@
 /** Builds the Deployment that holds an Environment's warm pods. */
 
 import type { Deployment } from "kubernetes-types/apps/v1.js";
-import { poolSizeOf } from "../../api/defaults.ts";
+import { packsFunctions, poolSizeOf } from "../../api/defaults.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { hashObject } from "../../base/data.ts";
@@ -24,9 +24,16 @@ export function poolRef({ namespace, name }: Ref): Ref {
  * Returns a hash of the user's pod settings. It covers none of Cladding's, so that an upgrade replaces no
  * serving pod.
  */
-export function environmentRevision({ spec }: Environment): string {
-  const { version, runtime, resources, keeparchive } = spec;
-  return hashObject({ version, runtime, resources: resources ?? {}, keeparchive: keeparchive ?? false });
+export function environmentRevision(env: Environment): string {
+  const { version, runtime, resources, keeparchive } = env.spec;
+  const workers = packsFunctions(env) || undefined;
+  return hashObject({
+    version,
+    runtime,
+    resources: resources ?? {},
+    keeparchive: keeparchive ?? false,
+    workers,
+  });
 }
 
 interface PoolOptions {
@@ -45,6 +52,8 @@ export function desiredPool(
   const { name } = env.metadata;
   const inWorkloadNamespace = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
+  const hasWorkers = packsFunctions(env);
+  const podSpec = runtimePodSpec(env, settings, { restricted, inWorkloadNamespace, hasWorkers });
   // The selector has no UID, because a selector is immutable and a restore changes every UID.
   const matchLabels = {
     [Label.executorType]: "poolmgr",
@@ -71,9 +80,10 @@ export function desiredPool(
           ...runtimeAnnotation(env),
           ...changedAtAnnotation(changedAt),
           [Annotation.environmentRevision]: environmentRevision(env),
+          ...(hasWorkers && { [Annotation.podSpecHash]: hashObject(podSpec) }),
         },
       },
-      spec: runtimePodSpec(env, settings, { restricted, inWorkloadNamespace }),
+      spec: podSpec,
     },
   };
   const ref = poolRef({ namespace, name });

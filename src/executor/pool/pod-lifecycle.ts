@@ -7,13 +7,12 @@ import {
   hasBuiltInRuntime,
   isShared,
   loadedKey,
-  podAndContainerId,
   stateOf,
   type FunctionPod,
 } from "../../api/function-pods.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
+import { isWorker, workerNameOf } from "../../api/workers.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
@@ -23,9 +22,10 @@ import { fissionPodRevision } from "../fission/adoption.ts";
 import { observeFunction } from "../function/observe.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import { holdsUnnamedSecret, unnamedSecretSince } from "../pod/loaded-secrets.ts";
-import { runtimeContainerName } from "../pod/runtime-pod-spec.ts";
-import { secretVersionsAnnotation } from "../pod/secret-versions.ts";
 import { specializationOf } from "../strategy/select.ts";
+import type { WorkerClient } from "../workers/client.ts";
+import { WorkerRecords, type MetadataPatch } from "../workers/records.ts";
+import { claimMetadata, servingMetadata } from "./metadata.ts";
 import { isStable } from "./status.ts";
 
 /** The grace period of a pod that has no requests left. It is enough for a runtime to flush its logs. */
@@ -43,7 +43,9 @@ const DEFAULT_TIMEOUT_MS = 60 * SECOND;
 const DRAIN_MARGIN_MS = 10 * SECOND;
 
 export class PodLifecycle {
+  readonly records: WorkerRecords;
   readonly #kube: KubeClient;
+  readonly #workers: WorkerClient;
   readonly #caches: ExecutorCaches;
   readonly #beforeDeletion?: (pod: FunctionPod) => Promise<void>;
   /** The UID of the pod of each write that is in progress. */
@@ -52,11 +54,14 @@ export class PodLifecycle {
   constructor(
     kube: KubeClient,
     caches: ExecutorCaches,
+    workers: WorkerClient,
     beforeDeletion?: (pod: FunctionPod) => Promise<void>,
   ) {
     this.#beforeDeletion = beforeDeletion;
     this.#kube = kube;
     this.#caches = caches;
+    this.#workers = workers;
+    this.records = new WorkerRecords(caches.pods, (pod, patch, signal) => this.patch(pod, patch, signal));
   }
 
   /**
@@ -79,7 +84,7 @@ export class PodLifecycle {
   }
 
   async markServing(pod: FunctionPod, resolved: ResolvedRuntimeFunction, signal: AbortSignal): Promise<void> {
-    await this.#patch(pod, servingMetadata(pod, resolved), signal);
+    await this.patch(pod, servingMetadata(pod, resolved), signal);
   }
 
   /**
@@ -97,7 +102,7 @@ export class PodLifecycle {
       labels: { ...claim.labels, ...serving.labels },
       annotations: { ...claim.annotations, ...serving.annotations },
     };
-    if (!this.#mayServeBeforeWrite(resolved)) return void (await this.#patch(pod, change, signal));
+    if (!this.mayServeBeforeWrite(resolved)) return void (await this.patch(pod, change, signal));
 
     const { metadata } = pod;
     const labels = { ...metadata.labels, ...change.labels };
@@ -106,14 +111,14 @@ export class PodLifecycle {
     // The responses to the routers are sent first. The routers then use the pod, so the write has no signal:
     // it must finish even if this executor loses the leadership.
     await setImmediate();
-    await this.#patch(pod, change).finally(forget);
+    await this.patch(pod, change).finally(forget);
   }
 
   /**
    * Until the write, the pool's ReplicaSet may delete the pod, so the pool must be stable. A limit that holds
    * across all routers must not depend on a pod that only some routers know.
    */
-  #mayServeBeforeWrite({ fn, env }: ResolvedRuntimeFunction): boolean {
+  mayServeBeforeWrite({ fn, env }: ResolvedRuntimeFunction): boolean {
     const pools = this.#caches.poolsOf(refOf(env));
     return pools.length === 1 && pools.every(isStable) && !limitsOf(fn).isCountedCentrally;
   }
@@ -136,7 +141,7 @@ export class PodLifecycle {
     annotations: Record<string, string> | undefined,
     signal: AbortSignal,
   ): Promise<void> {
-    if (annotations) await this.#patch(pod, { annotations }, signal);
+    if (annotations) await this.patch(pod, { annotations }, signal);
   }
 
   /**
@@ -146,7 +151,7 @@ export class PodLifecycle {
     const holds = holdsUnnamedSecret(pod, fn);
     if (stateOf(pod) === "draining" || holds === (unnamedSecretSince(pod) !== undefined)) return;
     const annotations = { [Annotation.unnamedSecretSince]: holds ? new Date().toISOString() : null };
-    await this.#patch(pod, { annotations }, signal);
+    await this.patch(pod, { annotations }, signal);
   }
 
   /**
@@ -155,6 +160,11 @@ export class PodLifecycle {
    */
   markUsed(pod: FunctionPod, signal: AbortSignal): Promise<boolean> {
     return this.#patchIfUnchanged(pod, { annotations: { [Annotation.spent]: "true" } }, signal);
+  }
+
+  /** Has the pod or worker replaced. It serves until its functions run elsewhere. */
+  async replace(pod: FunctionPod, signal: AbortSignal): Promise<void> {
+    await this.patch(pod, { annotations: { [Annotation.replace]: new Date().toISOString() } }, signal);
   }
 
   /** Stops the requests of one function to a pod. A shared pod continues to serve its other functions. */
@@ -172,7 +182,7 @@ export class PodLifecycle {
     const annotations = { [Annotation.drainUntil]: new Date(until).toISOString() };
     // A pod that the cache shows as claimed may have been marked as serving since.
     const resourceVersion = stateOf(pod) === "claimed" ? pod.metadata.resourceVersion : undefined;
-    await this.#patch(pod, { resourceVersion, labels: { [Label.served]: null }, annotations }, signal);
+    await this.patch(pod, { resourceVersion, labels: { [Label.served]: null }, annotations }, signal);
   }
 
   /**
@@ -183,7 +193,11 @@ export class PodLifecycle {
     const { uid, resourceVersion } = pod.metadata;
     const options = { uid, resourceVersion, gracePeriodSeconds: this.#graceSecondsOf(pod), signal };
     await this.#beforeDeletion?.(pod);
-    await this.#kube.delete(Pods, refOf(pod), options);
+    if (!isWorker(pod)) return void (await this.#kube.delete(Pods, refOf(pod), options));
+    // If this fails, the monitor stops the worker once it has no record.
+    const request = { name: workerNameOf(pod), graceSeconds: options.gracePeriodSeconds };
+    await this.#workers.stop(pod, request, signal).catch(() => undefined);
+    await this.records.change(pod, undefined, signal);
   }
 
   /**
@@ -213,13 +227,22 @@ export class PodLifecycle {
    */
   timeoutOf(pod: FunctionPod): number {
     const timeouts = this.#limitsIn(pod).map(({ requestTimeoutMs }) => requestTimeoutMs);
-    return Math.max(recordedMs(pod, Annotation.requestTimeout), ...timeouts) || DEFAULT_TIMEOUT_MS;
+    const ofWorkers = this.#caches.pods.workersIn(pod).map((worker) => this.timeoutOf(worker));
+    return (
+      Math.max(recordedMs(pod, Annotation.requestTimeout), ...timeouts, ...ofWorkers) || DEFAULT_TIMEOUT_MS
+    );
   }
 
   /** Returns the time after which a retired pod must be idle, even if no router confirms that. */
   #longestRequestOf(pod: FunctionPod): number {
     const allowed = this.#limitsIn(pod).map(maxRequestMs);
-    return Math.max(this.timeoutOf(pod), recordedMs(pod, Annotation.streamDuration), ...allowed);
+    const ofWorkers = this.#caches.pods.workersIn(pod).map((worker) => this.#longestRequestOf(worker));
+    return Math.max(
+      this.timeoutOf(pod),
+      recordedMs(pod, Annotation.streamDuration),
+      ...allowed,
+      ...ofWorkers,
+    );
   }
 
   #limitsIn(pod: FunctionPod): FunctionLimits[] {
@@ -229,12 +252,13 @@ export class PodLifecycle {
       .map(limitsOf);
   }
 
-  #patchIfUnchanged(pod: FunctionPod, metadata: object, signal: AbortSignal): Promise<boolean> {
-    return this.#patch(pod, { resourceVersion: pod.metadata.resourceVersion, ...metadata }, signal);
+  #patchIfUnchanged(pod: FunctionPod, metadata: MetadataPatch, signal: AbortSignal): Promise<boolean> {
+    return this.patch(pod, { resourceVersion: pod.metadata.resourceVersion, ...metadata }, signal);
   }
 
-  /** Returns false if the pod no longer exists or a precondition has failed. */
-  async #patch(pod: FunctionPod, metadata: object, signal?: AbortSignal): Promise<boolean> {
+  /** Returns false if the pod or worker no longer exists or a precondition has failed. */
+  async patch(pod: FunctionPod, metadata: MetadataPatch, signal?: AbortSignal): Promise<boolean> {
+    if (isWorker(pod)) return this.records.change(pod, metadata, signal);
     const patch = { metadata: { uid: pod.metadata.uid, ...metadata } };
     this.#writes.add(patch.metadata);
     try {
@@ -252,41 +276,4 @@ export class PodLifecycle {
 /** Reads a duration in seconds from an annotation. The value is limited, because the tenant can edit it. */
 function recordedMs({ metadata }: FunctionPod, annotation: string): number {
   return Math.max(Math.min(Number(metadata.annotations?.[annotation]) || 0, 1e7), 0) * SECOND;
-}
-
-/**
- * Returns the metadata that makes routers use the pod. `pod` must be from before the load: if its runtime has
- * restarted since, the recorded container ID does not match, and the pod is not used.
- */
-function servingMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
-  const { fn, env, heldSecrets } = resolved;
-  const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
-  if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
-  const annotations: Record<string, string> = {
-    ...specializationOf(resolved).revisionAnnotation,
-    ...heldSecrets,
-    ...secretVersionsAnnotation(pod, resolved.secretVersions),
-    [Annotation.specializedFor]: podAndContainerId(pod, runtime),
-    [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
-    ...(fn.spec.streaming && {
-      [Annotation.streamDuration]: String(maxRequestMs(limitsOf(fn)) / SECOND),
-    }),
-  };
-  return { labels: { [Label.served]: "true" }, annotations };
-}
-
-/** Returns the metadata that takes the pod out of its pool. */
-function claimMetadata(pod: FunctionPod, resolved: ResolvedRuntimeFunction) {
-  const { ownerReferences, labels } = specializationOf(resolved);
-  return {
-    // The garbage collector treats an owner in another namespace as missing, and would delete the pod.
-    ownerReferences: namespaceOf(pod) === namespaceOf(resolved.fn) ? ownerReferences : null,
-    labels: { [Label.managed]: "false", ...labels },
-    // An eviction would cut off a request that outlasts the grace period. The reaper deletes the pod when it
-    // is idle.
-    annotations: {
-      [SAFE_TO_EVICT]: resolved.env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false",
-      [Annotation.claimedAt]: new Date().toISOString(),
-    },
-  };
 }

@@ -41,13 +41,13 @@ function install(spec: object, context: object = {}) {
     tenants,
     hasSynced: () => true,
     aliases: { all: () => [] },
-    pods: { all: () => [pod] },
+    pods: { all: () => [pod], workersIn: () => [] },
     targets: { get: () => ({ metadata: {}, spec }) },
   } as unknown as ExecutorCaches;
   const patch = (_: unknown, __: unknown, { metadata }: FunctionPod) =>
     Promise.resolve(void drains.push(Date.parse(metadata.annotations![Annotation.drainUntil]!)));
   const keyed = { tenants, kube: { patch }, ...context } as unknown as KeyedContext;
-  return { caches, keyed, drains, lifecycle: new PodLifecycle(keyed.kube, caches) };
+  return { caches, keyed, drains, lifecycle: new PodLifecycle(keyed.kube, caches, {} as never) };
 }
 
 test.each([

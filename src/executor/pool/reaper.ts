@@ -23,8 +23,10 @@ import type { Permits } from "../scaling/permits.ts";
 import type { Scaler } from "../scaling/scaler.ts";
 import { strategyOfPods } from "../strategy/select.ts";
 import type { PodLifecycle } from "./pod-lifecycle.ts";
+import { isPackedPod, isWorker } from "../../api/workers.ts";
+import { rebalance, type RebalanceDeps } from "../workers/rebalance.ts";
 
-export interface ReaperDeps extends KeptPodsDeps {
+export interface ReaperDeps extends KeptPodsDeps, RebalanceDeps {
   lifecycle: PodLifecycle;
   scaler: Pick<Scaler, "isStarting" | "startsIn">;
   permits: Permits;
@@ -32,7 +34,7 @@ export interface ReaperDeps extends KeptPodsDeps {
 }
 
 /** Begins a step for a pod. With `functionName`, the pod is retired for that function only. */
-type BeginStep = (step: "retire" | "delete", pod: FunctionPod, functionName?: string) => void;
+type BeginStep = (step: "retire" | "delete" | "replace", pod: FunctionPod, functionName?: string) => void;
 
 /** Checks all pool pods every second, until `signal` aborts. */
 export function runReaper(deps: ReaperDeps, signal: AbortSignal): Promise<void> {
@@ -66,7 +68,8 @@ async function sweep(deps: ReaperDeps, begin: BeginStep, signal: AbortSignal) {
   // and not deleted, because that executor may already have given its address to a router.
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) begin("retire", pod);
   for (const pod of inState("warm")) if (isOrphaned(pod)) begin("delete", pod);
-  for (const pod of inState("void")) begin("retire", pod);
+  // The workers of such a pod are retired with it.
+  for (const pod of inState("void")) if (!isWorker(pod)) begin("retire", pod);
 
   const draining = inState("draining").filter((pod) => !isDeleting(pod));
   if (draining.length === 0 && !caches.pods.all().some((pod) => stateOf(pod) === "serving")) return;
@@ -79,13 +82,19 @@ async function sweep(deps: ReaperDeps, begin: BeginStep, signal: AbortSignal) {
   const isFinished = (pod: FunctionPod) =>
     usage.stuck.has(pod.metadata.uid) ||
     (isUsed(pod) && !permits.isHeld(pod)) ||
-    (functionsIn(pod).length === 0 && !scaler.isStarting(pod));
+    (functionsIn(pod).length === 0 && !isPackedPod(pod) && !scaler.isStarting(pod));
   const serving = inState("serving");
   for (const pod of serving) if (isFinished(pod)) begin("retire", pod);
+  const { unneeded, replaced } = rebalance(serving, deps);
+  for (const pod of unneeded) begin("retire", pod);
+  for (const pod of replaced) begin("replace", pod);
   // A provisioned pod counts as in use, so its idle timeout begins when it loses the label.
   for (const pod of serving) if (isProvisioned(pod)) idleTracker.touch(pod);
   const aliasPods = keepAliasPods(deps, Date.now());
-  for (const [tenant, pods] of groupBy(serving, tenantOf))
+  for (const [tenant, pods] of groupBy(
+    serving.filter((pod) => !unneeded.includes(pod)),
+    tenantOf,
+  ))
     scaleDownTenant(tenant, pods, aliasPods, deps, begin);
 }
 
@@ -97,7 +106,7 @@ function scaleDownTenant(
   begin: BeginStep,
 ): void {
   const { budget, idleTracker, scaler } = deps;
-  const kept = new Set(pods);
+  const kept = new Set(pods.filter((pod) => !isWorker(pod)));
   const instances = pods.flatMap((pod) => functionsIn(pod).map(({ name }) => ({ pod, name })));
   for (const [name, ofFunction] of groupBy(instances, (instance) => instance.name)) {
     const functionPods = ofFunction.map(({ pod }) => pod);

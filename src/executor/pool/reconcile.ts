@@ -3,7 +3,7 @@
  * workload namespace.
  */
 
-import { INVALID_NAME, notServed, suspended } from "../../api/conditions.ts";
+import { ASLEEP, INVALID_NAME, notServed, suspended } from "../../api/conditions.ts";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { isFissionDeployment } from "../../api/fission-compat.ts";
 import { isReady } from "../../api/function-pods.ts";
@@ -15,7 +15,7 @@ import { unsafeSetting } from "../../api/pods/security.ts";
 import { hashObject } from "../../base/data.ts";
 import { deleteChildren, type WriteContext } from "../../kube/children.ts";
 import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
-import { Controller, type ControllerDeps } from "../../kube/controller.ts";
+import { Controller, watch, type ControllerDeps } from "../../kube/controller.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
@@ -31,12 +31,14 @@ import { changedAtOf, hasCurrentReferences } from "../pod/changed-references.ts"
 import type { PodDeadlines } from "../pod/deadlines.ts";
 import { desiredPool, environmentRevision, poolRef } from "./desired.ts";
 import { kubeletReferences, missingReference } from "./kubelet-references.ts";
-import { poolCondition, warmPods } from "./status.ts";
+import type { PoolSizes } from "./sizes.ts";
+import { POOL_READY, poolCondition, warmPods } from "./status.ts";
 
 export interface EnvironmentControllerDeps extends ControllerDeps {
   caches: ExecutorCaches;
   settings: PodSettings;
   deadlines: PodDeadlines;
+  poolSizes: PoolSizes;
 }
 
 export function environmentController(deps: EnvironmentControllerDeps): Controller<Environment> {
@@ -47,7 +49,7 @@ export function environmentController(deps: EnvironmentControllerDeps): Controll
   const controller: Controller<Environment> = new Controller(deps, {
     name: "environment",
     for: caches.environments,
-    watches: environmentWatches(caches),
+    watches: [...environmentWatches(caches), watch(deps.poolSizes, (ref) => [ref])],
     initialRefs: () => workloadOwners(caches, "Environment"),
     // `reconcile` checks this itself, because it must also forget the Environments of a tenant that has left.
     hasSynced: () => true,
@@ -96,7 +98,7 @@ export function environmentController(deps: EnvironmentControllerDeps): Controll
 async function syncPool(
   env: Stored<Environment>,
   tenant: Tenant,
-  { caches, settings }: EnvironmentControllerDeps,
+  { caches, settings, poolSizes }: EnvironmentControllerDeps,
   context: WriteContext,
 ): Promise<ConditionState> {
   const unsafe = unsafeSetting(env.spec.runtime);
@@ -116,10 +118,11 @@ async function syncPool(
   const pods = caches
     .podsOfEnvironment(refOf(env))
     .filter((pod) => namespaceOf(pod) === namespace && hasCurrentReferences(pod, changedAt));
+  const size = poolSizes.sizeOf(env);
   const desired = desiredPool(env, current, settings, {
     namespace,
     changedAt,
-    maxReplicas: tenant.budget.functionPods,
+    maxReplicas: Math.min(size, tenant.budget.functionPods ?? Infinity),
   });
   // A selector is immutable, and that of a restored Deployment may name an old UID or another tenant.
   if (current && hashObject([current.spec?.selector]) !== hashObject([desired.spec?.selector])) {
@@ -133,7 +136,12 @@ async function syncPool(
   const settled = result.outcome === "unchanged" ? current : undefined;
   // Functions may be starting from the other pools, so those stay until this pool has a ready pod.
   const others = pools.filter((pool) => pool !== current);
-  if (settled && warmPods(env, pods).some(isReady)) await deleteChildren(context, Deployments, others);
+  if (settled && (size === 0 || warmPods(env, pods).some(isReady)))
+    await deleteChildren(context, Deployments, others);
   const elsewhere = namespace === namespaceOf(env) ? [] : kubeletReferences(env);
-  return missingReference(elsewhere, namespace, caches) ?? poolCondition(env, settled, pods);
+  const withoutPods = poolSizes.isAsleep(env) ? ASLEEP : POOL_READY;
+  return (
+    missingReference(elsewhere, namespace, caches) ??
+    (size === 0 ? withoutPods : poolCondition(env, settled, pods))
+  );
 }

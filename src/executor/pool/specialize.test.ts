@@ -33,7 +33,8 @@ async function run(
     claimAsServing: step("claim as serving"),
     discard: step("discard"),
   };
-  const fetcher = (path: string) => (path === FIRST_LOAD_PATH ? firstLoad(steps) : step("load")());
+  const fetcher = (path: string) =>
+    (path === FIRST_LOAD_PATH ? firstLoad(steps) : step("load")()).then((failure) => ({ failure }));
   const deps = { lifecycle, fetcher, pods: { get: () => stored } } as SpecializeDeps;
   const allowedFunctionsPerContainer = isShared ? "infinite" : "single";
   const env = {

@@ -28,7 +28,7 @@ export type SpecializeResult =
  * a replacement, which competes for CPU with the load. After this time, the pod is relabelled anyway, so that
  * the pool refills.
  */
-const CLAIM_DELAY_MS = SECOND;
+export const CLAIM_DELAY_MS = SECOND;
 
 /**
  * Loads a function into a warm pod. When the code has loaded, `keepPod` says whether the pod serves or is
@@ -53,7 +53,7 @@ export async function specialize(
     const mayLoadFirst = specializationOf(resolved).loadsBeforeClaim && !isFissionPod(pod);
     const loading = mayLoadFirst ? fetcher(FIRST_LOAD_PATH, { ...load, signal: attempt.signal }) : undefined;
     const hasLoaded = loading?.then(
-      (failure) => !failure,
+      ({ failure }) => !failure,
       () => false,
     );
     if (hasLoaded && (await Promise.race([hasLoaded, sleepOrAbort(CLAIM_DELAY_MS, attempt.signal)])))
@@ -61,7 +61,7 @@ export async function specialize(
 
     // The pod is claimed after a failed load too, because its pool cannot use it any more.
     if (!(await claim(deps, load))) return { outcome: "lost" };
-    const condition = await (loading ?? fetcher(SPECIALIZE_PATH, load));
+    const { failure: condition } = await (loading ?? fetcher(SPECIALIZE_PATH, load));
     return condition ? { outcome: "failed", condition } : await finish("markServing");
   } finally {
     attempt.abort();

@@ -1,7 +1,7 @@
 /** Specializes one warm pod under the function's timeout, and logs, traces and classifies the result. */
 
 import { PACKAGE_CHANGED } from "../../api/archive-digest.ts";
-import { limitsOf } from "../../api/defaults.ts";
+import { limitsOf, packsFunctions } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { functionRefOf } from "../../api/function-target.ts";
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
@@ -15,8 +15,9 @@ import type { UsageMetrics } from "../metrics.ts";
 import { OutdatedPodError } from "../pod/fetcher-client.ts";
 import type { PodLifecycle } from "./pod-lifecycle.ts";
 import { specialize, type SpecializeDeps } from "./specialize.ts";
+import { startWorker, type StartWorkerDeps } from "../workers/start-worker.ts";
 
-export interface SpecializerOptions extends SpecializeDeps {
+export interface SpecializerOptions extends SpecializeDeps, StartWorkerDeps {
   lifecycle: SpecializeDeps["lifecycle"] & Pick<PodLifecycle, "isSuperseded">;
   usageMetrics: Pick<UsageMetrics, "recordFailedStart">;
   log: Logger;
@@ -90,7 +91,8 @@ export class Specializer {
 
     const failure = await withDeadline(startTimeoutMs, leaderSignal, async (signal) => {
       const mayServe = () => !lifecycle.isSuperseded(resolved) && keepPod();
-      const result = await specialize(this.#options, { pod, resolved, signal, trace, span }, mayServe);
+      const start = packsFunctions(resolved.env) ? startWorker : specialize;
+      const result = await start(this.#options, { pod, resolved, signal, trace, span }, mayServe);
       if (result.outcome === "failed") return toFailure(result.condition);
       if (result.outcome === "serving")
         log.info("started a pod", { ms: Math.round(performance.now() - startedAt) });

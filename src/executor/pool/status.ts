@@ -9,6 +9,8 @@ import { currentCondition, progressing, ready, stalled, type ConditionState } fr
 
 import { environmentRevision } from "./desired.ts";
 
+export const POOL_READY = ready("PoolReady", "The pool has warm pods.");
+
 /** Returns the pods that wait in an Environment's pool and were created from its current spec. */
 export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
   const revision = environmentRevision(env);
@@ -38,8 +40,7 @@ export function poolCondition(
   pods: FunctionPod[],
 ): ConditionState {
   const warm = warmPods(env, pods);
-  const available = ready("PoolReady", "The pool has warm pods.");
-  if (warm.some(isReady)) return available;
+  if (warm.some(isReady)) return POOL_READY;
 
   // A Deployment keeps reporting the failure of an earlier template until the new template has rolled out.
   const isCurrent = pool?.status?.observedGeneration === pool?.metadata?.generation;
@@ -51,6 +52,6 @@ export function poolCondition(
 
   // A burst of cold starts empties a healthy pool for a moment. The Environment stays ready, which saves two
   // writes.
-  if (currentCondition(env, "Ready")?.status === "True") return available;
+  if (currentCondition(env, "Ready")?.status === "True") return POOL_READY;
   return progressing("PoolStarting", "Waiting for the pool's pods to become ready.");
 }

@@ -15,10 +15,8 @@ import type { Logger } from "../../base/log.ts";
 import { periodic } from "../../base/periodic.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Change, Index } from "../../kube/cache.ts";
-import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { stalled, type ConditionState, type HasConditions } from "../../kube/conditions.ts";
-import { Pods } from "../../kube/kinds.ts";
-import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import { isDeleting, namespaceOf, type Stored } from "../../kube/objects.ts";
 import { currentTargets, requestShares } from "../aliases/resolve.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import { observeFunction } from "../function/observe.ts";
@@ -29,9 +27,12 @@ import { planProvisions, type Demand, type Provision } from "./plan.ts";
 import { Schedules } from "./schedules.ts";
 import type { ProvisionedSettings } from "./settings.ts";
 import { provisionedStatus, type ProvisionedStatus } from "./status.ts";
+import { withWorkers } from "../../api/workers.ts";
+import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
+import type { MetadataPatch } from "../workers/records.ts";
 
 export interface ProvisionerDeps {
-  kube: KubeClient;
+  lifecycle: Pick<PodLifecycle, "patch">;
   log: Logger;
   caches: ExecutorCaches;
   budget: PodBudget;
@@ -99,7 +100,9 @@ export class Provisioner {
 
   /** Returns a sentence for the message about a full budget, or "" if the tenant has no provisioned pods. */
   budgetNote(tenant: string): string {
-    const count = this.#deps.caches.claimedPodsIn(tenant).filter(isProvisioned).length;
+    const count = this.#deps.caches
+      .claimedPodsIn(tenant)
+      .filter((pod) => withWorkers([pod]).some(isProvisioned)).length;
     return count > 0 ? ` Provisioned concurrency keeps ${count} of them.` : "";
   }
 
@@ -144,12 +147,13 @@ export class Provisioner {
     await Promise.all(surplus.map((pod) => this.#label(pod, { [Label.provisioned]: null }, signal)));
   }
 
-  async #label(pod: FunctionPod, labels: object, signal: AbortSignal): Promise<void> {
-    if (containsFields(pod.metadata.labels, labels)) return;
-    const { kube, caches } = this.#deps;
-    const patch = { metadata: { uid: pod.metadata.uid, labels } };
-    const patched = await kube.patch(Pods, refOf(pod), patch, { signal }).catch(ignoreStatus(404, 409));
-    if (patched) caches.pods.updateFromWrite(patched);
+  async #label(
+    pod: FunctionPod,
+    labels: NonNullable<MetadataPatch["labels"]>,
+    signal: AbortSignal,
+  ): Promise<void> {
+    if (!containsFields(pod.metadata.labels, labels))
+      await this.#deps.lifecycle.patch(pod, { labels }, signal);
   }
 
   /** Returns the state of the code that serves the target's requests. */

@@ -7,6 +7,7 @@ import { decide } from "./decide.ts";
 import { countFailure } from "./failures.ts";
 import { chooseTrialPod, isLoadOverBudget, replacedPods, waitsForPool } from "./starts.ts";
 import type { PodStart, ScaleAction, ScaleObservation, ScaleState } from "./types.ts";
+import { Label } from "../../api/names.ts";
 
 const NOW = 1_000_000;
 const BROKEN = stalled("LoadFailed", "broken");
@@ -115,7 +116,12 @@ test.each<[string, Given, string[]]>([
   ["a full budget does not reject during a start", { wants: 2, free: 0, starts: [start("w1")] }, []],
   [
     "a load into a shared pod needs no budget",
-    { resolved: SHARED, wants: 1, free: 0, reusesPod: true },
+    {
+      resolved: SHARED,
+      wants: 1,
+      free: 0,
+      warm: [{ metadata: { ...pod("w1").metadata, labels: { [Label.shared]: "true" } } }],
+    },
     ["start new in w1"],
   ],
 

@@ -11,6 +11,7 @@ import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { routerQuery, type RouterQuery } from "./routers.ts";
+import { ofPod } from "../../api/workers.ts";
 
 export interface RouterUsage {
   inFlight: Set<string>;
@@ -53,7 +54,7 @@ export class IdleTracker {
 
   /** Records a use that no poll reports, such as one by Fission's router. */
   touch(pod: FunctionPod): void {
-    this.#lastUsed.set(pod.metadata.uid, performance.now());
+    for (const uid of [pod.metadata.uid, ofPod(pod.metadata.uid)]) this.#lastUsed.set(uid, performance.now());
   }
 
   forget(pod: FunctionPod): void {
@@ -75,8 +76,11 @@ export class IdleTracker {
     const replies = await this.#queryRouters<PodUsageResponse>(POD_USAGE_PATH, request, signal);
     const responses = replies.map(({ response }) => response);
 
-    const inFlight = new Set(responses.flatMap((response) => response?.inFlight ?? []));
-    for (const uid of [...inFlight, ...responses.flatMap((response) => response?.used ?? [])]) {
+    // A packed pod is in use while any of its workers is.
+    const reported = (list: "inFlight" | "used") =>
+      responses.flatMap((response) => response?.[list] ?? []).flatMap((uid) => [uid, ofPod(uid)]);
+    const inFlight = new Set(reported("inFlight"));
+    for (const uid of [...inFlight, ...reported("used")]) {
       if (this.#lastUsed.has(uid)) this.#lastUsed.set(uid, performance.now());
     }
     const stuck = new Set(responses.flatMap((response) => response?.stuck ?? []));

@@ -3,7 +3,7 @@
  * Deployments.
  */
 
-import { functionOf, type FunctionPod } from "../../api/function-pods.ts";
+import { functionOf, isShared, type FunctionPod } from "../../api/function-pods.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
@@ -49,7 +49,8 @@ export class PodBudget {
   freePods(tenant: string, starts: { pod: FunctionPod; isTrial: boolean }[]): number {
     if (this.#limitOf(tenant) === undefined) return Infinity;
     const counted = new Set(this.#caches.claimedPodsIn(tenant).map(({ metadata }) => metadata.uid));
-    for (const { pod, isTrial } of starts) counted[isTrial ? "delete" : "add"](pod.metadata.uid);
+    for (const { pod, isTrial } of starts)
+      if (!isShared(pod)) counted[isTrial ? "delete" : "add"](pod.metadata.uid);
     return this.poolPodLimit(tenant) - counted.size;
   }
 

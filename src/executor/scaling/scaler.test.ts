@@ -12,7 +12,11 @@ const target = { namespace: "ns", name: "f" };
  * start.
  */
 function setUp() {
-  const resolved = { fn: { metadata: target, spec: {} }, env: { spec: {} }, revision: "r" };
+  const resolved = {
+    fn: { metadata: target, spec: { environment: {} } },
+    env: { metadata: {}, spec: { runtime: {} } },
+    revision: "r",
+  };
   const [warm, started] = [[] as object[], [] as object[]];
   const observed = { resolved, warm, serving: [], outdated: [], previousExecutorPods: [] };
   vi.mocked(observeFunction).mockReturnValue(observed as unknown as FunctionState);
@@ -24,7 +28,9 @@ function setUp() {
       versionsInUse: { hold: () => undefined },
       loads: { expireFallbackFailure: () => false },
       deploymentsOf: () => [],
+      sleeping: { wake: () => undefined },
     },
+    poolSizes: { recordUse: () => undefined },
     provisioner: { podsOf: () => 0, settings: {} },
     budget: { freePods: () => Infinity },
     specializer: { run: (pod: object) => new Promise(() => started.push(pod)) },

@@ -1,7 +1,7 @@
 /** Holds the routers' requests for pods, and starts pods for them. `decide.ts` makes the decisions. */
 
-import type { FunctionPod } from "../../api/function-pods.ts";
-import type { FunctionTarget } from "../../api/function-target.ts";
+import { isShared, type FunctionPod } from "../../api/function-pods.ts";
+import { parseQualifiedName, type FunctionTarget } from "../../api/function-target.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { Listeners } from "../../base/listeners.ts";
@@ -21,7 +21,7 @@ import { countFailure } from "./failures.ts";
 import type { IdleTracker } from "./idle-tracker.ts";
 import type { PodBudget } from "./pod-budget.ts";
 import type { QuotaRetrier } from "./resource-quota.ts";
-import { chooseTrialPod, isLoadOverBudget, replacedPods, waitsForPool } from "./starts.ts";
+import { chooseTrialPod, isLoadOverBudget, poolDemandOf, replacedPods, waitsForPool } from "./starts.ts";
 import type {
   PodStart,
   ScaleAction,
@@ -30,6 +30,8 @@ import type {
   ScaleState,
   StartFailures,
 } from "./types.ts";
+import type { PoolSizes } from "../pool/sizes.ts";
+import { CACHE_LAG_MS } from "./responses.ts";
 
 export interface ScalerOptions {
   caches: ExecutorCaches;
@@ -38,6 +40,7 @@ export interface ScalerOptions {
   lifecycle: PodLifecycle;
   idleTracker: IdleTracker;
   provisioner: Provisioner;
+  poolSizes: Pick<PoolSizes, "recordUse">;
   retryQuota: QuotaRetrier;
   leaderSignal: AbortSignal;
   /** Queues the Function in its controller, which scales its Deployment and writes its status. */
@@ -65,8 +68,8 @@ export class Scaler {
   readonly #options: ScalerOptions;
   /** The keys are from `keyOf`. */
   readonly #entries = new Map<string, ScaleEntry>();
-  /** The starts of all functions, by the UID of the pod. */
-  readonly #starts = new Map<string, PodStart>();
+  /** The starts of all functions. */
+  readonly #starts = new Set<PodStart>();
   /** The UIDs of the replaced pods whose write is in progress. */
   readonly #retiring = new Set<string>();
   readonly #demandSources = new Listeners<[FunctionTarget]>();
@@ -83,7 +86,7 @@ export class Scaler {
 
   /**
    * Resolves with the serving pods once there are enough for `demand`. The request is withdrawn when `signal`
-   * aborts.
+   * aborts. A demand of 0 only wakes the pool.
    */
   ensure(
     target: FunctionTarget,
@@ -92,7 +95,12 @@ export class Scaler {
     trace?: TraceContext,
   ): Promise<FunctionPod[]> {
     return new Promise((resolve, reject) => {
-      this.#options.caches.versionsInUse.hold(target, signal);
+      const { caches, poolSizes } = this.#options;
+      const environment = caches.targets.get(target)?.spec.environment.name;
+      caches.sleeping.wake(target.namespace);
+      if (demand.pods === 0 && environment)
+        poolSizes.recordUse({ namespace: target.namespace, name: environment });
+      caches.versionsInUse.hold(target, signal);
       const { requests } = this.#entryOf(target);
       const settle: PendingRequest["settle"] = (result) => {
         requests.delete(request);
@@ -130,12 +138,17 @@ export class Scaler {
     return Math.max(0, ...requests.map(({ pods, isWarmUp }) => (isWarmUp ? pods : 0)));
   }
 
-  isStarting(pod: FunctionPod): boolean {
-    return this.#starts.has(pod.metadata.uid);
+  /** Returns whether a function, or the one with this name, is being loaded into the pod. */
+  isStarting({ metadata }: FunctionPod, name?: string): boolean {
+    return [...this.#starts].some(
+      ({ pod, resolved }) =>
+        pod.metadata.uid === metadata.uid &&
+        (!name || parseQualifiedName(resolved.fn.metadata.name).fn === name),
+    );
   }
 
   startsIn(tenant: string): PodStart[] {
-    return [...this.#starts.values()].filter(({ resolved }) => namespaceOf(resolved.fn) === tenant);
+    return [...this.#starts].filter(({ resolved }) => namespaceOf(resolved.fn) === tenant);
   }
 
   /**
@@ -176,6 +189,15 @@ export class Scaler {
     clearTimeout(entry.timer);
     if (requeueAfterMs) entry.timer = setTimeout(() => this.reconcile(target), requeueAfterMs);
     for (const action of actions) this.#apply(target, action, observation.function);
+    const demand = poolDemandOf({
+      ...observation,
+      starts: [...entry.starts],
+      tenantStarts: this.startsIn(target.namespace),
+    });
+    if (demand) this.#options.poolSizes.recordUse(demand.environment, demand.shortage);
+    // No event says that the pool still has no pod.
+    if (demand?.shortage && !requeueAfterMs)
+      entry.timer = setTimeout(() => this.reconcile(target), CACHE_LAG_MS / 4);
   }
 
   #observe(target: FunctionTarget, observed: FunctionState): ScaleObservation<PendingRequest> {
@@ -247,7 +269,7 @@ export class Scaler {
     const setFailures = (failures?: StartFailures) =>
       (entry.state = { ...entry.state, [code]: { ...entry.state[code], failures } });
     entry.starts.add(start);
-    this.#starts.set(pod.metadata.uid, start);
+    this.#starts.add(start);
 
     const failure = await specializer.run(pod, resolved, {
       trace,
@@ -255,7 +277,7 @@ export class Scaler {
         // A trial pod becomes an ordinary pod if a request waits for it and the budget has room.
         start.isTrial &&=
           entry.requests.size === 0 ||
-          budget.freePods(target.namespace, this.startsIn(target.namespace)) <= 0;
+          (!isShared(pod) && budget.freePods(target.namespace, this.startsIn(target.namespace)) <= 0);
         return !start.isTrial;
       },
       onLoaded: async (signal) => {
@@ -275,8 +297,8 @@ export class Scaler {
       if (failures.condition) caches.loads.record(resolved, failures.condition);
     }
 
-    // If the pod is claimed but not serving, the reaper retires it once it is no longer in this map.
-    this.#starts.delete(pod.metadata.uid);
+    // If the pod is claimed but not serving, the reaper retires it once it is no longer in this set.
+    this.#starts.delete(start);
     entry.starts.delete(start);
     onStartEnded(target);
   }

@@ -1,7 +1,7 @@
 /** Decides which warm pods a function loads its code into, and which of its old pods they replace. It is pure. */
 
-import { limitsOf, poolSizeOf, requestsPerPodOf } from "../../api/defaults.ts";
-import type { FunctionPod } from "../../api/function-pods.ts";
+import { limitsOf, packsFunctions, poolSizeOf, requestsPerPodOf } from "../../api/defaults.ts";
+import { isShared, type FunctionPod } from "../../api/function-pods.ts";
 import type { PodDemand } from "../../api/protocol.ts";
 import { builtInRuntimeOf } from "../../api/runtimes.ts";
 import { SECOND } from "../../base/time.ts";
@@ -10,6 +10,7 @@ import { isProvisioned } from "../provisioned/labels.ts";
 import { strategyOf } from "../strategy/select.ts";
 import { isBackingOff } from "./failures.ts";
 import type { PodStart, Revision, ScaleAction, ScaleObservation } from "./types.ts";
+import { refOf } from "../../kube/objects.ts";
 
 /**
  * All tenants' starts share the executor's connections and its API server rate, so one tenant may not use
@@ -40,34 +41,55 @@ export function choosePods(
   observation: ScaleObservation,
   now: number,
 ): StartAction[] {
-  const { resolved, serving, outdated, previousExecutorPods, warm } = observed;
+  const { resolved, serving, outdated, previousExecutorPods } = observed;
   const { requests, starts, tenantStarts, assumedPods } = observation;
   if (!resolved?.env || isBackingOff(failures, now)) return [];
-  const requested = Math.max(0, ...requests.map((each) => (each.isWarmUp ? 1 : podsFor(each, resolved))));
-  // An assumed pod replaces an outdated one as soon as its write has finished, so no other pod starts for that.
-  const unreplaced = assumedPods > 0 ? [] : outdated;
   const starting = startsOf(observed, starts).length - assumedPods;
-  const wanted = Math.max(
-    strategyOf(resolved).scaleUp({ ...observed, outdated: unreplaced }, requested),
-    startsAhead(observed, observation, starting),
-  );
+  const wanted = Math.max(urgentStarts(observed, observation), startsAhead(observed, observation, starting));
   if (wanted <= starting) return [];
 
   const count = Math.min(
     // After a failure, pods start one at a time, so that broken code does not use up the pool.
     (failures ? Math.min(wanted, 1) : wanted) - starting,
-    // A replacement may exceed the budget by one pod. Otherwise, a tenant with a full budget could never
-    // update.
-    podsAllowed(observed, observation) + Number(outdated.length > 0),
     MAX_STARTS_PER_TENANT + fallbackAllowance(observed, starts) - tenantStarts.length,
   );
   const existing = serving.length + previousExecutorPods.length + starting;
-  return freePods(warm, observation)
+  // A replacement may exceed the budget by one pod. Otherwise, a tenant with a full budget could never update.
+  let allowed = newPodsAllowed(observed, observation) + Number(outdated.length > 0);
+  return freePods(observed, observation)
+    .filter((pod) => isCounted(pod, observation) || allowed-- > 0)
     .slice(0, Math.max(count, 0))
     .map((pod, i) => {
       const trace = requests.find(({ pods }) => pods > existing + i)?.trace;
       return { type: "startPod", pod, resolved, trace };
     });
+}
+
+/** Returns how many starts should be in progress for the waiting requests, and to replace outdated pods. */
+function urgentStarts(observed: FunctionState, { requests, assumedPods }: ScaleObservation): number {
+  const { resolved, outdated } = observed;
+  const requested = Math.max(0, ...requests.map((each) => (each.isWarmUp ? 1 : podsFor(each, resolved))));
+  // An assumed pod replaces an outdated one as soon as its write has finished, so no other pod starts for that.
+  const unreplaced = assumedPods > 0 ? [] : outdated;
+  return resolved ? strategyOf(resolved).scaleUp({ ...observed, outdated: unreplaced }, requested) : 0;
+}
+
+/** Returns the Environment whose pool the function is using now, and whether it waits for a pod that the pool lacks. */
+export function poolDemandOf(observation: ScaleObservation) {
+  const { function: own, starts, assumedPods } = observation;
+  const observed = own.fallback && !own.isLoadRequested ? own.fallback : own;
+  const { resolved, serving, outdated, isLoadRequested } = observed;
+  if (!resolved?.env || strategyOf(resolved).isAutoscaled) return undefined;
+  const wanted = Math.max(
+    urgentStarts(observed, observation),
+    missingPods(observed, observation),
+    Number(isLoadRequested ?? false),
+  );
+  if (wanted <= 0 && starts.length === 0) return undefined;
+  const isShort =
+    wanted > startsOf(observed, starts).length - assumedPods && freePods(observed, observation).length === 0;
+  const kind = serving.length > outdated.length ? "further" : "first";
+  return { environment: refOf(resolved.env), shortage: isShort ? kind : undefined } as const;
 }
 
 /** Returns how many up-to-date pods the function lacks for its provisioned concurrency and its warm-ups. */
@@ -87,10 +109,11 @@ export function missingPods(
  * router waits for the pool, and they leave one warm pod in a pool that has several.
  */
 function startsAhead(observed: FunctionState, observation: ScaleObservation, starting: number): number {
-  const { resolved, serving, warm, isLoaded } = observed;
+  const { resolved, serving, isLoaded } = observed;
   const missing = missingPods(observed, observation);
   if (missing <= 0 || !resolved?.env || observation.isPoolAwaited()) return 0;
-  const spare = freePods(warm, observation).length - Number(poolSizeOf(resolved.env) > 1);
+  const free = freePods(observed, observation);
+  const spare = free.length - Number(poolSizeOf(resolved.env) > 1 && !packsFunctions(resolved.env));
   // The reaper tolerates one pod above `concurrency`.
   const room = limitsOf(resolved.fn).maxPods + 1 - serving.length;
   // The first pod shows that the code loads, so that broken code does not use up the pool.
@@ -114,8 +137,9 @@ export function waitsForPool(observation: ScaleObservation, environment: string 
 /** Returns the observation as it will be once these pods have begun to start. */
 export function withStarts<T extends ScaleObservation>(observation: T, actions: StartAction[]): T {
   const added = actions.map(({ pod, resolved }) => ({ pod, resolved, isTrial: false }));
+  const newPods = actions.filter(({ pod }) => !isCounted(pod, observation)).length;
   const [starts, tenantStarts] = [observation.starts.concat(added), observation.tenantStarts.concat(added)];
-  return { ...observation, starts, tenantStarts, freeBudget: () => observation.freeBudget() - added.length };
+  return { ...observation, starts, tenantStarts, freeBudget: () => observation.freeBudget() - newPods };
 }
 
 /**
@@ -145,7 +169,7 @@ export function replacedPods(
 export function chooseTrialPod(observation: ScaleObservation): FunctionPod | undefined {
   const { function: observed, starts, tenantStarts } = observation;
   const isBusy = startsOf(observed, starts).length > 0 || tenantStarts.length >= MAX_STARTS_FOR_TRIAL;
-  return observed.isLoadRequested && !isBusy ? freePods(observed.warm, observation)[0] : undefined;
+  return observed.isLoadRequested && !isBusy ? freePods(observed, observation)[0] : undefined;
 }
 
 /** Returns whether a load request has to wait for the tenant's budget. A load in a trial pod never does. */
@@ -170,8 +194,22 @@ export function startsOf({ resolved }: FunctionState, starts: PodStart[]): PodSt
  * already.
  */
 export function podsAllowed(observed: FunctionState, observation: ScaleObservation): number {
+  const counted = freePods(observed, observation).filter((pod) => isCounted(pod, observation)).length;
+  return counted > 0
+    ? counted + Math.max(newPodsAllowed(observed, observation), 0)
+    : newPodsAllowed(observed, observation);
+}
+
+/** Returns whether the budget holds the pod already, because other functions use it. */
+function isCounted(pod: FunctionPod, { tenantStarts }: ScaleObservation): boolean {
+  return (
+    isShared(pod) ||
+    tenantStarts.some((start) => !start.isTrial && start.pod.metadata.uid === pod.metadata.uid)
+  );
+}
+
+function newPodsAllowed(observed: FunctionState, observation: ScaleObservation): number {
   const { freeBudget, replicas, starts } = observation;
-  if (observed.reusesPod) return Infinity;
   const allowed = freeBudget() + replicas() + fallbackAllowance(observed, starts);
   return allowed === 0 && needsFirstWarmUpPod(observed, observation) ? 1 : allowed;
 }
@@ -197,12 +235,25 @@ function fallbackAllowance({ resolved }: FunctionState, starts: PodStart[]): num
   return Number(starts.some((start) => !start.resolved.isFallback && !start.isTrial));
 }
 
-/** Returns the warm pods that no start is using. Pods on a node that was unreachable come last. */
+/**
+ * Returns the pods that the function can be loaded into, given the starts in progress. Several functions of one group
+ * may start in the same pod. Pods on a node that was unreachable come last.
+ */
 function freePods(
-  warm: FunctionPod[],
+  { resolved, warm, room }: FunctionState,
   { tenantStarts, isOnUnreachableNode }: ScaleObservation,
 ): FunctionPod[] {
-  return warm
-    .filter(({ metadata }) => !tenantStarts.some(({ pod }) => pod.metadata.uid === metadata.uid))
-    .sort((a, b) => Number(isOnUnreachableNode(a)) - Number(isOnUnreachableNode(b)));
+  const startsIn = ({ metadata }: FunctionPod) =>
+    tenantStarts.filter(({ pod }) => pod.metadata.uid === metadata.uid);
+  const mayJoin = ({ resolved: other }: PodStart) =>
+    other.group === resolved?.group && other.fn.metadata.name !== resolved?.fn.metadata.name;
+  const isNew = (pod: FunctionPod) => !isShared(pod) && startsIn(pod).length === 0;
+  const free = warm.filter(
+    (pod) => startsIn(pod).length < (room?.get(pod) ?? 1) && startsIn(pod).every(mayJoin),
+  );
+  // A warm pod that is being taken for the group comes before the other warm pods.
+  const taken = free.filter((pod) => !isShared(pod) && !isNew(pod));
+  return [...new Set([...taken, ...free])].sort(
+    (a, b) => Number(isOnUnreachableNode(a)) - Number(isOnUnreachableNode(b)),
+  );
 }

@@ -22,10 +22,11 @@ import { isDeleting } from "../../kube/objects.ts";
 import type { AddressLeases } from "../fission/address-leases.ts";
 import type { Permits } from "../scaling/permits.ts";
 import type { Scaler } from "../scaling/scaler.ts";
+import type { PodCache } from "../../api/pod-cache.ts";
 
 /** The parts of the executor that exist only while it is the leader. */
 export interface LeaderServices {
-  pods: Pick<Cache<Pod>, "isAssumed">;
+  pods: PodCache;
   scaler: Scaler;
   permits: Permits;
   leases: AddressLeases;

@@ -66,6 +66,7 @@ async function provideCapacity(
   const expected = serving.filter((pod) => cache.isAssumed(pod));
   const newestFirst = serving
     .filter((pod) => !cache.isAssumed(pod))
+    .flatMap((pod) => cache.podOf(pod) ?? [])
     .sort((a, b) => (isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? -1 : 1));
   sendJson(response, 200, {
     pods: newestFirst.slice(0, MAX_PODS_PER_RESPONSE),

@@ -10,7 +10,9 @@ import { parseLogLine } from "../../api/log-lines.ts";
 import { FETCHER_CONTAINER } from "../../api/names.ts";
 import { storeNameOf } from "../../api/store-protocol.ts";
 import { versionsIn } from "../../api/versions/pods.ts";
-import { getOrCreate } from "../../base/data.ts";
+import { splitWorkerName } from "../../api/worker-protocol.ts";
+import { isPackedPod, isWorker, ofPod, workerNameOf } from "../../api/workers.ts";
+import { getOrCreate, groupBy } from "../../base/data.ts";
 import { createLimiter, KeyedLimiter } from "../../base/limiter.ts";
 import { throttled } from "../../base/log.ts";
 import { periodic } from "../../base/periodic.ts";
@@ -21,9 +23,10 @@ import { ignoreStatus, pathOf, withQuery } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
-import type { LogOutbox } from "./log-outbox.ts";
+import type { Chunk, LogOutbox } from "./log-outbox.ts";
 
 const SWEEP_INTERVAL_MS = 5 * MINUTE;
+const MAX_REMEMBERED_WORKERS = 500;
 const CHUNK_BYTES = 256 * KIB;
 const MAX_LINE_LENGTH = 64 * KIB;
 
@@ -38,7 +41,8 @@ interface PodState {
   readUntil: Map<string, string>;
   /** A shared pod keeps the lines of functions that have left it. */
   functions: Set<string>;
-  version?: string;
+  /** By the name of a worker, or under "" for any other pod. */
+  versions: Map<string, string | undefined>;
   /** The exits and the deletion for which a read has been started. */
   handled: Set<string>;
 }
@@ -80,20 +84,23 @@ export class LogCollector {
     };
     void periodic({ ...schedule, log, signal }, () => {
       const limit = createLimiter(4);
-      return Promise.all(this.#caches.pods.all().map((pod) => limit(() => this.#readAll(pod))));
+      return Promise.all(this.#caches.pods.informer.all().map((pod) => limit(() => this.#readAll(pod))));
     });
   }
 
   /** The kubelet can remove a log soon after the pod's deletion. */
   async beforeDeletion(pod: FunctionPod): Promise<void> {
     await withDeadline(MINUTE, undefined, (done) =>
-      Promise.race([this.#readAll(pod), sleepOrAbort(MAX_DELETION_DELAY_MS, done)]),
+      Promise.race([
+        this.#readAll(this.#caches.pods.podOf(pod) ?? pod),
+        sleepOrAbort(MAX_DELETION_DELAY_MS, done),
+      ]),
     );
   }
 
   #onChange(pod: FunctionPod): void {
     const { handled } = this.#stateOf(pod) ?? {};
-    if (!handled) return;
+    if (!handled || isWorker(pod)) return;
     for (const { name, state, lastState } of containersOf(pod)) {
       const exited = (state?.terminated ?? lastState?.terminated)?.containerID;
       const event = isDeleting(pod) ? `${name} stops` : exited;
@@ -114,15 +121,22 @@ export class LogCollector {
     const namespace = tenants.tenantOf(namespaceOf(pod));
     const names = functionsIn(pod).map((target) => functionRefOf(target).name);
     if (!this.#leaderSignal || !tenants.get(namespace)?.retention.logs) return undefined;
-    if (names.length === 0 || !this.#caches.pods.get(refOf(pod))) return this.#pods.get(pod.metadata.uid);
-    const state = getOrCreate(this.#pods, pod.metadata.uid, (): PodState => ({
+    const uid = ofPod(pod.metadata.uid);
+    if ((names.length === 0 && !isPackedPod(pod)) || !this.#caches.pods.get(refOf(pod)))
+      return this.#pods.get(uid);
+    const state = getOrCreate(this.#pods, uid, (): PodState => ({
       readUntil: new Map(),
       functions: new Set(),
+      versions: new Map(),
       handled: new Set(),
     }));
     for (const name of names) state.functions.add(name);
     const fn = names.length === 1 ? functions.get({ namespace, name: names[0] ?? "" }) : undefined;
-    state.version ??= fn && versionsIn(pod, fn)[0];
+    const key = isWorker(pod) ? workerNameOf(pod) : "";
+    state.versions.set(key, state.versions.get(key) ?? (fn && versionsIn(pod, fn)[0]));
+    // The lines of a worker that has long gone have been read.
+    if (state.versions.size > MAX_REMEMBERED_WORKERS)
+      state.versions.delete([...state.versions.keys()][0] ?? "");
     return state;
   }
 
@@ -166,13 +180,8 @@ export class LogCollector {
     let bytes = 0;
     const send = async () => {
       bytes = 0;
-      const chunk = {
-        source: sourceOf(pod, container),
-        pod: pod.metadata.name,
-        functions: [...state.functions],
-        version: state.version,
-      };
-      if (pending.length > 0) await this.#outbox.add(store, { ...chunk, lines: pending.splice(0) });
+      for (const chunk of chunksOf(pod, container, state, pending.splice(0)))
+        await this.#outbox.add(store, chunk);
     };
     // A pod can take minutes to stop, and this executor may exit meanwhile.
     const timer = isDeleting(pod) ? setInterval(() => void send(), SECOND) : undefined;
@@ -193,6 +202,34 @@ export class LogCollector {
       await send();
     }
   }
+}
+
+/** Each worker of a packed pod gets a log of its own, under the name that `workersOf` gives it. */
+function chunksOf(
+  pod: FunctionPod,
+  container: string,
+  { functions, versions }: PodState,
+  lines: string[],
+): Chunk[] {
+  const [source, { name }] = [sourceOf(pod, container), pod.metadata];
+  if (lines.length === 0) return [];
+  if (!isPackedPod(pod))
+    return [{ source, pod: name, functions: [...functions], version: versions.get(""), lines }];
+  const marked = lines.flatMap((line) => {
+    const start = line.indexOf(" ") + 1;
+    const { name: worker, text } = splitWorkerName(line.slice(start)) ?? {};
+    return worker ? { worker, line: line.slice(0, start) + (text ?? "") } : [];
+  });
+  return [...groupBy(marked, ({ worker }) => worker)].map(([worker, own]) => {
+    const [fn = "", id = ""] = worker.split(".");
+    const chunk = {
+      source: `${source}/${id}`,
+      pod: `${name}/${id}`,
+      functions: [fn],
+      version: versions.get(worker),
+    };
+    return { ...chunk, lines: own.map(({ line }) => line) };
+  });
 }
 
 function sourceOf({ metadata }: FunctionPod, container: string): string {

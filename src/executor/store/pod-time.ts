@@ -21,6 +21,7 @@ import type { Cache } from "../../kube/cache.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 import { requestsOf } from "../cache/transforms.ts";
+import { isPackedPod, isWorker, withWorkers } from "../../api/workers.ts";
 
 interface Sources {
   pods: Pick<Cache<Pod>, "all" | "onChange">;
@@ -77,14 +78,17 @@ export class PodTime {
 
   #track(pod: FunctionPod, deleted: boolean, wasSeen: boolean): void {
     const { uid } = pod.metadata;
-    const functions = functionsIn(pod).map((target) => functionRefOf(target).name);
+    const functions = withWorkers([pod])
+      .flatMap(functionsIn)
+      .map((target) => functionRefOf(target).name);
     if (!this.#pods || (functions.length === 0 && !this.#pods.has(uid))) return;
     const counted = getOrCreate(this.#pods, uid, () => this.#newEntry(pod, functions));
     this.#addTime(counted);
     if (deleted) return void this.#pods.delete(uid);
     // A status change that arrives while the claim is being written shows the pod as warm again.
     if (stateOf(pod) !== "warm") counted.functions = functions;
-    for (const name of stateOf(pod) === "serving" ? functions : []) {
+    // A worker counts its own cold start, and its pod counts the time.
+    for (const name of stateOf(pod) === "serving" && !isPackedPod(pod) ? functions : []) {
       if (counted.started.has(name)) continue;
       counted.started.add(name);
       const time = counted.start ?? (wasSeen ? Date.now() : 0);
@@ -119,7 +123,7 @@ export class PodTime {
       const hour = hourOf(counted.countedUntil);
       const until = Math.min(hour + HOUR, now);
       const seconds = (until - counted.countedUntil) / SECOND / counted.functions.length;
-      for (const name of counted.functions) {
+      for (const name of isWorker(counted.pod) ? [] : counted.functions) {
         const record = this.#change(counted, name, hour);
         record.podSeconds += seconds;
         record.cpuSeconds += seconds * cpu;
@@ -129,7 +133,8 @@ export class PodTime {
     }
     // The record of the first hour stays until it has the cold start.
     for (const [key, { hour }] of counted.records)
-      if (hour < hourOf(counted.countedUntil) && counted.started.size > 0) counted.records.delete(key);
+      if (hour < hourOf(counted.countedUntil) && (counted.started.size > 0 || isPackedPod(counted.pod)))
+        counted.records.delete(key);
   }
 
   /** Returns a record, which is sent with whatever the caller then adds to it. */

@@ -10,10 +10,11 @@ import {
   revisionIn,
   type FunctionPod,
 } from "../../api/function-pods.ts";
+import type { Environment } from "../../api/kinds.ts";
 import { hasMountPaths } from "../../api/mount-paths.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { currentCondition, progressing, stalled } from "../../kube/conditions.ts";
-import { namespaceOf, refOf } from "../../kube/objects.ts";
+import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import type { ExecutorCaches } from "../cache/informers.ts";
 import {
   fissionPodRevision,
@@ -82,20 +83,29 @@ export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
  */
 export function observePool(resolved: ResolvedRuntimeFunction, caches: ExecutorCaches) {
   const { fn, env, revision } = resolved;
-  // When a tenant changes its workload namespace, the old pool stays until the new pool has a ready pod.
-  // Until then, the pods in the old namespace are not outdated.
-  const namespaces = [caches.workloadNamespaceOf(fn), ...caches.poolsOf(refOf(env)).map(namespaceOf)];
-  const mayStay = (pod: FunctionPod) =>
-    namespaces.includes(namespaceOf(pod)) &&
-    hasCurrentReferences(pod, resolved.referencesChangedAt) &&
-    !(isFissionPod(pod) && hasMountPaths(fn)) &&
-    !needsReplacement(pod, isFissionPod(pod), caches);
+  const isUsable = mayStayTest(env, resolved.referencesChangedAt, caches);
+  const mayStay = (pod: FunctionPod) => isUsable(pod) && !(isFissionPod(pod) && hasMountPaths(fn));
   const revisionOf = (pod: FunctionPod) =>
     isUnadopted(pod) ? fissionPodRevision(pod, resolved) : revisionIn(pod, fn);
   return {
     isOutdated: (pod: FunctionPod) => revisionOf(pod) !== revision || !mayStay(pod),
     environmentPods: caches.podsOfEnvironment(refOf(env)).filter(mayStay),
   };
+}
+
+/** Returns the test for a pod that need not be replaced, whichever function it runs. */
+export function mayStayTest(
+  env: Stored<Environment>,
+  referencesChangedAt: string | undefined,
+  caches: ExecutorCaches,
+) {
+  // When a tenant changes its workload namespace, the old pool stays until the new pool has a ready pod.
+  // Until then, the pods in the old namespace are not outdated.
+  const namespaces = [caches.workloadNamespaceOf(env), ...caches.poolsOf(refOf(env)).map(namespaceOf)];
+  return (pod: FunctionPod) =>
+    namespaces.includes(namespaceOf(pod)) &&
+    hasCurrentReferences(pod, referencesChangedAt) &&
+    !needsReplacement(pod, isFissionPod(pod), caches);
 }
 
 /**

@@ -1,10 +1,11 @@
 /** Chooses the `ExecutorStrategy` for a function. */
 
-import { limitsOf, sharesPods } from "../../api/defaults.ts";
+import { limitsOf, packsFunctions, sharesPods } from "../../api/defaults.ts";
 import { isShared, type FunctionPod } from "../../api/function-pods.ts";
 import type { Fn } from "../../api/kinds.ts";
 import type { ResolvedFunction, ResolvedRuntimeFunction } from "../function/types.ts";
 import { deploymentStrategy } from "./deployment.ts";
+import { packedStrategy } from "./packed.ts";
 import { poolStrategy } from "./pool.ts";
 import { sharedStrategy } from "./shared.ts";
 import type { ExecutorStrategy, Specialization } from "./strategy.ts";
@@ -13,6 +14,7 @@ import type { ExecutorStrategy, Specialization } from "./strategy.ts";
 export function strategyOf({ fn, env }: ResolvedFunction): ExecutorStrategy {
   const { executor, onceOnly } = limitsOf(fn);
   if (executor !== "poolmgr" || !env) return deploymentStrategy;
+  if (packsFunctions(env)) return packedStrategy;
   return sharesPods(env) && !onceOnly ? sharedStrategy : poolStrategy;
 }
 

@@ -1,6 +1,6 @@
 /**
- * The strategy of `poolmgr` functions whose Environment has `allowedFunctionsPerContainer: infinite`. All of
- * the Environment's functions are loaded into one pod from its pool.
+ * The strategy of `poolmgr` functions whose Environment has `allowedFunctionsPerContainer: infinite`, and a runtime
+ * without workers. All of the Environment's functions are loaded into one process.
  */
 
 import {
@@ -40,7 +40,7 @@ export const sharedStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
     if (sharedPods.length === 0) return { outdated, ...warmCapacity(resolved, environmentPods, caches) };
     const isLoaded = sharedPods.some((pod) => revisionIn(pod, resolved.fn) === resolved.revision);
     const warm = isLoaded ? [] : sharedPods.filter(isRoutable).slice(0, 1);
-    return { outdated, warm, reusesPod: warm.length > 0 };
+    return { outdated, warm };
   },
 
   scaleUp: (observed, requestedPods) =>

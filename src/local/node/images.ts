@@ -9,6 +9,7 @@ import { messageOf } from "../../base/errors.ts";
 import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
 import { packaged } from "../paths.ts";
 import { ContainerWaitingError, type NodeContext } from "./context.ts";
+import { WORKERS_VARIABLE } from "../../api/worker-protocol.ts";
 
 export const CLADDING_IMAGE = "cladding";
 
@@ -68,9 +69,14 @@ export async function programFor(
   const recipe = basename(name) === RuntimeCommand.builder ? builtIn : languageOf(image, "builder");
   if (recipe) return builderProgram(recipe, node);
 
+  const hasWorkers = env.some((variable) => variable.name === WORKERS_VARIABLE);
+  const supervisor = hasWorkers ? [process.execPath, packaged("dist/supervisor.js")] : [];
   switch (basename(name) === RuntimeCommand.runtime ? builtIn : runtimeFor(image)) {
     case "node":
-      return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
+      return {
+        command: [...supervisor, process.execPath, packaged("dist/node-runtime.js")],
+        isRuntime: true,
+      };
     case "binary":
       return {
         command: [process.execPath, packaged("dist/binary-runtime.js")],
@@ -82,7 +88,7 @@ export async function programFor(
       };
     case "python":
       return {
-        command: [await pythonOf(node), "-u", packaged("runtimes/python/server.py")],
+        command: [...supervisor, await pythonOf(node), "-u", packaged("runtimes/python/server.py")],
         isRuntime: true,
       };
     case undefined:

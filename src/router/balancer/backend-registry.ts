@@ -3,7 +3,6 @@
  * router watches the pods itself, a warm request involves no other component.
  */
 
-import type { Pod } from "kubernetes-types/core/v1.js";
 import {
   FUNCTION_SELECTOR,
   functionsIn,
@@ -11,7 +10,6 @@ import {
   isDeploymentBacked,
   isRoutable,
   isShared,
-  portOf,
   revisionIn,
   transformPod,
   type FunctionPod,
@@ -19,11 +17,12 @@ import {
 import type { FunctionTarget } from "../../api/function-target.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
+import { PodCache } from "../../api/pod-cache.ts";
+import { functionOriginOf, isWorker } from "../../api/workers.ts";
 import type { PodUsageRequest, PodUsageResponse } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Index } from "../../kube/cache.ts";
-import type { Informer } from "../../kube/informer.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
@@ -34,6 +33,7 @@ import { LoadBalancer } from "./load-balancer.ts";
 import { executorClient } from "../executor-client/client.ts";
 import type { ExecutorClient } from "../executor-client/transport.ts";
 import { transformFunction } from "../transforms.ts";
+import { SleepingTenants } from "../../tenancy/sleeping-tenants.ts";
 
 /**
  * How long the router uses a pod that the executor has reported as ready but that the watch has not
@@ -41,11 +41,14 @@ import { transformFunction } from "../transforms.ts";
  */
 const ASSUME_TTL_MS = 10 * SECOND;
 
+/** The router stops watching the pods of a tenant that has had none for this long. Its next request opens the watch. */
+const QUIET_MS = 20 * SECOND;
+
 export class BackendRegistry {
   /** The Functions and their versions, by qualified name. */
   readonly functions: TargetResolver;
   readonly aliases: AliasTable;
-  readonly pods: Informer<Pod>;
+  readonly pods: PodCache;
   readonly #context: KeyedContext;
   readonly #podsOf: Index<FunctionPod>;
   readonly #podsByUid: Index<FunctionPod>;
@@ -54,6 +57,7 @@ export class BackendRegistry {
   /** The backends by pod UID, and then by load balancer, because a shared pod serves many functions. */
   readonly #backendsByPod = new Map<string, Map<LoadBalancer, Backend>>();
   readonly #executor: ExecutorClient;
+  readonly #sleeping: SleepingTenants;
   /** The backends that have been removed but still have requests in flight. */
   readonly #draining = new Set<Backend>();
   /**
@@ -71,11 +75,12 @@ export class BackendRegistry {
       for (const version of [primary, secondary])
         if (version) this.#balancers.get(keyOf(version))?.rerouteQueued();
     });
-    this.pods = tenants.lazyInformerFor({
+    const informer = tenants.lazyInformerFor({
       kind: Pods,
       scope: { labelSelector: FUNCTION_SELECTOR },
       transform: transformPod,
     });
+    this.pods = new PodCache(informer, context.log);
     this.#podsOf = this.pods.index((pod) => functionsIn(pod).map(keyOf));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
 
@@ -83,7 +88,13 @@ export class BackendRegistry {
       const balancer = this.balancerFor(target);
       return balancer && this.#backendsByPod.get(uid)?.get(balancer);
     };
+    this.#sleeping = new SleepingTenants(context, {
+      quietMsOf: (tenant) =>
+        tenants.namespacesOf(tenant).some(this.pods.inNamespace.has) ? Infinity : QUIET_MS,
+      adjustWatches: (namespace) => this.#updatePodWatch(namespace),
+    });
     this.#executor = executorClient(context, {
+      watch: (tenant) => this.#sleeping.wake(tenant),
       updateFromWrite: (pod) => this.pods.updateFromWrite(pod),
       assume: (pod) => void setTimeout(this.pods.assume(pod), ASSUME_TTL_MS).unref(),
       readFunction: (fn, signal) => context.kube.get(Functions, fn, { signal }),
@@ -100,6 +111,7 @@ export class BackendRegistry {
     );
     this.functions.onChange(({ object, deleted }) => {
       this.#onFunctionChange(object, deleted);
+      this.#sleeping.wake(namespaceOf(object));
       for (const namespace of tenants.namespacesOf(namespaceOf(object))) this.#updatePodWatch(namespace);
     });
     tenants.onChange((tenant, namespaces) => {
@@ -120,6 +132,12 @@ export class BackendRegistry {
     if (existing) return existing;
     const alias = this.aliases.get(target);
     return alias ? this.balancerFor(pickVersion(alias, Math.random())) : this.#getOrCreateBalancer(target);
+  }
+
+  /** Has the executor wake the function's pool. */
+  async wake(target: FunctionTarget, signal: AbortSignal): Promise<void> {
+    const balancer = this.balancerFor(target);
+    if (balancer) await this.#executor.requestPods(balancer.target, { pods: 0 }, signal);
   }
 
   retireAndReportUsage({ retire, windowMs }: PodUsageRequest): PodUsageResponse {
@@ -148,10 +166,9 @@ export class BackendRegistry {
 
   #updatePodWatch(namespace: string): void {
     const { tenants } = this.#context;
-    this.pods.setOpen(
-      namespace,
-      tenants.hasRoleBindings(namespace) && this.functions.inNamespace.has(tenants.tenantOf(namespace)),
-    );
+    const tenant = tenants.tenantOf(namespace);
+    const isNeeded = this.functions.inNamespace.has(tenant) && !this.#sleeping.has(tenant);
+    this.pods.informer.setOpen(namespace, tenants.hasRoleBindings(namespace) && isNeeded);
   }
 
   #onFunctionChange(fn: Stored<Fn>, deleted: boolean): void {
@@ -171,7 +188,7 @@ export class BackendRegistry {
   #addBackends(pod: FunctionPod): void {
     const { addresses, tenants } = this.#context;
     const { uid } = pod.metadata;
-    const origin = isRoutable(pod) && !this.#retired.has(uid) && addresses.pod(pod, portOf(pod));
+    const origin = isRoutable(pod) && !this.#retired.has(uid) && functionOriginOf(pod, addresses);
     if (!origin) return this.#removeBackends(uid);
     const balancers = functionsIn(pod).flatMap(({ namespace, name }) => {
       const fn = this.functions.get({ namespace: tenants.tenantOf(namespace), name });
@@ -186,6 +203,7 @@ export class BackendRegistry {
       const backend = new Backend(uid, origin, {
         unlimitedConcurrency: isDeploymentBacked(pod) || isShared(pod),
         hasBuiltInRuntime: hasBuiltInRuntime(pod),
+        isWorker: isWorker(pod),
         draining: [...this.#draining].filter((each) => each.uid === uid),
       });
       backends.set(balancer, backend);

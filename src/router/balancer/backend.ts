@@ -12,6 +12,7 @@ const STUCK_AFTER_TIMEOUTS = 3;
 interface BackendOptions {
   unlimitedConcurrency?: boolean;
   hasBuiltInRuntime?: boolean;
+  isWorker?: boolean;
   /** Earlier backends of the same pod, which was removed for a moment. Their requests still count against the pod. */
   draining?: Backend[];
 }
@@ -22,6 +23,7 @@ export class Backend {
   /** Whether `requestsPerPod` does not apply, as in a pod of a Deployment or a pod that functions share. */
   readonly unlimitedConcurrency: boolean;
   readonly hasBuiltInRuntime: boolean;
+  readonly isWorker: boolean;
   inFlight = 0;
   /** The number of responses that the pod has begun. */
   responses = 0;
@@ -40,6 +42,7 @@ export class Backend {
     this.uid = uid;
     this.unlimitedConcurrency = options.unlimitedConcurrency ?? false;
     this.hasBuiltInRuntime = options.hasBuiltInRuntime ?? false;
+    this.isWorker = options.isWorker ?? false;
     this.#origin = origin;
     this.#earlier = options.draining ?? [];
     // The function's own timeout limits each request, so undici's timeouts are off.
@@ -78,6 +81,10 @@ export class Backend {
   recordResponse(): void {
     this.responses++;
     this.#consecutiveTimeouts = 0;
+  }
+
+  markStuck(): void {
+    this.#consecutiveTimeouts = STUCK_AFTER_TIMEOUTS;
   }
 
   recordTimeout(): void {

@@ -89,7 +89,12 @@ export class LoadBalancer implements BalancerState {
   }
 
   /** Handles a failed connection. The pod gets no requests for a while, and afterwards only when the others are full. */
-  eject(backend: Backend): void {
+  eject(backend: Backend, wasRefused = false): void {
+    // A worker that refuses a connection has exited. If it still counted, the router would ask for a second pod.
+    if (wasRefused && backend.isWorker && !this.limits.isCountedCentrally) {
+      backend.markStuck();
+      return this.remove(backend);
+    }
     this.#moveToEnd(backend);
     backend.eject();
     setTimeout(() => this.#serveQueue(), EJECTION_MS + 10).unref();

@@ -32,6 +32,7 @@ async function againstFission(spec: Partial<Fn["spec"]> = {}, status = 200) {
   );
   const context = { addresses: { service: () => `http://127.0.0.1:${listener.port}` }, keys: () => [key] };
   const client = executorClient(context as unknown as KeyedContext, {
+    watch: () => undefined,
     updateFromWrite: () => undefined,
     assume: () => undefined,
     readFunction: () => Promise.resolve(fn),

@@ -26,6 +26,7 @@ export function executorClient(context: KeyedContext, cache: PodCache): Executor
 
   return {
     async requestPods(target, demand, signal, cause) {
+      cache.watch(target.namespace);
       const request: CapacityRequest = { ...target, ...demand, cause };
       const result = await post(CAPACITY_PATH, request, signal, async (response) => {
         const { pods, expected = [] } = JSON.parse(await textOf(response)) as CapacityResponse;
@@ -37,6 +38,7 @@ export function executorClient(context: KeyedContext, cache: PodCache): Executor
     },
 
     async requestPermit(target, avoid, signal, cause) {
+      cache.watch(target.namespace);
       const request: PermitRequest = { ...target, avoid, cause };
       const result = await post(PERMIT_PATH, request, signal, ({ headers, body }) => {
         // The body is empty, and ends only when the permit is returned.

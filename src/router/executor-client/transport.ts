@@ -35,6 +35,8 @@ export interface ExecutorClient {
 
 /** The router's cache of pods, as the executor clients use it. */
 export interface PodCache {
+  /** Makes sure that the tenant's pods are being watched. */
+  watch(tenant: string): void;
   updateFromWrite(pod: FunctionPod): void;
   assume(pod: FunctionPod): void;
   /** Reads the whole Function from the API server. The router caches only a few of its fields. */

@@ -170,11 +170,12 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   onResponseError(_: Undici.DispatchController, error: Error): void {
     const { balancer } = this.#options;
     const undelivered = !this.#upstream && !this.#isDone;
-    if (undelivered && this.#backend) balancer.eject(this.#backend);
+    const wasRefused = errorCodeOf(error) === "ECONNREFUSED";
+    if (undelivered && this.#backend) balancer.eject(this.#backend, wasRefused);
     this.#release();
     if (undelivered && this.#attempts < MAX_CONNECTION_ATTEMPTS)
       return this.reroute() ? undefined : balancer.acquire(this);
-    const unreachable = errorCodeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
+    const unreachable = wasRefused ? "connection_refused" : "dial_error";
     this.reject({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
   }
 

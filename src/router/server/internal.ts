@@ -7,7 +7,7 @@ import type { IncomingMessage } from "node:http";
 import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
 import { CALL_PATH } from "../../api/function-calls.ts";
 import { isDnsLabel } from "../../api/names.ts";
-import { CANARY_STATS_PATH, POD_USAGE_PATH } from "../../api/protocol.ts";
+import { CANARY_STATS_PATH, POD_USAGE_PATH, WAKE_PATH } from "../../api/protocol.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../../auth/sign.ts";
 import { verificationOf, verifiedJson, type Candidate } from "../../auth/verify.ts";
@@ -25,6 +25,7 @@ import { internalTargets } from "./paths.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 import { DELIVERY_PATH } from "../../api/invocations.ts";
 import type { Verifier } from "../async/store-proxy.ts";
+import { SECOND } from "../../base/time.ts";
 
 /**
  * Returns the handler. A caller needs the `router-internal` key, its tenant's key, a function's token or a
@@ -63,6 +64,14 @@ export function internalListener(
       if (!Array.isArray(retire) || typeof windowMs !== "number")
         throw new HttpError(400, "The body must have the fields retire and windowMs.");
       return registry.retireAndReportUsage({ retire: retire.map(String), windowMs });
+    })
+    .set(WAKE_PATH, async (request) => {
+      const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));
+      await registry.wake(
+        { namespace: String(namespace), name: String(name) },
+        AbortSignal.timeout(10 * SECOND),
+      );
+      return {};
     })
     .set(CANARY_STATS_PATH, async (request) => {
       const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));

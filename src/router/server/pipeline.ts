@@ -27,7 +27,7 @@ import type { LoadBalancer } from "../balancer/load-balancer.ts";
 import { traceRequest } from "../telemetry/tracing.ts";
 
 export interface PipelineDeps {
-  registry: Pick<BackendRegistry, "balancerFor" | "retireAndReportUsage"> & {
+  registry: Pick<BackendRegistry, "balancerFor" | "retireAndReportUsage" | "wake"> & {
     aliases: Pick<AliasTable, "get" | "named">;
   };
   tenantLimiter: TenantLimiter;

@@ -1,9 +1,9 @@
 /** Counts and times requests to functions, under Fission's metric names. */
 
-import type { Histogram } from "prom-client";
 import { functionRefOf, parseQualifiedName, qualifiedName } from "../../api/function-target.ts";
 import { UsageCounters, countRequest } from "../../api/usage-report.ts";
 import { getOrCreate } from "../../base/data.ts";
+import { Durations } from "../../base/histogram.ts";
 import type { Metrics } from "../../base/metrics.ts";
 import { RequestMetrics } from "../../base/request-metrics.ts";
 import { SECOND } from "../../base/time.ts";
@@ -29,6 +29,7 @@ interface Series {
     function_version?: string;
   };
   calls: number;
+  durations: Durations;
 }
 
 export class FunctionMetrics {
@@ -37,7 +38,6 @@ export class FunctionMetrics {
   readonly #requests: RequestMetrics;
   readonly #byFunction = new Map<string, Map<string, Series>>();
   readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
-  readonly #seconds: Histogram;
   readonly #hourly: HourlyUsage | undefined;
 
   constructor(
@@ -46,9 +46,9 @@ export class FunctionMetrics {
     hourly?: HourlyUsage,
   ) {
     this.#hourly = hourly;
+    const all = () => [...this.#byFunction.values()].flatMap((series) => [...series.values()]);
     const countsFrom = (lowestCode: number) => () =>
-      [...this.#byFunction.values()]
-        .flatMap((series) => [...series.values()])
+      all()
         .filter(({ labels }) => Number(labels.code) >= lowestCode)
         .map(({ labels, calls }) => [labels, calls] as const);
     metrics.counter("fission_function_calls_total", "Calls of functions.", countsFrom(0), [...LABELS]);
@@ -58,9 +58,10 @@ export class FunctionMetrics {
       countsFrom(400),
       [...LABELS],
     );
-    this.#seconds = metrics.labelledHistogram(
+    metrics.durations(
       "fission_function_overhead_seconds",
       "The time from the arrival of a request until the status of its response was known.",
+      all,
       [...LABELS],
     );
     this.#functions = functions;
@@ -76,8 +77,7 @@ export class FunctionMetrics {
   begin(fn: Ref, path: string, context: RequestContext): (status: number) => void {
     const { response } = context;
     const { method = "" } = response.req;
-    this.#requests.count(path || INTERNAL_ROUTE, response);
-    const startedAt = performance.now();
+    const startedAt = this.#requests.count(path || INTERNAL_ROUTE, response);
     return (status) => {
       const seconds = (performance.now() - startedAt) / SECOND;
       // An async call that the router refuses is sent again and again, and has not run.
@@ -93,7 +93,7 @@ export class FunctionMetrics {
         context.version && this.#functions.get({ ...fn, name: qualifiedName(fn.name, context.version) });
       const series = this.#getOrCreateSeries(fn, exists ? context.version : undefined, path, method, status);
       series.calls++;
-      this.#seconds.observe(series.labels, seconds);
+      series.durations.observe(seconds);
       countRequest(this.usage.of(fn), status, seconds);
     };
   }
@@ -110,7 +110,6 @@ export class FunctionMetrics {
       const [oldest] = functionSeries;
       if (oldest && functionSeries.size >= MAX_SERIES_PER_FUNCTION) {
         functionSeries.delete(oldest[0]);
-        this.#seconds.remove(oldest[1].labels);
       }
       const labels = {
         function_namespace: fn.namespace,
@@ -120,7 +119,7 @@ export class FunctionMetrics {
         method,
         code: `${status}`,
       };
-      return { labels, calls: 0 };
+      return { labels, calls: 0, durations: new Durations() };
     });
   }
 
@@ -131,7 +130,6 @@ export class FunctionMetrics {
     for (const [id, { labels }] of series ?? []) {
       if (version && labels.function_version !== version) continue;
       series?.delete(id);
-      this.#seconds.remove(labels);
       if (!version) this.#requests.forget(labels.path, labels.method);
     }
     if (!version) this.#byFunction.delete(key);

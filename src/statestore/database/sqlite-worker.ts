@@ -5,7 +5,7 @@ import Sqlite from "libsql";
 import { getOrCreate } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { debounce, SECOND } from "../../base/time.ts";
-import { collectGarbage } from "../../base/v8-flags.ts";
+import { collectGarbage } from "../../base/garbage-collection.ts";
 
 export interface Statement {
   sql: string;

@@ -21,11 +21,14 @@ const COMPLETED: InvokeOutcome = { result: "completed", status: 200, headers: {}
 let claimed: number | undefined;
 /** The seconds of the ticks that were delivered. */
 let fired: number[];
+/** The seconds at which the pool was woken. */
+let woken: number[];
 let claimTakesMs: number;
 let respond: (options: RetryOptions) => Promise<InvokeOutcome>;
 
 beforeEach(() => {
   vi.useFakeTimers({ now: 0 });
+  woken = [];
   [claimed, fired, claimTakesMs, respond] = [undefined, [], 10, () => Promise.resolve(COMPLETED)];
 });
 afterEach(() => void vi.useRealTimers());
@@ -36,6 +39,7 @@ function leader(cron: string, fissionTimerSeenAt?: number) {
   const timers = new TimerScheduler({
     log,
     invoker: {
+      wake: () => Promise.resolve(void woken.push(Math.floor(Date.now() / SECOND))),
       invoke({ headers }: InvokeRequest, options: RetryOptions) {
         fired.push(Date.parse(headers["X-Cladding-Scheduled-Time"]!) / SECOND);
         return runAttempts(() => respond(options), options);
@@ -83,6 +87,15 @@ test("a new leader fires the ticks that were missed, and a tick that was claimed
   leader("@every 2s");
   await advanceSeconds(3.5);
   expect(fired).toEqual([2, 4, 6, 8, 10, 12]);
+});
+
+test.each([
+  ["@every 100s", [70, 170]],
+  ["@every 20s", []],
+])("with %s, the pool is woken at the seconds %j", async (cron, seconds) => {
+  leader(cron);
+  await advanceSeconds(210);
+  expect(woken).toEqual(seconds);
 });
 
 test("ticks wait for the API server to come back", async () => {

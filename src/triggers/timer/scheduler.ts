@@ -22,10 +22,12 @@ interface Timer {
   createdAt: number;
   /** The time of the next tick. It is absent until the scheduler first processes this timer. */
   next?: number;
+  /** When to wake the function's pool for that tick. It is absent once that is done, or if ticks keep the pool awake. */
+  wakeAt?: number;
 }
 
 export interface TimerOptions {
-  invoker: Pick<Invoker, "invoke">;
+  invoker: Pick<Invoker, "invoke" | "wake">;
   log: Logger;
   /** See `claimTicks`. */
   claim: (until: number) => Promise<number | undefined>;
@@ -33,6 +35,9 @@ export interface TimerOptions {
 
 /** A tick that cannot be delivered is given up when the next tick is due, but within these bounds. */
 const TICK_TIMEOUT_MS = { min: MINUTE, max: 10 * MINUTE };
+
+/** This is enough for a pod to start on a node that has its image. */
+const WAKE_AHEAD_MS = 30 * SECOND;
 
 /** A tick that may have reached the function is never sent again. */
 const RETRY_POLICY: RetryPolicy = { retryUntilDelivered: true };
@@ -83,6 +88,7 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
     const options = { name: "claim-timer-ticks", intervalMs: untilNextSecond, log, signal: leaderSignal };
     await periodic({ ...options, initialDelayMs: untilNextSecond() }, async () => {
       const now = wholeSecond(Date.now());
+      for (const timer of this.#timers) this.#wakeIfDue(timer, now);
       // The list is taken before the claim. Leadership may end during the claim, and no other replica would fire these.
       const due = [...this.#timers].filter(({ next = 0 }) => next <= now);
       const claimed = due.length > 0 ? await claim(now) : now;
@@ -105,6 +111,14 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
       this.#inFlight.add(invocation);
       void invocation.then(() => this.#inFlight.delete(invocation));
     }
+    const isSoonAgain = schedule(timer.next) - timer.next <= WAKE_AHEAD_MS;
+    timer.wakeAt = isSoonAgain ? undefined : timer.next - WAKE_AHEAD_MS;
+  }
+
+  #wakeIfDue(timer: Timer, now: number): void {
+    if ((timer.wakeAt ?? Infinity) > now) return;
+    timer.wakeAt = undefined;
+    void this.#options.invoker.wake(timer.run.target);
   }
 
   async #fire(run: TriggerRun<TimeTrigger>, tick: number, deadline: number, leaderSignal: AbortSignal) {

@@ -4,7 +4,7 @@ metadata:
   name: "my-project"
 spec:
   version: 3
-  poolsize: 1 # The number of warm pods that wait for code.
+  poolsize: 1 # The most pods that wait for code.
   runtime:
     name: python
 ---

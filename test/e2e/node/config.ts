@@ -55,6 +55,7 @@ export function kubeletConfig(pki: Pki) {
     clusterDNS: [NODE_1.ip],
     clusterDomain: "cluster.local",
     resolvConf: "",
+    maxPods: 250,
     // The kubelet must not manage the machine's cgroups, memory or disk.
     featureGates: { KubeletInUserNamespace: true },
     cgroupsPerQOS: false,

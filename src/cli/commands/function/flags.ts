@@ -51,6 +51,7 @@ export const SETTINGS = {
     "concurrent requests for each pod, for poolmgr (default 50 on a built-in runtime, otherwise 1)",
     "rpp",
   ),
+  "own-pod": toggle("share a packed pod with no other function"),
   retainpods: integer("the number of idle pods to keep, for poolmgr (default 0)"),
   onceonly: toggle("use each pod for only one request, for poolmgr", "yolo"),
   executortype: oneOf(
@@ -87,6 +88,7 @@ export function applySettings(fn: Fn, flags: Settings): void {
     requestsPerPod: flags.requestsperpod,
     retainPods: flags.retainpods,
     onceOnly: flags.onceonly,
+    ownPod: flags["own-pod"],
     resources: withResources(spec.resources, flags),
   });
   if (needsStrategy(fn, flags)) applyStrategy(spec, flags);

@@ -52,6 +52,7 @@ import { runsFunction } from "../../../api/versions/pods.ts";
 import { ALIASES, provisionedPodsOf } from "../alias.ts";
 import { versionFields } from "./versions.ts";
 import { namesIn } from "./variable-flags.ts";
+import { withWorkers } from "../../../api/workers.ts";
 
 const joined = (references: Fn["spec"]["secrets"]) => references?.map(({ name }) => name).join(",");
 
@@ -222,7 +223,7 @@ export const describe = action({
     );
     print(`\nRoutes:${routes.length > 0 ? "" : " none"}`);
     if (routes.length > 0) await printObjects(ROUTES, routes, {});
-    const pods = allPods.filter((pod) => selection?.hasPod(pod) ?? runsFunction(pod, name));
+    const pods = withWorkers(allPods).filter((pod) => selection?.hasPod(pod) ?? runsFunction(pod, name));
     print(`\nPods:${pods.length > 0 ? `\n${podTable(pods, false, live)}` : " none"}`);
   },
 });

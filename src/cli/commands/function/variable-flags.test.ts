@@ -69,14 +69,18 @@ test.each<[Flags, string]>([
   expect(() => applied(flags)).not.toThrow("hunter2");
 });
 
+const ONE_PROCESS = { runtime: { name: "binary" }, allowedFunctionsPerContainer: "infinite" } as const;
+
 test.each<[Flags, Partial<Environment["spec"]>, string | undefined]>([
   [FIRST, {}, undefined],
   [FIRST, { runtime: { image: "own" } }, "VariablesNotSupported"],
-  [FIRST, { allowedFunctionsPerContainer: "infinite" }, "VariablesNotSupported"],
+  [FIRST, { allowedFunctionsPerContainer: "infinite" }, undefined],
+  [FIRST, ONE_PROCESS, "VariablesNotSupported"],
   [{ "env-var": ["NODE_EXTRA_CA_CERTS=/a"] }, {}, "VariablesNotSupported"],
   [{ "env-var": ["NODE_EXTRA_CA_CERTS=/a"] }, { runtime: { name: "binary" } }, undefined],
   [{ "secret-mount": [["db", "a"]] }, { runtime: { image: "own" } }, undefined],
-  [{ "secret-mount": [["db", "a"]] }, { allowedFunctionsPerContainer: "infinite" }, "InvalidMountPath"],
+  [{ "secret-mount": [["db", "a"]] }, { allowedFunctionsPerContainer: "infinite" }, undefined],
+  [{ "secret-mount": [["db", "a"]] }, ONE_PROCESS, "InvalidMountPath"],
 ])("a pooled function with %j in %j has the problem %s", (flags, spec, reason) => {
   const env: Environment = { spec: { version: 3, runtime: { name: "node" }, ...spec } };
   expect(problemInEnvironment(applied(flags), env)?.reason).toBe(reason);

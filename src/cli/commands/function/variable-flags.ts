@@ -11,7 +11,7 @@ import {
   type Variable,
   type VariableSource,
 } from "../../../api/variables.ts";
-import { VARIABLE_NAME } from "../../../api/schemas/variables.ts";
+import { VARIABLE_NAME } from "../../../api/variable-patterns.ts";
 import { UserError } from "../../../base/errors.ts";
 import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
 import { ConfigMaps, Secrets } from "../../../kube/kinds.ts";

@@ -3,7 +3,6 @@
 import { UserError } from "../../../base/errors.ts";
 import { formatReport } from "../../audit/print.ts";
 import { probeNetwork } from "../../audit/probe.ts";
-import { buildReport } from "../../audit/report.ts";
 import { takeSnapshot } from "../../audit/snapshot.ts";
 import { action, toggle } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
@@ -24,7 +23,10 @@ export const audit = action({
     ...OUTPUT,
   },
   async run({ probe = false, output }, session) {
-    const { kube } = await session.connect();
+    const [{ kube }, { buildReport }] = await Promise.all([
+      session.connect(),
+      import("../../audit/report.ts"),
+    ]);
     const snapshot = await takeSnapshot(kube, { tenantName: session.options.namespace, withPods: probe });
     const report = await buildReport(snapshot, probe ? await probeNetwork(kube, snapshot) : undefined);
     if (!(await printData(report, output))) print(formatReport(report, output === "wide"));

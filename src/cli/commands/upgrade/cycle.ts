@@ -29,6 +29,7 @@ import {
   replaceableAmong,
   type ExecutorSettings,
 } from "./outdated-workloads.ts";
+import { withWorkers } from "../../../api/workers.ts";
 
 /** A serving pod or a function's Deployment that is to be replaced. */
 interface CycleTarget {
@@ -106,7 +107,7 @@ async function replaceTarget(kube: KubeClient, target: CycleTarget, timeoutMs: n
 }
 
 function podTarget(kube: KubeClient, tenant: string, object: Stored<Pod>): CycleTarget {
-  const [fn, ...others] = functionsIn(object);
+  const [fn, ...others] = withWorkers([object]).flatMap(functionsIn);
   return {
     tenant,
     kind: Pods,

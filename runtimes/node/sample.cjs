@@ -1,0 +1,2 @@
+// The function that warm-up.ts loads.
+module.exports = () => ({ status: 200 });
