@@ -16,9 +16,16 @@ import { Runner } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
 import { runtimes } from "./runtimes.ts";
 import { start } from "./start.ts";
+import { builds } from "./builds.ts";
+import { commands } from "./commands.ts";
+import { inspection } from "./inspection.ts";
+import { queues } from "./queues.ts";
+import { traffic } from "./traffic.ts";
+import { workers } from "./workers.ts";
 
 const BENCHMARKS = [
   ...Object.entries({ start, growth, propagation, archive, neighbours, dev, runtimes, backlog }),
+  ...Object.entries({ commands, builds, traffic, queues, inspection, workers }),
   ...SCENARIOS,
 ];
 

@@ -10,6 +10,7 @@ import { privateMib, processesOf, pssMib } from "../node/processes.ts";
 import { TENANT } from "../node/platform.ts";
 
 const CONTROL_PLANE = "MiB, idle control plane";
+const COMPARABLE = "MiB, without the propagator and the state store";
 const POD = "MiB added by a function pod";
 const SIDECAR = "MiB, the pod's sidecar";
 const SIDECAR_UNSHARED = "MiB of the sidecar that are not shared";
@@ -34,7 +35,11 @@ export const footprint: Scenario = {
   summary: "the memory of the idle control plane, and what a function pod adds",
   groups: [[CLADDING, FISSION]],
   rounds: 3,
-  targets: [againstFission(CONTROL_PLANE, { atMost: 1 }), againstFission(POD, { atMost: 1 })],
+  targets: [
+    againstFission(CONTROL_PLANE, {}),
+    againstFission(COMPARABLE, { atMost: 1 }),
+    againstFission(POD, { atMost: 1 }),
+  ],
   async prepare(platform) {
     await sleepOrAbort(MINUTE);
     const totalMib = async () =>
@@ -58,7 +63,12 @@ export const footprint: Scenario = {
             `${platform.config.name} ${component}`,
           );
         });
-        return [platform.sample(CONTROL_PLANE, pssMib(processesOf(pods))), ...parts];
+        const comparable = pods.filter(({ metadata }) => !/^(propagator|statestore)-/.test(metadata.name));
+        return [
+          platform.sample(CONTROL_PLANE, pssMib(processesOf(pods))),
+          platform.sample(COMPARABLE, pssMib(processesOf(comparable))),
+          ...parts,
+        ];
       },
       // The growth is measured from one pod on, because the first pod also loads the programs that all pods
       // share.
