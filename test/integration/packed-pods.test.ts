@@ -109,6 +109,17 @@ test("an update replaces only that function's worker, in the same pod and with n
   );
 });
 
+test.skipIf(withoutPython)("a Python worker sends a response without waiting for an ACK", async () => {
+  const code = `import os, socket, stat
+def main():
+    fds = [int(fd) for fd in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{fd}")]
+    sockets = [socket.socket(fileno=os.dup(fd)) for fd in fds if stat.S_ISSOCK(os.fstat(fd).st_mode)]
+    return list({s.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) for s in sockets if s.family == socket.AF_INET})
+`;
+  const { text } = await cluster.call(await cluster.deploy(namespace, "no-delay", code, { env: "python" }));
+  expect(JSON.parse(text)).toEqual([1]);
+});
+
 test("a function that does not load leaves its pod to the others, and an idle one is unloaded", async () => {
   const neighbour = await whereIs(`/${namespace}/calm-node`);
   const broken = await cluster.tryClad(

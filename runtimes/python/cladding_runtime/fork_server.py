@@ -35,6 +35,8 @@ def serve() -> socket.socket:
         if not os.read(REQUESTS, 1):
             kill_all(children)
         listener = socket.create_server((HOST, 0), backlog=2048)
+        # Connections inherit this. asyncio sets it only on its own sockets, and a response would wait 40 ms without it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         (stdout, own_stdout), (stderr, own_stderr) = os.pipe(), os.pipe()
         pid = os.fork()
         if pid == 0:
