@@ -54,7 +54,7 @@ const COMMON = {
 };
 
 /**
- * The options for programs that run in pods. They are minified, because V8 keeps a program's text in memory
+ * The options for the CLI and the components. They are minified, because V8 keeps a program's text in memory
  * while it runs. Identifiers are kept, for stack traces.
  *
  * @type {typeof COMMON}
@@ -122,6 +122,12 @@ const JSON_AS_COMMONJS = {
   },
 };
 
+/** The file that npm installs as `clad`. */
+const LAUNCHER = `#!/usr/bin/env node
+${COMMON.banner?.js}
+require("./cli.cjs");
+`;
+
 /** Replaces `import.meta.url` in CommonJS output. */
 const OWN_URL = {
   define: { "import.meta.url": "ownUrl" },
@@ -129,19 +135,20 @@ const OWN_URL = {
 };
 
 /**
- * Builds a pod's program as CommonJS, so that its process does not load Node's ES module loader. esbuild can
- * split only ES modules, so each chunk is converted afterwards.
+ * Builds a program as CommonJS, which takes less memory and time to load than ES modules. esbuild can split only ES
+ * modules, so each chunk is converted afterwards.
  *
  * @param {Record<string, string>} entryPoints
  */
-async function buildForPod(entryPoints) {
-  const { outputFiles, metafile } = await build({ ...LEAN, entryPoints });
+async function buildCommonJs(entryPoints, { external = /** @type {string[]} */ ([]), lineLimit = 0 } = {}) {
+  const { outputFiles, metafile } = await build({ ...LEAN, entryPoints, external });
   const converted = outputFiles.map(async ({ path, text }) => {
     const { code } = await transform(text, {
       format: "cjs",
       platform: "node",
       supported: { "dynamic-import": false },
       minifyWhitespace: true,
+      lineLimit,
       define: OWN_URL.define,
       banner: `"use strict";${OWN_URL.line}`,
     });
@@ -157,11 +164,11 @@ async function buildForPod(entryPoints) {
 export async function bundle() {
   const results = await Promise.all([
     // Splitting lets a dynamic import load its code only when it is needed.
-    build({ ...COMMON, entryPoints: { clad: "src/bin/clad.ts" }, splitting: true, external: INSTALLED }),
+    buildCommonJs({ cli: "src/bin/clad.ts" }, { external: INSTALLED, lineLimit: 200 }),
     // Each component is built separately, because chunks that two components shared would cost memory in
     // both.
-    ...COMPONENTS.map((name) => buildForPod({ [name]: `src/bin/${name}.ts` })),
-    buildForPod({ fetcher: "src/bin/fetcher.ts" }),
+    ...COMPONENTS.map((name) => buildCommonJs({ [name]: `src/bin/${name}.ts` })),
+    buildCommonJs({ fetcher: "src/bin/fetcher.ts" }),
     build({
       ...LEAN,
       entryPoints: { "pod-main": "src/bin/pod.ts" },
@@ -223,6 +230,7 @@ export async function bundle() {
   await mkdir("dist", { recursive: true });
   const inputs = results.flatMap(({ metafile }) => Object.keys(metafile.inputs));
   const notices = { path: "dist/THIRD-PARTY-NOTICES.txt", contents: Buffer.from(noticesFor(inputs)) };
+  files.push({ path: resolve("dist/clad.js"), contents: Buffer.from(LAUNCHER) });
   for (const { path, contents } of [...files, notices]) {
     if ((await readFile(path).catch(() => undefined))?.equals(contents)) continue;
     await writeFile(`${path}.new`, contents, { mode: path.endsWith("clad.js") ? 0o755 : 0o644 });

@@ -1,4 +1,4 @@
-/** Checks the programs that stay in a pod's memory for two mistakes, each of which costs MiB in every copy. */
+/** Checks the bundles for mistakes that cost MiB in every pod, or time in every command. */
 
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
@@ -17,4 +17,8 @@ test.each(["fetcher", ...COMPONENTS])("%s has only Latin-1 text, and not the res
   const text = textOf(`${name}.cjs`);
   expect(/.{0,40}[\u0100-\uffff]/.exec(text)?.[0]).toBeUndefined();
   expect(text.includes("x-kubernetes-list-type")).toBe(false);
+});
+
+test("the CLI starts without the library for schemas", () => {
+  expect(textOf("cli.cjs").includes("$ZodType")).toBe(false);
 });

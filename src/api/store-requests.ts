@@ -3,6 +3,7 @@
 import * as z from "zod/mini";
 import { STATES } from "./invocations.ts";
 import { DNS_LABEL } from "./names.ts";
+import { TABLES } from "./store-tables.ts";
 
 const matching = (pattern: RegExp) => z.string().check(z.regex(pattern));
 const between = (min: number, max: number) => z.int().check(z.gte(min), z.lte(max));
@@ -52,7 +53,6 @@ export const usageRecord = z.object({
   memoryGibSeconds: amount,
 });
 
-export const TABLES = ["queue", "results", "logs", "usage"] as const;
 const cell = z.union([z.string(), z.number(), z.null()]);
 
 export const REQUESTS = {
@@ -102,5 +102,4 @@ export type Operation = keyof typeof REQUESTS;
 export type RequestOf<O extends Operation> = z.infer<(typeof REQUESTS)[O]>;
 export type NewInvocation = z.infer<typeof newInvocation>;
 export type UsageRecord = z.infer<typeof usageRecord>;
-export type TableName = (typeof TABLES)[number];
 export type ExportedRow = Record<string, z.infer<typeof cell>>;

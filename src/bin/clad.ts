@@ -1,10 +1,9 @@
-#!/usr/bin/env node
 /** The entry point of the `clad` command. */
 
 import { runCommand } from "../cli/program.ts";
 import { launch } from "./launch.ts";
 
-await runCommand(process.argv.slice(2), {
+void runCommand(process.argv.slice(2), {
   serve: launch,
   prepareCluster: async () => (await import("./prepare-cluster.ts")).prepareCluster(),
 });

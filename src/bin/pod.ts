@@ -3,6 +3,7 @@
  * would otherwise stay in their memory. It passes all other commands to the CLI.
  */
 
+import { createRequire } from "node:module";
 import { FORWARDER_COMMAND } from "../api/forwarder.ts";
 import { COMPONENTS, STANDBY_FLAG } from "../api/names.ts";
 import { CAPABILITY_FLAGS } from "../api/route-auth.ts";
@@ -20,4 +21,4 @@ else if (command === "snapshot-store")
   void import("../statestore/snapshot-command.ts").then(({ requestSnapshots }) => requestSnapshots());
 else if (command === FORWARDER_COMMAND)
   void import("./forwarder.ts").then(({ runForwarder }) => runForwarder());
-else void import(new URL("clad.js", import.meta.url).href);
+else createRequire(import.meta.url)("./cli.cjs");

@@ -1,6 +1,7 @@
 /** Expires each store's data, deletes the stores of purged tenants, and merges those of one tenant. */
 
-import { TABLES, type RequestOf } from "../api/store-requests.ts";
+import type { RequestOf } from "../api/store-requests.ts";
+import { TABLES } from "../api/store-tables.ts";
 import type { Retention } from "../api/tenants.ts";
 import type { Logger } from "../base/log.ts";
 import { expire } from "./expiry.ts";

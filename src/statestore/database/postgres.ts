@@ -2,7 +2,7 @@
 
 import { Kysely, PostgresDialect } from "kysely";
 import pg from "pg";
-import { TABLES } from "../../api/store-requests.ts";
+import { TABLES } from "../../api/store-tables.ts";
 import type { Logger } from "../../base/log.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 import { write, type Database } from "./database.ts";
