@@ -13,6 +13,8 @@ export async function dialNats({ servers, tls, login }: NatsSubscription): Promi
       ...passwordOrToken,
       ...(creds && { authenticator: credsAuthenticator(Buffer.from(creds)) }),
       name: "cladding",
+      // Otherwise the client records a stack trace for each acknowledgement.
+      noAsyncTraces: true,
       timeout: 5 * SECOND,
       pingInterval: 10 * SECOND,
       // The supervisor restarts the subscription with the current Secret, and reports the error on the
