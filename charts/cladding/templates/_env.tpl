@@ -8,6 +8,8 @@
 - name: POD_NAME
   valueFrom:
     fieldRef: { fieldPath: metadata.name }
+# Otherwise glibc keeps free memory for each of Node's helper threads.
+- { name: MALLOC_ARENA_MAX, value: "1" }
 {{- if eq $name "storagesvc" }}
 - { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
 {{- else if not (has $name (list "router" "statestore")) }}
