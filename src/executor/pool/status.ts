@@ -9,7 +9,7 @@ import { currentCondition, progressing, ready, stalled, type ConditionState } fr
 
 import { environmentRevision } from "./desired.ts";
 
-export const POOL_READY = ready("PoolReady", "The pool has warm pods.");
+export const POOL_READY = ready("PoolReady", "The Environment has pods for its functions.");
 
 /** Returns the pods that wait in an Environment's pool and were created from its current spec. */
 export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
