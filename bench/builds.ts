@@ -11,7 +11,7 @@ import { TENANT, withCluster } from "./setup.ts";
 const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
 const FILES_PER_DEPENDENCY = 20;
 
-/** The dependencies are folders of the project, so that no registry's speed is measured. */
+/** The dependencies are tarballs in the project, so that no registry's speed is measured. */
 async function measure(cluster: TestCluster, dependencies: number): Promise<Row> {
   const files = scratch();
   const names = range(0, dependencies).map((i) => `library-${i}`);
@@ -19,6 +19,7 @@ async function measure(cluster: TestCluster, dependencies: number): Promise<Row>
     files.file(`${name}/package.json`, JSON.stringify({ name, version: "1.0.0" }));
     for (const i of range(0, FILES_PER_DEPENDENCY))
       files.file(`${name}/${i}.js`, `// ${name} ${i}\n`.repeat(300));
+    await succeed(words(`tar --remove-files -czf ${name}.tgz ${name}`), { cwd: files.dir });
   }
   const deploy = (verb: string) =>
     timed(() =>
@@ -28,9 +29,9 @@ async function measure(cluster: TestCluster, dependencies: number): Promise<Row>
       ),
     );
   const write = (code: string, extra: string) => {
-    const listed = [...names.map((name) => [name, name]), [extra, "library-0"]].map(([name, folder]) => [
+    const listed = [...names.map((name) => [name, name]), [extra, "library-0"]].map(([name, file]) => [
       name,
-      `file:${folder}`,
+      `file:${file}.tgz`,
     ]);
     files.file("package.json", JSON.stringify({ dependencies: Object.fromEntries(listed) as unknown }));
     files.file("index.js", functionReturning(code));
@@ -44,7 +45,7 @@ async function measure(cluster: TestCluster, dependencies: number): Promise<Row>
     installed.push(await deploy("update"));
     write("new code", `extra-${round}`);
     reused.push(await deploy("update"));
-    const script = "npm install --install-links --no-package-lock --no-audit --offline && zip -qr all.zip .";
+    const script = "npm install --no-package-lock --no-audit --offline && zip -qr all.zip .";
     baseline.push(await timed(() => succeed(words("sh -c", [script]), { cwd: files.dir })));
     for (const made of ["node_modules", "all.zip"]) rmSync(join(files.dir, made), { recursive: true });
   }

@@ -20,22 +20,18 @@ const CLIS = [
 ];
 type Cli = (typeof CLIS)[number];
 
-/** Returns the line to time. It may prepare files first. */
-type LineOf = (cli: Cli, round: number) => string;
+/** Returns the line to time, or nothing if this CLI cannot run it here. It may prepare files first. */
+type LineOf = (cli: Cli, round: number) => string | false;
 
 function rowTimer(cluster: TestCluster, cwd: string) {
-  const env = {
-    ...cluster.env,
-    FISSION_NAMESPACE: "cladding",
-    FISSION_DEFAULT_NAMESPACE: TENANT,
-    FISSION_ROUTER_URL: cluster.access.router,
-  };
+  const env = { ...cluster.env, FISSION_NAMESPACE: "cladding", FISSION_DEFAULT_NAMESPACE: TENANT };
   return async (command: string, lineOf: LineOf = () => command, rounds = ROUNDS): Promise<Row> => {
     const samples = CLIS.map((): number[] => []);
     for (const round of range(0, rounds))
       for (const [i, cli] of CLIS.entries()) {
-        const line = [...cli.program, ...words(lineOf(cli, round))];
-        samples[i]?.push(await timed(() => succeed(line, { cwd, env })));
+        const line = lineOf(cli, round);
+        if (line)
+          samples[i]?.push(await timed(() => succeed([...cli.program, ...words(line)], { cwd, env })));
         // The controllers' work for one command must not slow the next one.
         await sleepOrAbort(rounds < ROUNDS ? 15 * SECOND : 300);
       }
@@ -89,7 +85,11 @@ function writeSpecs(dir: string, name: string, functions: number): string {
 async function measure(cluster: TestCluster, dir: string): Promise<Row[]> {
   mkdirSync(dir);
   const time = rowTimer(cluster, dir);
-  const deploy = (i: number) => cluster.deploy(TENANT, `f-${i}`, functionReturning("hi"));
+  // Fission's CLI does not find a Package whose reference has no namespace.
+  const deploy = (i: number) =>
+    cluster.deploy(TENANT, `f-${i}`, functionReturning("hi"), {
+      spec: { package: { packageref: { namespace: TENANT, name: `f-${i}` } } },
+    });
   const withCode =
     (verb: string): LineOf =>
     ({ name, noWait }, round) => {
@@ -102,7 +102,7 @@ async function measure(cluster: TestCluster, dir: string): Promise<Row[]> {
     await time("env list"),
     await time("fn list, with 10", () => "fn list"),
     await time("fn get", () => "fn get --name f-0"),
-    await time("fn test", () => "fn test --name f-0"),
+    await time("fn test", ({ name }) => name === "clad" && "fn test --name f-0"),
     await time("fn create", withCode("create")),
     await time("fn update", withCode("update")),
     await time(
