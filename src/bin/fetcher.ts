@@ -14,11 +14,12 @@ import {
 } from "../api/names.ts";
 import type { StartupRequest } from "../api/protocol.ts";
 import { tenantKeyring } from "../auth/keyring.ts";
+import { isListening } from "../base/http-client.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
 import { optimizeForMemory } from "../base/v8-flags.ts";
 import { mountedPath } from "../base/pod-root.ts";
-import { terminationSignal, whenAborted } from "../base/time.ts";
+import { poll, terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { resolverFromEnvironment } from "../kube/address-resolver.ts";
@@ -46,7 +47,7 @@ function exitWithError(error: unknown): never {
 }
 
 async function run(): Promise<void> {
-  const stopped = whenAborted(terminationSignal());
+  const termination = terminationSignal();
   const controlPlane = process.env.FISSION_NAMESPACE;
   const cluster = inCluster();
   if (!cluster || !controlPlane) throw new Error("the fetcher runs in a pod, with FISSION_NAMESPACE set");
@@ -89,9 +90,14 @@ async function run(): Promise<void> {
         outbox: mountedPath(Path.outbox),
       })
     : fetcherRoutes(fetcher, { drained, loaded }, tokens, log);
+  // The executor sends a load as soon as the fetcher listens.
+  if (fetcher.hasWorkers) {
+    const hasSupervisor = () => termination.aborted || isListening(addresses.sibling(Port.runtime));
+    await poll(hasSupervisor, { timeoutMs: Infinity, everyMs: 20 });
+  }
   const listener = await listen(addresses.bind(Port.fetcher), handler, log);
   if (!inBuilder && !loader) void warmUp(fetcher);
-  await stopped;
+  await whenAborted(termination);
   // The fetcher gets SIGTERM when the runtime's preStop hook starts. That hook calls the fetcher, so it must
   // keep serving.
   await drained();

@@ -108,7 +108,7 @@ export async function startExecutor(
 
   return {
     onStartedLeading(leaderSignal) {
-      const [{ pods }, fetcher] = [caches, fetcherClient(context, caches.literals)];
+      const [{ pods }, fetcher] = [caches, fetcherClient(context, caches)];
       const scaler = new Scaler({
         ...deps,
         leaderSignal,

@@ -72,3 +72,17 @@ test("a timer wakes its pool before the tick", async () => {
   await cluster.warmPods(namespace, "node", 1);
   expect(calls).toEqual([]);
 });
+
+test("a call waits for a new pod's runtime to listen, and does not replace that pod", async () => {
+  const slowStart =
+    "--import=data:text/javascript,Atomics.wait(new%20Int32Array(new%20SharedArrayBuffer(4)),0,0,3000)";
+  await clad("env create --name slow --runtime node --poolsize 1", `--runtime-env=NODE_OPTIONS=${slowStart}`);
+  await cluster.deploy(
+    namespace,
+    "early",
+    "export default { fetch: () => new Response(process.env.HOSTNAME) };",
+    { env: "slow" },
+  );
+  const [first] = await cluster.warmPods(namespace, "slow", 1);
+  expect((await cluster.call(`/${namespace}/early`)).text).toBe(first!.metadata.name);
+});

@@ -2,7 +2,7 @@
  * Tells a pod's fetcher to load a function, and links that load to the waiting request in logs and traces.
  */
 
-import type { FunctionPod } from "../../api/function-pods.ts";
+import { isReady, type FunctionPod } from "../../api/function-pods.ts";
 import { Port } from "../../api/names.ts";
 import {
   FAILURE_REASON_HEADER,
@@ -13,22 +13,25 @@ import {
 } from "../../api/protocol.ts";
 import { authFailures } from "../../auth/metrics.ts";
 import { signedPost } from "../../auth/sign.ts";
+import { errorCodeOf } from "../../base/errors.ts";
 import {
   httpClient,
+  isListening,
   isSuccess,
   textOf,
   type HttpRequest,
   type HttpResponse,
 } from "../../base/http-client.ts";
+import { poll } from "../../base/time.ts";
 import type { Span, TraceContext } from "../../base/tracing.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
-import { namespaceOf } from "../../kube/objects.ts";
+import { isDeleting, namespaceOf } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import { specializationOf } from "../strategy/select.ts";
 import { directRequest } from "./specialize-request.ts";
 import type { StartWorkerRequest } from "../../api/worker-protocol.ts";
-import type { RecentLiterals } from "../cache/recent-literals.ts";
+import type { ExecutorCaches } from "../cache/informers.ts";
 
 /** The load of one function into one pod. */
 export interface PodLoad {
@@ -60,7 +63,7 @@ export class OutdatedPodError extends Error {}
 
 export function fetcherClient(
   { addresses, fission, tenants, controlPlane }: KeyedContext,
-  literals: RecentLiterals,
+  { literals, pods }: Pick<ExecutorCaches, "literals" | "pods">,
 ): FetcherClient {
   return async (path, load, worker) => {
     const { pod, resolved, signal } = load;
@@ -72,7 +75,12 @@ export function fetcherClient(
     const fileName = worker?.worker.name ?? specializationOf(resolved).fileName;
     const literal = literals.get(tenant, resolved.archiveDigest);
     const body = { ...directRequest(resolved, controlPlane, { name: fileName, key, literal }), ...worker };
-    const response = await sendTraced(origin, signedPost(key, path, body, signal), load);
+    const send = () => sendTraced(origin, signedPost(key, path, body, signal), load);
+    const response = await send().catch(async (error: unknown) => {
+      if (!worker || errorCodeOf(error) !== "ECONNREFUSED") throw error;
+      await whileStarting(origin, () => pods.podOf(pod), signal);
+      return send();
+    });
     const text = await textOf(response);
     if (isSuccess(response)) return worker ? { port: (JSON.parse(text) as { port?: unknown }).port } : {};
     const [reason, isUnauthorized] = [response.headers[FAILURE_REASON_HEADER], response.status === 401];
@@ -85,6 +93,20 @@ export function fetcherClient(
       `the fetcher answered ${response.status}: ${text}`,
     );
   };
+}
+
+/** Waits until the fetcher listens, or its pod has failed. A pod for workers has no probe, so it is ready before then. */
+async function whileStarting(
+  origin: string,
+  latest: () => FunctionPod | undefined,
+  signal: AbortSignal,
+): Promise<void> {
+  const hasFailed = (pod?: FunctionPod) => !pod || isDeleting(pod) || !isReady(pod);
+  await poll(() => hasFailed(latest()) || isListening(origin, signal), {
+    timeoutMs: Infinity,
+    everyMs: 20,
+    signal,
+  });
 }
 
 /**

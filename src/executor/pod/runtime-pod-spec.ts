@@ -65,7 +65,8 @@ export function runtimePodSpec(
     topologySpreadConstraints:
       hasWorkers && !runtime.podspec?.topologySpreadConstraints ? [spreadOverNodes(env)] : undefined,
     containers: [
-      ...(hasWorkers ? [main, fetcher].map(withWorkers) : [main, fetcher]),
+      // The kubelet needs a second more to report a pod that has a probe, and a call to a sleeping pool would wait for that.
+      ...(hasWorkers ? [main, { ...fetcher, startupProbe: undefined }].map(withWorkers) : [main, fetcher]),
       ...given.filter((container) => container !== forRuntime && container !== forFetcher),
     ],
     volumes: [...SHARED_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
