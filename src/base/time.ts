@@ -20,14 +20,28 @@ export async function sleepOrAbort(ms: number, signal?: AbortSignal): Promise<vo
   await delay(ms, undefined, { signal }).catch(() => undefined);
 }
 
+/** Node walks all of a signal's listeners to add or remove one, and a component's signal has several for each tenant. */
+const abortListeners = new WeakMap<AbortSignal, Set<() => void>>();
+
+function callAbortListeners(this: AbortSignal): void {
+  for (const listener of abortListeners.get(this) ?? []) listener();
+  abortListeners.delete(this);
+}
+
 /**
  * Calls `listener` when `signal` aborts, or now if it already has. Returns a function that removes the
  * listener.
  */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
-  else signal?.addEventListener("abort", listener, { once: true });
-  return () => signal?.removeEventListener("abort", listener);
+  if (!signal || signal.aborted) return () => undefined;
+  const listeners = abortListeners.get(signal) ?? new Set();
+  abortListeners.set(signal, listeners.add(listener));
+  if (listeners.size === 1) signal.addEventListener("abort", callAbortListeners, { once: true });
+  return () => {
+    listeners.delete(listener);
+    if (listeners.size === 0) signal.removeEventListener("abort", callAbortListeners);
+  };
 }
 
 export function whenAborted(signal: AbortSignal): Promise<void> {
