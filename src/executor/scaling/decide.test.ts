@@ -399,4 +399,14 @@ describe("pods that are loaded ahead of requests", () => {
     const observation = observationOf({ provisioned, outdated, serving: [...outdated, pod("new")] });
     expect(replacedPods(POOLED, observation, () => 60_000)).toHaveLength(count);
   });
+
+  test.each([
+    { provisioned: 3, free: 0, count: 0 },
+    { provisioned: 3, free: -1, count: 1 },
+    { provisioned: 4, free: 0, count: 1 },
+  ])("a labelled pod is replaced only if the budget is too small: %j", ({ count, ...given }) => {
+    const outdated = [{ metadata: { ...pod("a").metadata, labels: { [Label.provisioned]: "true" } } }];
+    const observation = observationOf({ ...given, outdated, serving: [...outdated, ...pods("b", "c")] });
+    expect(replacedPods(POOLED, observation, () => 0)).toHaveLength(count);
+  });
 });

@@ -161,8 +161,12 @@ export function replacedPods(
   const isAdditional =
     requests.length > 0 && serving.length <= limitsOf(started.fn).maxPods && freeBudget() >= 0;
   const replaced = isAdditional ? idle : [...idle, ...busy.slice(0, 1)];
-  // One pod may always go, or an update would never end while the budget is too small for the provisioned pods.
-  return replaced.slice(0, Math.max(serving.length - provisionedPods, 1));
+  // A pod that still has the label has no replacement yet: the reaper has retired the pod that lost it. It goes only
+  // if the budget is too small for the provisioned pods, because the update would otherwise never end.
+  const isShort = serving.length < provisionedPods || freeBudget() < 0;
+  return replaced
+    .filter((pod) => isShort || !isProvisioned(pod))
+    .slice(0, Math.max(serving.length - provisionedPods, 1));
 }
 
 /** Returns the warm pod for a trial load, if one may begin now. */
