@@ -70,6 +70,9 @@ async function cycle(name: string) {
   await eventually(async () =>
     expect(await cluster.kube.get(FissionTenants, clusterRef(name))).toBeUndefined(),
   );
+  // These objects outlast the tenant, and would stay in the caches of the cluster-wide watches.
+  for (const kind of [HttpTriggers, Functions, Environments])
+    await cluster.kube.delete(kind, { namespace: name, name: "f" });
 }
 
 const cycles = (from: number, to: number) => inParallel(range(from, to), 10, (i) => cycle(`cycle-${i}`));
