@@ -161,8 +161,8 @@ export function replacedPods(
   const isAdditional =
     requests.length > 0 && serving.length <= limitsOf(started.fn).maxPods && freeBudget() >= 0;
   const replaced = isAdditional ? idle : [...idle, ...busy.slice(0, 1)];
-  // A pod that still has the label has no replacement yet: the reaper has retired the pod that lost it. It goes only
-  // if the budget is too small for the provisioned pods, because the update would otherwise never end.
+  // An outdated pod loses the label `fission.io/provisioned` when a new pod takes its place. One that still has it is
+  // retired only if the budget is too small for the provisioned pods, because the update would otherwise never end.
   const isShort = serving.length < provisionedPods || freeBudget() < 0;
   return replaced
     .filter((pod) => isShort || !isProvisioned(pod))
