@@ -300,6 +300,8 @@ describe("--probe", () => {
   const probes = () => cluster.pods(B, "cladding.dev/probe");
 
   test("shows that the embedded cluster enforces no policy, and leaves no pod", async () => {
+    // This function runs in a packed pod.
+    await cluster.waitForResponse("/team-a/hello", 200);
     const { status, breaches, probe } = await audit(`-n ${B} --probe`);
     expect(status).toBe(1);
     expect(breaches).toMatchObject([{ check: "probe", fix: expect.stringContaining("does not enforce") }]);
@@ -310,6 +312,7 @@ describe("--probe", () => {
       /^cladding\/router-.*:8888 connected connected/,
       /^cladding\/router-.*:8080 refused connected/,
       /^cladding\/executor-.*:8888 refused connected/,
+      /^team-a\/.*:(?!8000|8888)\d+ refused connected/,
       new RegExp(`^${AWAY}/.*:8888 refused connected`),
     ])
       expect(tried).toContainEqual(expect.stringMatching(pattern));

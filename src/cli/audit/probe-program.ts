@@ -28,10 +28,11 @@ export async function runNetworkProbe(): Promise<void> {
 
 export async function probe(
   request: ProbeRequest,
-  network: Pick<AddressResolver, "pod">,
+  network: Pick<AddressResolver, "pod" | "chosenPort">,
 ): Promise<ProbeResult> {
   const limiter = createLimiter(200);
-  const originOf = ({ status, port }: ProbeTarget) => network.pod({ status }, port);
+  const originOf = ({ status, port, isOfWorker }: ProbeTarget) =>
+    network[isOfWorker ? "chosenPort" : "pod"]({ status }, port);
   const connects = async (target: ProbeTarget) => {
     const origin = originOf(target);
     if (!origin) return false;

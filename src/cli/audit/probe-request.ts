@@ -14,6 +14,8 @@ export interface ProbeTarget {
   /** The parts of the pod's status that give its address. */
   status: PodStatus;
   port: number;
+  /** Set if a worker of a packed pod has chosen the port. */
+  isOfWorker?: boolean;
 }
 
 export interface ProbeRequest {

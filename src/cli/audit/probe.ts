@@ -29,7 +29,7 @@ import {
 } from "./probe-pod.ts";
 import { mapLimited } from "./namespaced-list.ts";
 import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
-import { workersOf } from "../../api/workers.ts";
+import { isPackedPod, workersOf } from "../../api/workers.ts";
 
 export interface ProbeReport {
   /** The namespace of the probe pod. */
@@ -49,6 +49,7 @@ export interface ProbeReport {
 interface PodPort {
   pod: Stored<Pod>;
   port: number;
+  isOfWorker?: boolean;
 }
 
 type ProbePlan = Record<keyof ProbeResult, PodPort[]>;
@@ -114,6 +115,14 @@ function isFunctionPod(pod: Pod): boolean {
   return executorOf(pod) !== "builder" && isListeningPod(pod);
 }
 
+/** In a packed pod only workers listen, and a port on which nothing listens would count as closed. */
+function functionPortOf(pod: Stored<Pod>): PodPort[] {
+  if (!isPackedPod(pod)) return [{ pod, port: portOf(pod) }];
+  return workersOf(pod)
+    .slice(0, 1)
+    .map((worker) => ({ pod, port: portOf(worker), isOfWorker: true }));
+}
+
 function planOf(from: string, snapshot: ClusterSnapshot): { plan: ProbePlan; findings: Finding[] } {
   const podsOf = (component: Component) =>
     (snapshot.componentPods ?? []).filter(
@@ -126,9 +135,10 @@ function planOf(from: string, snapshot: ClusterSnapshot): { plan: ProbePlan; fin
   const plan = {
     controls: podPorts(podsOf("router").slice(0, 10), [Port.routerPublic]),
     closed: [
-      ...pods.flatMap((pod) =>
-        podPorts([pod], [portOf(workersOf(pod)[0] ?? pod), ...(hasFetcher(pod) ? [Port.fetcher] : [])]),
-      ),
+      ...pods.flatMap((pod) => [
+        ...functionPortOf(pod),
+        ...podPorts([pod], hasFetcher(pod) ? [Port.fetcher] : []),
+      ]),
       ...COMPONENTS.flatMap((component) =>
         podPorts(podsOf(component).slice(0, 10), closedPortsOf(component)),
       ),
@@ -171,10 +181,10 @@ function functionPodsToTry(
 }
 
 function requestOf({ controls, closed, metrics }: ProbePlan): ProbeRequest {
-  const targetOf = ({ pod: { status }, port }: PodPort): ProbeTarget => {
+  const targetOf = ({ pod: { status }, port, isOfWorker }: PodPort): ProbeTarget => {
     const mapped = status?.conditions?.find(({ type }) => type === PORT_MAP_CONDITION);
     const conditions = mapped && [{ type: mapped.type, status: mapped.status, message: mapped.message }];
-    return { status: { podIP: status?.podIP, conditions }, port };
+    return { status: { podIP: status?.podIP, conditions }, port, isOfWorker };
   };
   return {
     controls: controls.map(targetOf),
@@ -185,7 +195,7 @@ function requestOf({ controls, closed, metrics }: ProbePlan): ProbeRequest {
   };
 }
 
-/** Returns the pods that were deleted or restarted since they were listed. */
+/** Returns the pods that were deleted or restarted since they were listed, or whose probed worker has stopped. */
 async function changedAmong(kube: KubeClient, targets: PodPort[]): Promise<Set<Pod>> {
   const instanceIdOf = ({ metadata, status }: Pod) =>
     [
@@ -195,7 +205,11 @@ async function changedAmong(kube: KubeClient, targets: PodPort[]): Promise<Set<P
     ].join();
   const changed = await mapLimited([...new Set(targets.map(({ pod }) => pod))], async (pod) => {
     const now = await kube.get(Pods, refOf(pod)).catch(() => undefined);
-    return now && isListeningPod(now) && instanceIdOf(now) === instanceIdOf(pod) ? [] : [pod];
+    const ports = now ? workersOf(now).map(portOf) : [];
+    const hasWorker = targets.every(
+      (each) => each.pod !== pod || !each.isOfWorker || ports.includes(each.port),
+    );
+    return now && hasWorker && isListeningPod(now) && instanceIdOf(now) === instanceIdOf(pod) ? [] : [pod];
   });
   return new Set(changed.flat());
 }
