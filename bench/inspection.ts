@@ -5,10 +5,11 @@ import { createInterface } from "node:readline";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../src/base/time.ts";
 import { functionReturning, type TestCluster } from "../test/support/cluster.ts";
 import { CLAD } from "../test/support/commands.ts";
-import { inParallel, range, request } from "../test/support/load.ts";
+import { consoleApi } from "../test/support/console-api.ts";
+import { inParallel, range } from "../test/support/load.ts";
 import { Onboarding } from "./onboarding.ts";
 import { median, rounded, timed, type Benchmark, type Row } from "./report.ts";
-import { requireSuccess, TENANT, withCluster } from "./setup.ts";
+import { TENANT, withCluster } from "./setup.ts";
 
 const SIZES = (process.env.BENCH_TENANTS ?? "100,1000").split(",").map(Number);
 const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
@@ -18,24 +19,14 @@ async function timeConsole({ env }: TestCluster): Promise<Record<string, number>
   const [node = "", ...args] = [...CLAD, "console"];
   const child = spawn(node, args, { env: { ...process.env, ...env }, stdio: ["ignore", "pipe", "ignore"] });
   try {
-    const { origin, hash } = new URL(
+    const view = await consoleApi(
       String((await createInterface(child.stdout)[Symbol.asyncIterator]().next()).value),
     );
-    const post = async (path: string, fields: object, key = "") => {
-      const options = {
-        method: "POST",
-        body: JSON.stringify(fields),
-        headers: { authorization: `Bearer ${key}` },
-      };
-      const response = await request(origin, path, options);
-      requireSuccess(response);
-      return response.text;
-    };
-    const key = JSON.parse(await post("/session", { token: hash.replace("#token=", "") })) as string;
     return {
-      "console, the first list": await timed(() => post("/api/tenants", {}, key)),
-      "console, the next page": await timed(() => post("/api/tenants", { page: "1" }, key)),
-      "console, one tenant": await timed(() => post("/api/tenant", { tenant: TENANT }, key)),
+      "console, the first overview": await timed(() => view("overview")),
+      "console, a search": await timed(() => view("search", { text: "tenant-9" })),
+      "console, a page of tenants": await timed(() => view("tenants", { page: "1" })),
+      "console, one tenant": await timed(() => view("tenant", { tenant: TENANT })),
     };
   } finally {
     child.kill();

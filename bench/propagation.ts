@@ -13,7 +13,8 @@ import { auditLog, heapOf, metricsOf, writesIn } from "../test/support/observe.t
 import { asking, SECRET_MARK, secretsOn } from "../test/support/secrets.ts";
 import { median, rounded, timed, type Benchmark, type Row } from "./report.ts";
 
-const NAMESPACES = Array.from({ length: 20 }, (_, i) => `team-${i}`);
+const TENANTS = Array.from({ length: 1000 }, (_, i) => `team-${i}`);
+const NAMESPACES = TENANTS.slice(0, 20);
 const UNRELATED = 10_000;
 
 /** The number of concurrent writes that the propagator sends for one source. */
@@ -25,22 +26,24 @@ const refsAcrossNamespaces = (name: string, count: number): Ref[] =>
     name: `${name}-${i}`,
   }));
 
-/** Times rotations, each from the write of the source until a watch has shown the new value in every target. */
-async function fanOut(cluster: TestCluster, dir: string, count: number): Promise<Row> {
+/** Times rotations, each from the write of the source until a watch has shown the new value in every target. With `selector`, the source is shared with tenants. */
+async function fanOut(cluster: TestCluster, dir: string, count: number, selector?: string): Promise<Row> {
   const { kube } = cluster;
   const { create, rotate } = secretsOn(kube);
+  const suffix = selector === undefined ? count : `tenants-${selector.length}`;
   const [source, baselineSource] = ["source", "baseline"].map((name) => ({
     namespace: "platform",
-    name: `${name}-${count}`,
+    name: `${name}-${suffix}`,
   })) as [Ref, Ref];
-  const [linked, copies] = [
-    refsAcrossNamespaces(`linked-${count}`, count),
-    refsAcrossNamespaces(`copy-${count}`, count),
-  ];
+  const refsNamed = (name: string) =>
+    selector === undefined
+      ? refsAcrossNamespaces(name, count)
+      : TENANTS.map((namespace) => ({ namespace, name }));
+  const [linked, copies] = [refsNamed(source.name), refsNamed(`copy-${suffix}`)];
   const stop = linkedAbortController();
   const informer = new Informer({ kube, log, signal: stop.signal, kind: Secrets });
   let awaited: { password: string; missing: Set<string>; done: () => void } | undefined;
-  for (const namespace of NAMESPACES) informer.open(namespace);
+  for (const { namespace } of linked) informer.open(namespace);
   informer.onChange(({ object }) => {
     if (secretValue(object, "password")?.toString() === awaited?.password)
       awaited?.missing.delete(keyOf(refOf(object)));
@@ -58,10 +61,14 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
     );
 
   const grants: Record<string, string> = {};
-  for (const target of linked) grants[grantKey(target, grants)] = keyOf(target);
+  for (const target of selector === undefined ? linked : []) grants[grantKey(target, grants)] = keyOf(target);
   await inParallel(copies, CONCURRENCY, (each) => create(each, {}, "first"));
   await create(baselineSource, grants, "first").then(() => create(source, grants, "first"));
-  await until(linked, "first", () => inParallel(linked, CONCURRENCY, (each) => create(each, asking(source))));
+  await until(linked, "first", () =>
+    selector === undefined
+      ? inParallel(linked, CONCURRENCY, (each) => create(each, asking(source)))
+      : cluster.clad(`secret share -n platform ${source.name} --nowait --to-tenants=${selector}`),
+  );
   await sleepOrAbort(3 * SECOND + 10 * count);
 
   const [propagated, direct]: [number[], number[]] = [[], []];
@@ -83,7 +90,7 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
   const settledAt = new Date();
   await sleepOrAbort(10 * SECOND);
   return {
-    case: `1 source to ${count}`,
+    case: `1 source to ${count}${selector === undefined ? "" : ` tenants, ${selector ? "by a label" : "all"}`}`,
     measured: `${rounded(median(propagated))} ms`,
     baseline: `${rounded(median(direct))} ms`,
     ratio: rounded(median(propagated) / median(direct)),
@@ -138,6 +145,9 @@ export const propagation: Benchmark = {
       const memoryRows = await memory(cluster);
       const rows = [];
       for (const count of [1, 100, 1000]) rows.push(await fanOut(cluster, dir, count));
+      await inParallel(TENANTS.slice(NAMESPACES.length), 16, (name) => cluster.tenant(name));
+      for (const selector of ["", "tier!=free"])
+        rows.push(await fanOut(cluster, dir, TENANTS.length, selector));
       return [...rows, ...memoryRows];
     } finally {
       cluster.kube.close();

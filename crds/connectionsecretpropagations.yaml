@@ -101,6 +101,56 @@ spec:
                     required:
                       - secretRef
                   description: The targets.
+                tenants:
+                  type: object
+                  properties:
+                    matchLabels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: Labels that a tenant must have.
+                    matchExpressions:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          key:
+                            type: string
+                            maxLength: 317
+                            description: The label's key.
+                          operator:
+                            type: string
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            description: How the label is compared.
+                          values:
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 63
+                            description: The values for `In` and `NotIn`.
+                        required:
+                          - key
+                          - operator
+                        x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: give values for In and NotIn, and only for those
+                      description: Further requirements on its labels.
+                  description: Offers the source to the tenants with these labels, or with `{}` to all. An administrator accepts with a TenantPropagation.
+                keys:
+                  minItems: 1
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[-._a-zA-Z0-9]+$
+                  description: "The keys that are copied. Default: all."
                 onRevoke:
                   default: Retain
                   description: Whether a target that loses its consent keeps the last data, or is emptied.
@@ -171,12 +221,12 @@ spec:
                         type: string
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                        description: The Secret's namespace.
+                        description: The object's namespace.
                       name:
                         type: string
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                        description: The Secret's name.
+                        description: The object's name.
                       state:
                         type: string
                         description: "`Synced`, or the reason why the target has not received the data."
@@ -184,7 +234,7 @@ spec:
                       - namespace
                       - name
                       - state
-                  description: Each target of propagateTo.
+                  description: Up to 2,000 targets. Beyond that number, those that are in sync are left out first.
               default:
                 conditions:
                   - type: Ready

@@ -4,13 +4,13 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 
 import { basename, dirname } from "node:path";
 import { propagationBinding } from "../src/api/rbac-rules.ts";
 import { customResourceDefinitions } from "../src/api/crds.ts";
-import { Propagations } from "../src/api/kinds.ts";
+import { ConfigMapPropagations, Propagations, TenantPropagations } from "../src/api/kinds.ts";
 import { accountName } from "../src/api/names.ts";
 import { VERSION } from "../src/base/version.ts";
 import { toYaml } from "../src/base/yaml.ts";
 import { createProgram } from "../src/cli/program.ts";
 import { objectBudgetPolicy } from "../src/install/budget-policy.ts";
-import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../src/install/policies.ts";
+import { namespaceLabelPolicy, propagationPolicies, provisionerPolicy } from "../src/install/policies.ts";
 import {
   baseAccess,
   dynamicAccess,
@@ -88,7 +88,7 @@ function chartTemplates(): Record<string, string> {
     "policies.yaml": template(
       documents([
         ...specPolicies(),
-        ...propagationPolicy(),
+        ...propagationPolicies(),
         ...provisionerPolicy(RELEASE),
         ...objectBudgetPolicy(RELEASE),
       ]),
@@ -110,8 +110,8 @@ function chartTemplates(): Record<string, string> {
 }
 
 /**
- * Returns the CRD, RBAC objects and admission policy of the propagation chart. Its only CRD is small enough to be a
- * template. The CRD is annotated so that an uninstall or a rollback keeps it, and with it the users' objects.
+ * Returns the CRDs, RBAC objects and admission policies of the propagation chart. Its CRDs are small enough to be
+ * templates. They are annotated so that an uninstall or a rollback keeps them, and with them the users' objects.
  */
 function standaloneTemplate(): string {
   const { home, listed } = standaloneAccess(RELEASE, "{{ . }}");
@@ -119,15 +119,20 @@ function standaloneTemplate(): string {
     "helm.sh/resource-policy": "keep",
     "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
   };
-  const crds = customResourceDefinitions().filter(({ spec }) => spec.names.kind === Propagations.kind);
+  const crds = customResourceDefinitions().filter(({ spec }) =>
+    [Propagations, ConfigMapPropagations, TenantPropagations].some(({ kind }) => kind === spec.names.kind),
+  );
   return template(
     within(
       "if .Values.crds.install",
       crds.map((crd) => ({ ...crd, metadata: { ...crd.metadata, annotations } })),
     ),
-    documents([...home, ...propagationPolicy("cladding-propagation-alone")]),
+    documents([...home, ...propagationPolicies("cladding-propagation-alone")]),
     within("range uniq .Values.propagation.namespaces", listed),
-    within("if .Values.aggregateRoles", memberAccess("cladding-propagation", [Propagations])),
+    within(
+      "if .Values.aggregateRoles",
+      memberAccess("cladding-propagation", [Propagations, ConfigMapPropagations]),
+    ),
   );
 }
 

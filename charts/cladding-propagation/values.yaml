@@ -18,9 +18,9 @@ pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 crds:
-  # Installs the ConnectionSecretPropagation CRD. An uninstall keeps it.
+  # Installs the three CRDs. An uninstall keeps them.
   install: true
-# Adds the kind ConnectionSecretPropagation to Kubernetes' `view`, `edit` and `admin` roles.
+# Adds the kinds ConnectionSecretPropagation and ConfigMapPropagation to Kubernetes' `view`, `edit` and `admin` roles.
 aggregateRoles: true
 
 propagator:

@@ -20,7 +20,13 @@ import { plainStatus } from "./schemas/fields.ts";
 import { functionSpec, functionStatus } from "./schemas/function.ts";
 import { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import { packageSpec, packageStatus } from "./schemas/package.ts";
-import { propagationSpec, propagationStatus } from "./schemas/propagation.ts";
+import {
+  configMapPropagationSpec,
+  propagationSpec,
+  propagationStatus,
+  tenantPropagationSpec,
+  tenantPropagationStatus,
+} from "./schemas/propagation.ts";
 import { httpTriggerKeySpec } from "./schemas/route-auth.ts";
 import { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
 import { aliasSpec, aliasStatus, versionSpec } from "./schemas/versions.ts";
@@ -172,6 +178,32 @@ const DEFINITIONS: Definition[] = [
     ),
     shortNames: ["csp"],
     columns: { Source: ".spec.secretRef.name", Synced: ".status.synced", "On revoke": ".spec.onRevoke" },
+  },
+  {
+    kind: kinds.ConfigMapPropagations,
+    description: "Shares the data of a ConfigMap in this namespace with ConfigMaps in other namespaces.",
+    spec: configMapPropagationSpec,
+    status: propagationStatus,
+    defaultStatus: defaultStatus(
+      "Nothing serves this object yet. Its ConfigMap must exist, in a tenant or in one of the chart's propagation.namespaces.",
+    ),
+    columns: { Source: ".spec.configMapRef.name", Synced: ".status.synced", "On revoke": ".spec.onRevoke" },
+  },
+  {
+    kind: kinds.TenantPropagations,
+    description:
+      "Accepts a Secret or a ConfigMap for present and future tenants. It has an effect only in Cladding's own namespace.",
+    spec: tenantPropagationSpec,
+    status: tenantPropagationStatus,
+    defaultStatus: defaultStatus(
+      "Nothing serves this object yet. It must be in Cladding's own namespace, and the propagator must run.",
+    ),
+    columns: {
+      Kind: ".spec.source.kind",
+      From: ".spec.source.namespace",
+      Source: ".spec.source.name",
+      Synced: ".status.synced",
+    },
   },
 ];
 

@@ -6,7 +6,7 @@
 import type { z } from "zod";
 import { defineKind } from "../kube/kinds.ts";
 import type { Kind, KubeObject } from "../kube/objects.ts";
-import { API_VERSION, PROPAGATION_GROUP } from "./names.ts";
+import { API_VERSION, CLADDING_GROUP, PROPAGATION_GROUP } from "./names.ts";
 import type { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import type { environmentSpec } from "./schemas/environment.ts";
 import type {
@@ -20,7 +20,13 @@ import type { plainStatus } from "./schemas/fields.ts";
 import type { functionSpec, functionStatus } from "./schemas/function.ts";
 import type { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import type { packageSpec, packageStatus } from "./schemas/package.ts";
-import type { propagationSpec, propagationStatus } from "./schemas/propagation.ts";
+import type {
+  configMapPropagationSpec,
+  propagationSpec,
+  propagationStatus,
+  tenantPropagationSpec,
+  tenantPropagationStatus,
+} from "./schemas/propagation.ts";
 import type { httpTriggerKeySpec } from "./schemas/route-auth.ts";
 import type { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
 import type { aliasSpec, aliasStatus, versionSpec } from "./schemas/versions.ts";
@@ -44,6 +50,8 @@ export type CanaryConfig = Resource<typeof canarySpec, typeof canaryStatus>;
 export type FissionTenant = Resource<typeof tenantSpec, typeof tenantStatus>;
 
 export type Propagation = Resource<typeof propagationSpec, typeof propagationStatus>;
+export type ConfigMapPropagation = Resource<typeof configMapPropagationSpec, typeof propagationStatus>;
+export type TenantPropagation = Resource<typeof tenantPropagationSpec, typeof tenantPropagationStatus>;
 
 export type Archive = NonNullable<Package["spec"]["deployment"]>;
 
@@ -62,6 +70,14 @@ export const FissionTenants = defineKind<FissionTenant>(API_VERSION, "FissionTen
 export const Propagations = defineKind<Propagation>(
   `${PROPAGATION_GROUP}/v1alpha1`,
   "ConnectionSecretPropagation",
+);
+export const ConfigMapPropagations = defineKind<ConfigMapPropagation>(
+  `${CLADDING_GROUP}/v1alpha1`,
+  "ConfigMapPropagation",
+);
+export const TenantPropagations = defineKind<TenantPropagation>(
+  `${CLADDING_GROUP}/v1alpha1`,
+  "TenantPropagation",
 );
 
 /** The namespaced `fission.io` kinds, which tenants create. */

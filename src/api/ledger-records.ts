@@ -6,6 +6,13 @@ import type { QueueTrigger } from "./kinds.ts";
 import type { RecordType } from "./ledger.ts";
 import type { TenantSpec } from "./tenants.ts";
 
+/** The labels of a tenant's FissionTenant, and the UID of the one that has them. */
+export interface LabelRecord {
+  at: string;
+  uid: string;
+  labels: Record<string, string>;
+}
+
 /** The record of a tenant that has been offboarded, or whose spec has more than a namespace. */
 export interface TenantRecord {
   at: string;
@@ -46,11 +53,13 @@ export interface LinkEntry {
   uid?: string;
   targetUid?: string;
   /**
-   * The ConnectionSecretPropagation that allowed the link. `clearedBy` is the one that asked to clear it on
+   * The propagation resource that allowed the link. `clearedBy` is the one that asked to clear it on
    * revocation.
    */
   resource?: string;
   clearedBy?: string;
+  /** The UID of the TenantPropagation that accepted the link. */
+  acceptanceUid?: string;
   /**
    * Set if the link was served through a plain consent key, which from then on refers to this target only.
    */
@@ -114,6 +123,7 @@ export function latestWins<R extends { at: string }>(name: string): RecordType<R
 }
 
 export const TENANT_RECORDS = latestWins<TenantRecord>("tenants");
+export const LABEL_RECORDS = latestWins<LabelRecord>("labels");
 export const TENANCY_MIGRATION_RECORDS = latestWins<TenancyMigrationRecord>("flip");
 
 export const ROUTE_RECORDS: RecordType<RouteRecord> = {
@@ -142,6 +152,7 @@ export function latestEntryWins<E extends { at: number }>(name: string): RecordT
 }
 
 export const LINK_RECORDS = latestEntryWins<LinkEntry>("links");
+export const CONFIGMAP_LINK_RECORDS = latestEntryWins<LinkEntry>("configmap-links");
 export const ARCHIVE_RECORDS = latestEntryWins<ArchiveEntry>("archives");
 export const CANARY_RECORDS = { ...latestEntryWins<CanaryEntry>("canaries"), perIdentity: true };
 export const GROUP_RECORDS = { ...latestEntryWins<GroupEntry>("groups"), perIdentity: true };

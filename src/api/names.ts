@@ -8,6 +8,9 @@ export const API_VERSION = `${GROUP}/v1`;
 
 export const PROPAGATION_GROUP = "propagation.crossplane.io";
 
+/** The group of the kinds that neither Fission nor Crossplane has. */
+export const CLADDING_GROUP = "cladding.dev";
+
 export const Label = {
   component: "svc",
   application: "application",
@@ -142,6 +145,8 @@ export const Annotation = {
    * recognized.
    */
   filledAs: "cladding.dev/filled-as",
+  /** On a TenantPropagation: its UID, and the namespaces that have an object of their own under the name of its copies. */
+  clashes: "cladding.dev/clashes",
   /** On a Secret: when it was last emptied because its share was revoked. Pods that read it before then are stopped. */
   clearedAt: "cladding.dev/cleared-at",
   /** On a function pod: when it was first seen to hold a Secret that its Function no longer names. */

@@ -5,10 +5,18 @@
 
 import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
 import { manifest, RoleBindings, type Manifest } from "../kube/kinds.ts";
-import { CanaryConfigs, Propagations, QueueTriggers, TimeTriggers, WatchTriggers } from "./kinds.ts";
+import {
+  CanaryConfigs,
+  ConfigMapPropagations,
+  Propagations,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "./kinds.ts";
 import {
   accountName,
   AUTH_SECRET,
+  CLADDING_GROUP,
   CONNECTOR_TOKENS,
   GROUP,
   Label,
@@ -140,10 +148,12 @@ export const TENANT_RULES = {
     rule("", ["secrets"], ["get"]),
   ],
   propagator: [
-    rule("", ["secrets"], [...READ, "patch"]),
+    rule("", ["secrets", "configmaps"], [...READ, "create", "patch"]),
     rule("", ["events"], ["create"]),
     rule(PROPAGATION_GROUP, [Propagations.plural], READ),
     rule(PROPAGATION_GROUP, [`${Propagations.plural}/status`], ["patch"]),
+    rule(CLADDING_GROUP, [ConfigMapPropagations.plural], READ),
+    rule(CLADDING_GROUP, [`${ConfigMapPropagations.plural}/status`], ["patch"]),
   ],
   fetcher: [
     rule(GROUP, ["packages"], ["get"]),

@@ -2,7 +2,7 @@
 
 import { compareText } from "../base/data.ts";
 import { parseLongDuration } from "../base/duration.ts";
-import { isDeleting, type Stored } from "../kube/objects.ts";
+import { isDeleting, type KubeObject, type Stored } from "../kube/objects.ts";
 import { parseQuantity } from "../kube/quantity.ts";
 import type { FissionTenant } from "./kinds.ts";
 import { Annotation, Label, SYSTEM_NAMESPACES } from "./names.ts";
@@ -82,13 +82,14 @@ export function isReservedNamespace(namespace: string, controlPlane: string): bo
   return namespace === controlPlane || SYSTEM_NAMESPACES.includes(namespace);
 }
 
+export function isCreatedByCladding({ metadata }: FissionTenant): boolean {
+  return ["label", "helm", "flip"].includes(metadata?.annotations?.[Annotation.madeBy] ?? "");
+}
+
 /** Returns whether Cladding created the FissionTenant, and nobody has changed it since. */
-export function isAutoCreated({ metadata, spec }: FissionTenant): boolean {
-  const { namespace: _, functionNamespace: _function, builderNamespace: _builder, ...own } = spec;
-  const isCreatedByCladding = ["label", "helm", "flip"].includes(
-    metadata?.annotations?.[Annotation.madeBy] ?? "",
-  );
-  return isCreatedByCladding && metadata?.generation === 1 && Object.keys(own).length === 0;
+export function isAutoCreated(tenant: FissionTenant): boolean {
+  const { namespace: _, functionNamespace: _function, builderNamespace: _builder, ...own } = tenant.spec;
+  return isCreatedByCladding(tenant) && tenant.metadata?.generation === 1 && Object.keys(own).length === 0;
 }
 
 /**
@@ -126,4 +127,10 @@ export function placementLabels(
     { namespace: workloadNamespace, key: Label.tenant, value: tenant },
     { namespace: tenant, key: Label.runsIn + workloadNamespace, value: "true" },
   ];
+}
+
+/** Returns the labels by which a share may select a FissionTenant. A tenant can cause the one that is left out. */
+export function selectableLabelsOf({ metadata }: KubeObject): Record<string, string> {
+  const { [Label.overBudget]: _, ...labels } = metadata?.labels ?? {};
+  return labels;
 }

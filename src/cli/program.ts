@@ -17,7 +17,7 @@ import { localCommands } from "./commands/local/index.ts";
 import { packageCommands } from "./commands/package/index.ts";
 import { queueTriggerCommands } from "./commands/trigger/mq.ts";
 import { routeCommands } from "./commands/route.ts";
-import { secretCommands } from "./commands/secret/index.ts";
+import { sharingCommands } from "./commands/sharing/index.ts";
 import { specCommands } from "./commands/spec.ts";
 import { supportCommands } from "./commands/support/index.ts";
 import { tenantCommands } from "./commands/tenant/index.ts";
@@ -79,7 +79,7 @@ export function createProgram(podCommands?: PodCommands): Command {
     specCommands,
     archiveCommands,
     storeCommands,
-    secretCommands,
+    ...sharingCommands,
     tokenCommands,
     keyCommands,
     upgradeCommands,

@@ -7,17 +7,15 @@ export interface Point {
   callsPerSecond: number;
   errorsPerSecond: number;
   coldStarts: number;
-  /** Absent if there were no calls in the interval. */
-  p95Ms?: number;
+  /** The bounds of the histogram's bucket that has the 95th percentile. Absent if there were no calls in the interval. */
+  p95Ms?: [from: number, to: number];
 }
 
-/**
- * Returns a point for each sample after the first. It covers the named function, or all functions by default.
- */
-export function pointsOf(samples: Sample[], name?: string): Point[] {
+/** Returns a point for each sample after the first, which covers all of the sample's functions. */
+export function pointsOf(samples: Sample[]): Point[] {
   const totals = samples.map(({ at, bounds, functions }) => {
-    const chosen = functions.filter((each) => name === undefined || each.name === name);
-    const sum = (count: (each: Counts) => number) => chosen.reduce((total, each) => total + count(each), 0);
+    const sum = (count: (each: Counts) => number) =>
+      functions.reduce((total, each) => total + count(each), 0);
     return {
       at,
       bounds,
@@ -44,14 +42,12 @@ export function pointsOf(samples: Sample[], name?: string): Point[] {
   });
 }
 
-/**
- * Estimates a latency quantile from a histogram, assuming that calls are spread evenly within each bucket.
- */
-function quantileMs(share: number, buckets: number[], bounds: number[]): number | undefined {
+/** The last bucket has no upper bound. */
+function quantileMs(share: number, buckets: number[], bounds: number[]): Point["p95Ms"] {
   let rank = share * buckets.reduce((sum, calls) => sum + calls, 0);
   for (const [i, calls] of buckets.entries()) {
-    const [from = 0, to = 0] = [bounds[i - 1], bounds[i]];
-    if (calls > 0 && rank <= calls) return 1000 * (from + ((to - from) * rank) / calls);
+    if (calls > 0 && rank <= calls)
+      return [1000 * (bounds[i - 1] ?? 0), i < bounds.length - 1 ? 1000 * (bounds[i] ?? 0) : Infinity];
     rank -= calls;
   }
   return undefined;

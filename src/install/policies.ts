@@ -5,9 +5,10 @@
 
 import type { ValidatingAdmissionPolicySpec } from "kubernetes-types/admissionregistration/v1.js";
 import { GRANTEES, isWorkload, tenantRoleName } from "../api/rbac-rules.ts";
-import { Propagations } from "../api/kinds.ts";
-import { accountName, Label, PROPAGATION_GROUP, SYSTEM_NAMESPACES } from "../api/names.ts";
-import type { Manifest } from "../kube/kinds.ts";
+import { ConfigMapPropagations, Propagations } from "../api/kinds.ts";
+import { accountName, Label, SYSTEM_NAMESPACES } from "../api/names.ts";
+import { ConfigMaps, Secrets, type Manifest } from "../kube/kinds.ts";
+import type { Kind } from "../kube/objects.ts";
 import { cel, policyWithBinding, writesTo } from "./cel.ts";
 
 /**
@@ -71,22 +72,28 @@ export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
 }
 
 /**
- * Returns the policy that lets only a user who may read a Secret share it. The propagator can read every
- * tenant's Secrets, so without the policy a user could get any of them through it.
+ * Returns the policies that let only a user who may read a Secret or a ConfigMap share it. The propagator can read those of
+ * every tenant, so without the policies a user could get any of them through it.
  */
-export function propagationPolicy(name = "cladding-propagation"): Manifest[] {
-  const mayRead =
-    "authorizer.group('').resource('secrets').namespace(request.namespace).name(object.spec.secretRef.name).check('get').allowed()";
-  return policyWithBinding(name, {
-    matchConstraints: writesTo(PROPAGATION_GROUP, [Propagations.plural], "v1alpha1"),
-    validations: [
-      {
-        expression: `(oldObject != null && object.spec == oldObject.spec) || ${mayRead}`,
-        messageExpression: `'only someone who may read Secret ' + object.spec.secretRef.name + ' may share it'`,
-        reason: "Forbidden",
-      },
-    ],
-  });
+export function propagationPolicies(name = "cladding-propagation"): Manifest[] {
+  const policy = (policyName: string, { apiVersion, plural }: Kind, source: Kind, field: string) => {
+    const [group = "", version] = apiVersion.split("/");
+    const mayRead = `authorizer.group('').resource('${source.plural}').namespace(request.namespace).name(object.spec.${field}.name).check('get').allowed()`;
+    return policyWithBinding(policyName, {
+      matchConstraints: writesTo(group, [plural], version),
+      validations: [
+        {
+          expression: `(oldObject != null && object.spec == oldObject.spec) || ${mayRead}`,
+          messageExpression: `'only someone who may read ${source.kind} ' + object.spec.${field}.name + ' may share it'`,
+          reason: "Forbidden",
+        },
+      ],
+    });
+  };
+  return [
+    ...policy(name, Propagations, Secrets, "secretRef"),
+    ...policy(`${name}-configmaps`, ConfigMapPropagations, ConfigMaps, "configMapRef"),
+  ];
 }
 
 function bindingsByProvisioner(controlPlane: string): ValidatingAdmissionPolicySpec {

@@ -16,10 +16,17 @@ import {
   tenantRoleName,
 } from "../api/rbac-rules.ts";
 import { FORWARDER_POD } from "../api/forwarder.ts";
-import { Packages, Propagations, TENANT_KINDS } from "../api/kinds.ts";
+import {
+  ConfigMapPropagations,
+  Packages,
+  Propagations,
+  TENANT_KINDS,
+  TenantPropagations,
+} from "../api/kinds.ts";
 import {
   accountName,
   AUTH_SECRET,
+  CLADDING_GROUP,
   COMPONENTS,
   GROUP,
   Port,
@@ -89,7 +96,12 @@ const CONTROL_PLANE_RULES: Record<Component, PolicyRule[]> = {
   // leader.
   executor: [...leaderElectionRules("executor"), POD_READER, LEDGER_READER],
   buildermgr: [...leaderElectionRules("buildermgr"), POD_READER, LEDGER_READER],
-  propagator: [...leaderElectionRules("propagator"), LEDGER_WRITER],
+  propagator: [
+    ...leaderElectionRules("propagator"),
+    LEDGER_WRITER,
+    rule(CLADDING_GROUP, [TenantPropagations.plural], [...READ, "patch"]),
+    rule(CLADDING_GROUP, [`${TenantPropagations.plural}/status`], ["patch"]),
+  ],
   storagesvc: [...leaderElectionRules("storagesvc"), POD_READER, LEDGER_WRITER],
   statestore: [POD_READER, LEDGER_READER],
   triggers: [
@@ -167,7 +179,7 @@ export function dynamicAccessBesideFission(controlPlane: string): Manifest[] {
  */
 export function memberAccess(
   prefix = "cladding",
-  kinds: Kind[] = [...TENANT_KINDS, Propagations],
+  kinds: Kind[] = [...TENANT_KINDS, Propagations, ConfigMapPropagations],
 ): Manifest[] {
   const groups = [...groupBy(kinds, ({ apiVersion }) => apiVersion.split("/")[0] ?? "")];
   const aggregated = (into: "view" | "edit", verbs: string[], extraRules: PolicyRule[] = []) =>
@@ -184,13 +196,20 @@ export function memberAccess(
 }
 
 /**
- * Returns the rights of a standalone propagator. They are Roles, so it has none outside its own and the
- * listed namespaces.
+ * Returns the rights of a standalone propagator. Outside its own and the listed namespaces, it may only read the
+ * Namespaces, whose labels select the receivers of a share.
  */
 export function standaloneAccess(home: string, listed: string) {
   const metadata = { name: PROPAGATION_BINDING, namespace: listed };
   return {
-    home: controlPlaneAccess("propagator", home),
+    home: [
+      ...controlPlaneAccess("propagator", home),
+      ...clusterWide(
+        "cladding-propagation-namespaces",
+        [subject("propagator", home)],
+        [rule("", ["namespaces"], READ)],
+      ),
+    ],
     listed: namespaced(metadata, [subject("propagator", home)], TENANT_RULES.propagator),
   };
 }

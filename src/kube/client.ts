@@ -124,9 +124,10 @@ export class KubeClient {
   get<T extends KubeObject>(
     kind: Kind<T>,
     ref: Ref,
-    { signal }: Cancellable = {},
+    { signal, metadataOnly }: Cancellable & Pick<Scope, "metadataOnly"> = {},
   ): Promise<Stored<T> | undefined> {
-    return this.json<Stored<T>>({ target: pathOf(kind, ref), signal }).catch(ignoreStatus(404));
+    const headers = headersFor({ metadataOnly }, "PartialObjectMetadata");
+    return this.json<Stored<T>>({ target: pathOf(kind, ref), headers, signal }).catch(ignoreStatus(404));
   }
 
   /**

@@ -25,7 +25,7 @@ import type { TenantDefaults } from "../api/tenants.ts";
 import { LOGIN_DIR, LOGIN_SECRET } from "../auth/router-credentials.ts";
 import { METRICS_DIR, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { objectBudgetPolicy } from "../install/budget-policy.ts";
-import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";
+import { namespaceLabelPolicy, propagationPolicies, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
 import { routeAuthPolicies } from "../install/route-auth-policies.ts";
 import { specPolicies } from "../install/spec-policies.ts";
@@ -144,7 +144,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
     ...serviceReaderAccess(),
     ...specPolicies(),
     ...routeAuthPolicies(CONTROL_PLANE),
-    ...propagationPolicy(),
+    ...propagationPolicies(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
     ...objectBudgetPolicy(CONTROL_PLANE),

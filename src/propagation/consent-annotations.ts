@@ -1,5 +1,5 @@
 /**
- * Reads and writes the annotations with which Secrets consent to propagation. A source Secret grants its data
+ * Reads and writes the annotations with which Secrets and ConfigMaps consent to propagation. A source grants its data
  * to targets, and a target asks for one source. Only names are compared and never UIDs, so consent survives a
  * backup and restore.
  */
@@ -33,10 +33,10 @@ export const ConsentTimeAnnotation = {
   acceptance: "cladding.dev/accepted-at",
 } as const;
 
-const SECRET_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
+const OBJECT_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
 
 const CONFLICTING_SOURCES =
-  "This Secret's from.propagation and from.propagate annotations name different sources. Remove one.";
+  "The from.propagation and from.propagate annotations name different sources. Remove one.";
 
 export type Annotations = Record<string, string>;
 
@@ -66,14 +66,19 @@ export function isConsentAnnotation(key: string): boolean {
 /** Parses `namespace/name`. It returns `undefined` for any other text. */
 export function parseRef(text: string): Ref | undefined {
   const [namespace = "", name = "", ...more] = text.trim().split("/");
-  const isValid = isDnsLabel(namespace) && SECRET_NAME.test(name) && more.length === 0;
+  const isValid = isDnsLabel(namespace) && OBJECT_NAME.test(name) && more.length === 0;
   return isValid ? { namespace, name } : undefined;
 }
 
-/** Returns the source that a Secret asks for, or `undefined` if it asks for none. */
-export function sourceOf(secret: KubeObject): SourceClaim | undefined {
-  const annotations = secret.metadata?.annotations;
-  if (!annotations) return undefined;
+/** Returns the source that an object asks for, or `undefined` if it asks for none. */
+export function sourceOf(object: KubeObject): SourceClaim | undefined {
+  const annotations = object.metadata?.annotations;
+  return annotations && getOrCreate(sourceCache, annotations, () => parseSource(annotations));
+}
+
+const sourceCache = new WeakMap<Annotations, SourceClaim | undefined>();
+
+function parseSource(annotations: Annotations): SourceClaim | undefined {
   const valuesOf = (field: string) => [
     ...new Set(FROM_PREFIXES.flatMap((prefix) => annotations[prefix + field]?.trim() || [])),
   ];
@@ -86,11 +91,18 @@ export function sourceOf(secret: KubeObject): SourceClaim | undefined {
   const source = parseRef(`${namespace}/${name}`);
   return source
     ? { source }
-    : { problem: `${FROM_PREFIXES[0]}namespace and /name must be the names of a namespace and a Secret.` };
+    : {
+        problem: `${FROM_PREFIXES[0]}namespace and /name must be the names of a namespace and of an object in it.`,
+      };
 }
 
-export function sourceRefOf(secret: KubeObject | undefined): Ref | undefined {
-  return secret && sourceOf(secret)?.source;
+export function sourceRefOf(object: KubeObject | undefined): Ref | undefined {
+  return object && sourceOf(object)?.source;
+}
+
+export function asksFor(target: KubeObject | undefined, source: Ref): boolean {
+  const asked = sourceRefOf(target);
+  return asked !== undefined && keyOf(asked) === keyOf(source);
 }
 
 /** Parsed grants are cached, because a source's grants are read once for each of its targets. */
@@ -198,7 +210,7 @@ export function withoutGrant(annotations: Annotations, target: Ref): AnnotationC
 }
 
 /**
- * Returns the changes that make a Secret ask for `source`, or for no source. They remove the annotations of
+ * Returns the changes that make an object ask for `source`, or for no source. They remove the annotations of
  * all formats first.
  */
 export function withSource(annotations: Annotations, source: Ref | undefined): AnnotationChanges {

@@ -1,4 +1,4 @@
-/** Records Events on Secrets. It has its own queue, so that copying a Secret never waits for an Event to be written. */
+/** Records Events on Secrets or ConfigMaps. It has its own queue, so that a copy never waits for an Event to be written. */
 
 import type { Event } from "kubernetes-types/core/v1.js";
 import { getOrCreate } from "../base/data.ts";
@@ -8,20 +8,23 @@ import { timestamp } from "../kube/conditions.ts";
 import { Controller, type ControllerDeps } from "../kube/controller.ts";
 import { Events } from "../kube/kinds.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
-import type { LinkStatus } from "./link-policy.ts";
+import type { LinkStatus } from "./link-messages.ts";
+import type { SharedKind } from "./shared-kinds.ts";
 
 export const EVENT_SOURCE = "cladding-propagator";
 
-/** When a Secret has more pending Events than this, the oldest is dropped. */
-const MAX_PENDING_PER_SECRET = 10;
+/** When an object has more pending Events than this, the oldest is dropped. */
+const MAX_PENDING_PER_OBJECT = 10;
 
 export class EventRecorder {
+  readonly #kind: SharedKind;
   readonly #controller: Controller;
   readonly #pending = new Map<string, Event[]>();
 
-  constructor(deps: ControllerDeps) {
+  constructor(deps: ControllerDeps, kind: SharedKind) {
+    this.#kind = kind;
     this.#controller = new Controller(deps, {
-      name: "event-recorder",
+      name: `${kind.command}-events`,
       workers: 2,
       reconcile: async ({ ref, signal }) => {
         const pending = this.#pending.get(keyOf(ref)) ?? [];
@@ -46,20 +49,20 @@ export class EventRecorder {
   }
 
   /** Queues an Event. It does nothing on a replica that is not the leader. */
-  record(secret: Stored, type: "Normal" | "Warning", { reason, message }: LinkStatus): void {
+  record(object: Stored, type: "Normal" | "Warning", { reason, message }: LinkStatus): void {
     if (!this.isRunning) return;
-    const ref = refOf(secret);
+    const ref = refOf(object);
     const pending = getOrCreate(this.#pending, keyOf(ref), () => []);
     pending.push({
       metadata: { generateName: "propagation-", namespace: ref.namespace },
-      involvedObject: { apiVersion: "v1", kind: "Secret", ...ref, uid: secret.metadata.uid },
+      involvedObject: { apiVersion: "v1", kind: this.#kind.name, ...ref, uid: object.metadata.uid },
       source: { component: EVENT_SOURCE },
       type,
       lastTimestamp: timestamp(new Date()),
       reason,
       message,
     });
-    if (pending.length > MAX_PENDING_PER_SECRET) pending.shift();
+    if (pending.length > MAX_PENDING_PER_OBJECT) pending.shift();
     this.#controller.enqueue(ref);
   }
 }

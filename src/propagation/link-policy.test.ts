@@ -2,9 +2,10 @@ import { expect, test } from "vitest";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
 import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent-annotations.ts";
-import { compareSecrets, summarizeSecret } from "./secret-digest.ts";
+import { compareSummaries, summarize } from "./summary.ts";
 import { ConflictBackoff } from "./conflict-backoff.ts";
 import { evaluateLink, type LinkLookup } from "./link-policy.ts";
+import { SECRETS } from "./shared-kinds.ts";
 
 const TO = "to.propagation.crossplane.io";
 const to = (value: string, word = "propagation") => ({ [`to.${word}.crossplane.io/any`]: value });
@@ -21,7 +22,12 @@ function reasons(
   { enrolled = ["ns"], history = {} }: { enrolled?: string[]; history?: Record<string, LinkEntry> } = {},
 ) {
   const lookup: LinkLookup = {
-    secret: (ref) => secrets.find((each) => keyOf(refOf(each)) === keyOf(ref)),
+    kind: SECRETS,
+    acceptancesOf: () => [],
+    receiverOf: () => undefined,
+    receivingNamespaces: () => [],
+    wasRestored: () => false,
+    object: (ref) => secrets.find((each) => keyOf(refOf(each)) === keyOf(ref)),
     propagationsOf: () => [],
     propagationsFor: () => [],
     access: () => "known",
@@ -129,19 +135,19 @@ test("links are a cycle only if each has consent, and a target of a cycle's memb
 });
 
 test("content is compared by value, and protected Secrets are refused on either side", () => {
-  const plain = summarizeSecret({ data: { a: "MQ==", b: "" } });
-  expect(compareSecrets(plain, summarizeSecret({ data: { b: "", a: "MQ==" }, immutable: true }))).toBe(
-    "equal",
-  );
-  expect(compareSecrets(plain, summarizeSecret({ data: { a: "MQ==" } }))).toBe("differs");
+  const plain = summarize(SECRETS, { data: { a: "MQ==", b: "" } });
+  expect(
+    compareSummaries(SECRETS, plain, summarize(SECRETS, { data: { b: "", a: "MQ==" }, immutable: true })),
+  ).toBe("equal");
+  expect(compareSummaries(SECRETS, plain, summarize(SECRETS, { data: { a: "MQ==" } }))).toBe("differs");
   for (const protectedSecret of [
     { type: "helm.sh/release.v1" },
     { metadata: { name: "fission-internal-auth" } },
-  ].map(summarizeSecret))
-    expect([compareSecrets(protectedSecret, plain), compareSecrets(plain, protectedSecret)]).toMatchObject([
-      { reason: "ProtectedSecret" },
-      { reason: "ProtectedSecret" },
-    ]);
+  ].map((each) => summarize(SECRETS, each)))
+    expect([
+      compareSummaries(SECRETS, protectedSecret, plain),
+      compareSummaries(SECRETS, plain, protectedSecret),
+    ]).toMatchObject([{ reason: "ProtectedSecret" }, { reason: "ProtectedSecret" }]);
 });
 
 test("the first resets are corrected at once and later ones with backoff, which new data or a quiet period ends", () => {

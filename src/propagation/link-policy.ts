@@ -1,10 +1,9 @@
 /**
- * Decides from metadata alone whether a source Secret's data may be copied to a target. The propagator and
+ * Decides from metadata alone whether a source's data may be copied to a target. The propagator and
  * the CLI both use it.
  */
 
 import type { Identity } from "../api/identities.ts";
-import type { Propagation } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
@@ -16,27 +15,47 @@ import {
   sourceOf,
   sourceRefOf,
 } from "./consent-annotations.ts";
-
-/** The state of a link, as the reason and message of an Event. */
-export interface LinkStatus {
-  reason: string;
-  message: string;
-}
+import {
+  acceptCommand,
+  acceptForTenantsCommand,
+  ambiguousStatus,
+  blocked,
+  clearedStatus,
+  forbiddenStatus,
+  revokedStatus,
+  shareCommand,
+  type BlockedLink,
+  type LinkStatus,
+} from "./link-messages.ts";
+import {
+  namedTargetsOf,
+  propagationTargetsOf,
+  type AnyPropagation,
+  type SharedKind,
+} from "./shared-kinds.ts";
+import {
+  leadingResource,
+  tenantShareFor,
+  tenantSharesOf,
+  usesLabels,
+  type TenantShare,
+  type TenantShareLookup,
+} from "./tenant-shares.ts";
 
 /** How a source has consented. */
 export type SourceGrant =
   | { by: "annotation" }
   /** The grant is valid only if none of the namespaces of `otherCandidates` exists. */
   | { by: "plain key"; otherCandidates: Ref[] }
-  | { by: "resource"; name: string };
+  /** With `share`, an administrator has accepted for the target. */
+  | { by: "resource"; name: string; keys?: string[]; share?: TenantShare };
 
 /** What the policy needs to know about the cluster. */
-export interface LinkLookup {
-  secret(ref: Ref): Stored | undefined;
-  /** Returns the ConnectionSecretPropagations of a source. */
-  propagationsOf(source: Ref): Stored<Propagation>[];
-  /** Returns the ConnectionSecretPropagations of a source that list this target. */
-  propagationsFor(source: Ref, target: Ref): Stored<Propagation>[];
+export interface LinkLookup extends TenantShareLookup {
+  kind: SharedKind;
+  object(ref: Ref): Stored | undefined;
+  /** Returns the propagation resources of a source that list this target. */
+  propagationsFor(source: Ref, target: Ref): Stored<AnyPropagation>[];
   /**
    * Returns whether the namespace can be read. `pending` means that it has not been listed yet, so a missing
    * object may still exist.
@@ -48,13 +67,14 @@ export interface LinkLookup {
   identityOf(namespace: string): Identity | undefined;
   /** Returns the ledger's entry for a link that has delivered data. */
   linkEntryOf(source: Ref, target: Ref): LinkEntry | undefined;
+  /** Returns whether a recent restore has brought the entry. */
+  wasRestored(source: Ref, entry: LinkEntry): boolean;
 }
 
-type BlockedLink = { outcome: "blocked" } & LinkStatus;
 export type LinkDecision =
   { outcome: "allowed"; source: Stored; grant: SourceGrant } | { outcome: "pending" } | BlockedLink;
 
-/** Decides whether a Secret may receive its source's data. It returns `undefined` if the Secret asks for no source. */
+/** Decides whether an object may receive its source's data. It returns `undefined` if the object asks for no source. */
 export function evaluateLink(target: Stored, lookup: LinkLookup): LinkDecision | undefined {
   const claim = sourceOf(target);
   if (!claim) return undefined;
@@ -62,20 +82,41 @@ export function evaluateLink(target: Stored, lookup: LinkLookup): LinkDecision |
 
   const access = lookup.access(claim.source.namespace);
   if (access === "forbidden") return forbiddenStatus(claim.source.namespace);
-  const source = lookup.secret(claim.source);
+  const source = lookup.object(claim.source);
   const grant = source && consentOf(source, refOf(target), lookup);
-  if (grant === "ambiguous") return ambiguousStatus(claim.source, refOf(target));
+  if (grant === "ambiguous") return ambiguousStatus(lookup.kind, claim.source, refOf(target));
   if (!grant && access === "pending") return { outcome: "pending" };
   if (!source || !grant) return withoutConsent(claim.source, source, target, lookup);
-  const unconfirmed = missingConfirmation(source, target, lookup);
+  const share = grant.by === "resource" && grant.share;
+  const unconfirmed = share ? unconfirmedShare(share, lookup) : missingConfirmation(source, target, lookup);
   if (unconfirmed) return unconfirmed;
   if (!isInCycle(target, lookup)) return { outcome: "allowed", source, grant };
-  const message = "This Secret is its own source, directly or through other Secrets. Remove one link.";
+  const message = `This ${lookup.kind.name} is its own source, directly or through others. Remove one link.`;
   return blocked("Cycle", message);
 }
 
-function blocked(reason: string, message: string): BlockedLink {
-  return { outcome: "blocked", reason, message };
+/**
+ * Blocks a share with tenants if its source's namespace has a later tenant than the one that was accepted. A FissionTenant
+ * can outlive its tenant, so its labels need the same confirmation.
+ */
+export function unconfirmedShare(
+  { source, target, offer, acceptance }: TenantShare,
+  lookup: LinkLookup,
+): BlockedLink | undefined {
+  const namespaces = [
+    source.namespace,
+    ...(usesLabels(offer.spec.tenants, acceptance.spec.tenants) ? [target.namespace] : []),
+  ];
+  const reused = namespaces.find((namespace) => {
+    const identity = lookup.identityOf(namespace);
+    return identity?.isReused && !identity.wasCurrentAt(acceptance.spec.acceptedAt);
+  });
+  if (!reused) return undefined;
+  const command = acceptForTenantsCommand(lookup.kind, acceptance);
+  return blocked(
+    "Unconfirmed",
+    `Another tenant has had the name ${reused}, so an administrator must confirm: ${command}`,
+  );
 }
 
 /**
@@ -95,21 +136,21 @@ function missingConfirmation(source: Stored, target: Stored, lookup: LinkLookup)
     shareDates(source.metadata.annotations).get(keyOf(to)),
     ...lookup
       .propagationsFor(from, to)
-      .flatMap(({ spec }) => spec.propagateTo ?? [])
-      .flatMap(({ secretRef, sharedAt }) => (keyOf(secretRef) === keyOf(to) ? sharedAt : [])),
+      .flatMap(namedTargetsOf)
+      .flatMap(({ target, sharedAt }) => (keyOf(target) === keyOf(to) ? sharedAt : [])),
   ];
   const unconfirmed = (namespace: string, owner: Ref, command: string) => {
     const cause = `Another tenant has had the name ${namespace}`;
     return blocked("Unconfirmed", `${cause}, so the owner of ${keyOf(owner)} must confirm: ${command}`);
   };
   if (!isForCurrentTenant(to.namespace, shares))
-    return unconfirmed(to.namespace, from, shareCommand(from, to));
+    return unconfirmed(to.namespace, from, shareCommand(lookup.kind, from, to));
   if (
     !isForCurrentTenant(from.namespace, () => [
       target.metadata.annotations?.[ConsentTimeAnnotation.acceptance],
     ])
   )
-    return unconfirmed(from.namespace, to, acceptCommand(from, to));
+    return unconfirmed(from.namespace, to, acceptCommand(lookup.kind, from, to));
   return undefined;
 }
 
@@ -120,12 +161,12 @@ export function consentOf(
   lookup: LinkLookup,
 ): SourceGrant | "ambiguous" | undefined {
   const { named, plain } = grantsOf(source);
-  // A ConnectionSecretPropagation takes precedence, because it holds the options. If there are several, one
-  // that clears wins.
-  const resources = lookup.propagationsFor(refOf(source), target);
-  const resource = resources.find(({ spec }) => spec.onRevoke === "Clear") ?? resources[0];
-  if (resource) return { by: "resource", name: resource.metadata.name };
+  // A resource takes precedence, because it holds the options.
+  const resource = leadingResource(lookup.propagationsFor(refOf(source), target));
+  if (resource) return { by: "resource", name: resource.metadata.name, keys: resource.spec.keys };
   if (named.has(keyOf(target))) return { by: "annotation" };
+  const share = tenantShareFor(refOf(source), target, lookup);
+  if (share) return grantOfShare(share);
 
   const isTarget = (ref: Ref) => keyOf(ref) === keyOf(target);
   const key = plain.get(`${target.namespace}-${target.name}`);
@@ -135,6 +176,15 @@ export function consentOf(
     ? []
     : key.candidates.filter((each) => !isTarget(each));
   return resolved.length === 1 ? { by: "plain key", otherCandidates } : "ambiguous";
+}
+
+export function grantOfShare(share: TenantShare): SourceGrant {
+  return { by: "resource", name: share.offer.metadata.name, keys: share.offer.spec.keys, share };
+}
+
+/** Returns the keys to which a grant is limited, if it is. */
+export function keysOf(grant: SourceGrant): string[] | undefined {
+  return grant.by === "resource" ? grant.keys : undefined;
 }
 
 /**
@@ -148,7 +198,7 @@ function resolveTargets(source: Ref, candidates: Ref[], lookup: LinkLookup): Ref
 
 /** Returns every target that a source allows, without duplicates. */
 export function granteesOf(ref: Ref, lookup: LinkLookup): Ref[] {
-  const { named, plain } = grantsOf(lookup.secret(ref) ?? {});
+  const { named, plain } = grantsOf(lookup.object(ref) ?? {});
   const all = [
     ...named.values(),
     // If a plain key means no target yet, all candidates are listed, because any of their namespaces may be
@@ -158,12 +208,9 @@ export function granteesOf(ref: Ref, lookup: LinkLookup): Ref[] {
       return resolved.length > 0 ? resolved : candidates;
     }),
     ...lookup.propagationsOf(ref).flatMap(propagationTargetsOf),
+    ...tenantSharesOf(ref, lookup).map(({ target }) => target),
   ];
   return [...new Map(all.map((target) => [keyOf(target), target])).values()];
-}
-
-export function propagationTargetsOf({ spec }: Propagation): Ref[] {
-  return spec.propagateTo?.map(({ secretRef }) => secretRef) ?? [];
 }
 
 /**
@@ -172,11 +219,11 @@ export function propagationTargetsOf({ spec }: Propagation): Ref[] {
  */
 export function grantErrorsOf(source: KubeObject, lookup: LinkLookup): LinkStatus[] {
   const { malformed, plain } = grantsOf(source);
-  const fix = 'Use "clad secret share" instead.';
+  const fix = `Use "clad ${lookup.kind.command} share" instead.`;
   return [
     ...malformed.map((key) => ({
       reason: "MalformedGrant",
-      message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, so that entry allows no Secret. ${fix}`,
+      message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, so that entry allows no ${lookup.kind.name}. ${fix}`,
     })),
     ...[...plain.values()].flatMap(({ key, candidates }) => {
       const resolved = resolveTargets(refOf(source), candidates, lookup).map(keyOf);
@@ -185,35 +232,6 @@ export function grantErrorsOf(source: KubeObject, lookup: LinkLookup): LinkStatu
         : [];
     }),
   ];
-}
-
-export function shareCommand(source: Ref, target: Ref): string {
-  return `clad secret share -n ${source.namespace} --name ${source.name} --to ${keyOf(target)}`;
-}
-
-export function acceptCommand(source: Ref, target: Ref, type?: string): string {
-  const command = `clad secret accept -n ${target.namespace} --name ${target.name} --from ${keyOf(source)}`;
-  return type ? `${command} --type ${type}` : command;
-}
-
-function revokedStatus(source: Ref, target: Ref): BlockedLink {
-  const cause = `Secret ${keyOf(source)} no longer allows this Secret.`;
-  return blocked("Revoked", `${cause} Its owner can run: ${shareCommand(source, target)}`);
-}
-
-export function clearedStatus(source: Ref, target: Ref): BlockedLink {
-  const cause = `Secret ${keyOf(source)} no longer allows this Secret, whose data has been removed.`;
-  return blocked("Cleared", `${cause} The source's owner can run: ${shareCommand(source, target)}`);
-}
-
-export function forbiddenStatus(namespace: string): BlockedLink {
-  const fix = "An administrator can make it a tenant, or add it to the chart's propagation.namespaces.";
-  return blocked("Forbidden", `The propagator has no rights in namespace ${namespace}. ${fix}`);
-}
-
-export function ambiguousStatus(source: Ref, target: Ref): BlockedLink {
-  const cause = `The annotation of ${keyOf(source)} could mean this Secret, but could also mean another Secret.`;
-  return blocked("Ambiguous", `${cause} Its owner can run: ${shareCommand(source, target)}`);
 }
 
 /**
@@ -226,31 +244,48 @@ function withoutConsent(
   target: Stored,
   lookup: LinkLookup,
 ): BlockedLink {
-  const targetRef = refOf(target);
+  const [{ kind }, targetRef] = [lookup, refOf(target)];
   const recorded = lookup.linkEntryOf(ref, targetRef);
-  // The entry does not apply to a new Secret that has the same name.
+  // The entry does not apply to a new object that has the same name.
   const entry = recorded?.targetUid === target.metadata.uid ? recorded : undefined;
-  // A restore creates the source with a new UID, and may create its ConnectionSecretPropagation much later.
-  const awaitsResource =
-    entry?.resource && entry.uid !== source?.metadata.uid && !hasResource(ref, entry.resource, lookup);
-  if (entry?.state === "served" && (!source || awaitsResource)) {
-    const missing = source
-      ? `ConnectionSecretPropagation ${ref.namespace}/${entry.resource}`
-      : `Secret ${keyOf(ref)}`;
-    const effect = "This Secret keeps its data, and receives changes again when that object is recreated.";
+  const missing = entry?.state === "served" && missingObject(ref, source, entry, lookup);
+  if (missing) {
+    const effect = `This ${kind.name} keeps its data, and receives changes again when that object is recreated.`;
     return blocked("Stale", `${missing} is gone. ${effect}`);
   }
-  if (entry?.state) return wasCleared(target) ? clearedStatus(ref, targetRef) : revokedStatus(ref, targetRef);
+  if (entry?.state)
+    return (wasCleared(target) ? clearedStatus : revokedStatus)(
+      kind,
+      ref,
+      targetRef,
+      entry.acceptanceUid !== undefined,
+    );
 
   const filledAs = target.metadata.annotations?.[Annotation.filledAs] ?? keyOf(targetRef);
-  const fix = `kubectl annotate secret ${ref.name} -n ${ref.namespace} ${grantKey(targetRef)}=${keyOf(targetRef)}`;
+  const fix = `kubectl annotate ${kind.command} ${ref.name} -n ${ref.namespace} ${grantKey(targetRef)}=${keyOf(targetRef)}`;
   if (filledAs !== keyOf(targetRef)) {
-    const cause = `This is a copy of ${filledAs}, and consent applies only to that name. This Secret keeps its data.`;
-    const options = `See "clad tenant remap", or have the source's owner run: ${shareCommand(ref, targetRef)}`;
+    const cause = `This is a copy of ${filledAs}, and consent applies only to that name. This ${kind.name} keeps its data.`;
+    const options = `See "clad tenant remap", or have the source's owner run: ${shareCommand(kind, ref, targetRef)}`;
     return blocked("Renamed", `${cause} ${options}`);
   }
-  const cause = `Secret ${keyOf(ref)} does not exist, or does not allow this Secret.`;
+  const cause = `${kind.name} ${keyOf(ref)} does not exist, or does not allow this ${kind.name}.`;
   return blocked("NoConsent", `${cause} Its owner can run: ${fix}`);
+}
+
+/** Names the object that a served link lacks, if its absence need not be a revocation. A restore may bring it much later. */
+function missingObject(
+  ref: Ref,
+  source: Stored | undefined,
+  entry: LinkEntry,
+  lookup: LinkLookup,
+): string | undefined {
+  if (!source) return `${lookup.kind.name} ${keyOf(ref)}`;
+  if (entry.resource && entry.uid !== source.metadata.uid && !hasResource(ref, entry.resource, lookup))
+    return `${lookup.kind.propagations.kind} ${ref.namespace}/${entry.resource}`;
+  const lacksAcceptance = entry.acceptanceUid && lookup.acceptancesOf(ref).length === 0;
+  return lacksAcceptance && lookup.wasRestored(ref, entry)
+    ? `The TenantPropagation of ${keyOf(ref)}`
+    : undefined;
 }
 
 /** Returns whether the target is empty after a clear. It checks both annotations, because the time of clearing stays on a target that is filled again. */
@@ -270,7 +305,7 @@ function isInCycle(target: Stored, lookup: LinkLookup): boolean {
   for (let current = target; !seen.has(keyOf(refOf(current)));) {
     seen.add(keyOf(refOf(current)));
     const ref = sourceRefOf(current);
-    const source = ref && lookup.secret(ref);
+    const source = ref && lookup.object(ref);
     if (!source || typeof consentOf(source, refOf(current), lookup) !== "object") return false;
     if (keyOf(ref) === keyOf(refOf(target))) return true;
     current = source;

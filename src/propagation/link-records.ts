@@ -5,20 +5,22 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { LedgerBuffer } from "../api/ledger-buffer.ts";
-import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../api/ledger-records.ts";
+import { linkKey, type LinkEntry, type LinkRecord } from "../api/ledger-records.ts";
 import { Ledger } from "../api/ledger.ts";
 import type { Context } from "../component/context.ts";
 import type { Ref } from "../kube/objects.ts";
+import { HOUR, MINUTE } from "../base/time.ts";
+import type { SharedKind } from "./shared-kinds.ts";
 
 export class LinkRecords {
   readonly ledger: Ledger<LinkRecord>;
   /** A pending `undefined` removes the entry. */
   readonly buffer: LedgerBuffer<LinkEntry | undefined>;
 
-  constructor(context: Context) {
-    this.ledger = new Ledger(context, LINK_RECORDS);
+  constructor(context: Context, kind: SharedKind) {
+    this.ledger = new Ledger(context, kind.records);
     this.buffer = new LedgerBuffer(context, {
-      name: "link-records",
+      name: `${kind.command}-link-records`,
       ledger: this.ledger,
       // With this delay, a source with a thousand new targets needs only a few writes.
       delayMs: 500,
@@ -33,6 +35,11 @@ export class LinkRecords {
   get(source: Ref, target: Ref): LinkEntry | undefined {
     const [key, pending] = [linkKey(source, target), this.buffer.pendingFor(source.namespace)];
     return pending?.has(key) ? pending.get(key) : this.ledger.read(source.namespace)?.[key];
+  }
+
+  /** Returns whether the entry is older than the record that holds it, and that record has arrived within the last hour. */
+  wasRestored(source: Ref, { at }: LinkEntry): boolean {
+    return this.ledger.arrivedAt(source.namespace) > Math.max(at + MINUTE, Date.now() - HOUR);
   }
 
   /** Sets or removes the entry of a link. It writes nothing if only the timestamp would change. */

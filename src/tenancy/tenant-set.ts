@@ -15,6 +15,7 @@ import {
   workloadNamespacesOf,
   retentionOf,
   routeClaimsOf,
+  selectableLabelsOf,
   type Allowed,
   type Amounts,
   type Placement,
@@ -47,6 +48,8 @@ export type TenantPhase =
 /** A tenant as the components see it. */
 export interface Tenant {
   phase: TenantPhase;
+  /** Its FissionTenant. It is absent in static mode. */
+  object?: { name: string; labels: Record<string, string> };
   budget: Amounts;
   /** `objects` or `objectBytes`, while that budget is used up. */
   exhaustedBudget?: string;
@@ -157,6 +160,10 @@ export class TenantSet {
     objects.onChange(({ object: { spec } }) => this.#set(spec.namespace, dynamicTenant(spec.namespace)));
     this.#watchIdentities(dynamicTenant);
     await objects.whenSynced();
+  }
+
+  get isStatic(): boolean {
+    return this.#options.source.mode === "static";
   }
 
   get(tenant: string): Tenant | undefined {
@@ -289,6 +296,7 @@ export class TenantSet {
     const phase = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
     return {
       phase: isDeleting(object) ? "leaving" : phase,
+      object: { name: object.metadata?.name ?? "", labels: selectableLabelsOf(object) },
       budget: budgetOf(spec, this.#options.defaults),
       ...(exhaustedBudget && { exhaustedBudget }),
       retention: retentionOf(spec, this.#options.defaults),

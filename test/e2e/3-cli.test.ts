@@ -4,9 +4,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { startConsole } from "../support/browser.ts";
+import { consoleApi } from "../support/console-api.ts";
 import { eventually } from "../support/eventually.ts";
 import { startBackgroundCli } from "../support/background-cli.ts";
-import { request } from "../support/load.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 import { cluster, files, killContainer, ownNode, RUNTIMES } from "./fixtures.ts";
 
@@ -58,26 +58,29 @@ test("usage is reported for one tenant and for all, and the console has every vi
     expect(await cluster.clad(`tenant usage -n ${namespace}`)).toMatch(/path +[1-9]/);
   });
 
-  const { origin, hash } = new URL(await startConsole(cluster)());
-  const post = async (path: string, fields: object, headers = {}): Promise<unknown> => {
-    const { status, text } = await request(origin, path, {
-      method: "POST",
-      body: JSON.stringify(fields),
-      headers,
-    });
-    expect(status, text).toBe(200);
-    return JSON.parse(text);
-  };
-  const key = String(await post("/session", { token: hash.replace("#token=", "") }));
-  const view = (name: string, fields = {}) =>
-    post(`/api/${name}`, fields, { authorization: `Bearer ${key}` });
+  const view = await consoleApi(await startConsole(cluster)());
   const fn = { tenant: namespace, name: "path" };
   expect(JSON.stringify(await view("tenants"))).toContain(namespace);
   expect(await view("tenant", fn)).toMatchObject({ notes: [], activity: { functions: expect.anything() } });
   expect(await view("call", { ...fn, method: "GET", path: "/a(1)" })).toMatchObject({ text: "/a%281%29" });
-  await view("log", fn);
-  await view("links");
-  await view("upgrade");
+  for (const name of ["overview", "function", "log", "versions", "asyncCalls", "links", "audit", "upgrade"])
+    await view(name, fn);
+});
+
+test("a member with the role edit calls a function from the console, and sees its charts", async () => {
+  const member = await asMember(cluster, files, namespace, "edit");
+  const view = await consoleApi(await startConsole(member, `-n ${namespace}`)());
+  const fn = { tenant: namespace, name: "path" };
+  expect(await view("call", { ...fn, method: "POST", path: "/mine", body: "{}" })).toMatchObject({
+    status: 200,
+    text: "/mine",
+  });
+  expect(await view("function", fn)).toMatchObject({
+    notes: [],
+    activity: { functions: [{ name: "path" }] },
+  });
+  expect(await view("log", fn)).toMatchObject({ notes: [] });
+  expect(await view("asyncCalls", fn)).toMatchObject({ calls: [] });
 });
 
 test.skipIf(!ownNode)(

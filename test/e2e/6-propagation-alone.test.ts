@@ -16,7 +16,9 @@ test("the propagator installs alone, and has permissions only in the listed name
   await helm("uninstall cladding --wait --ignore-not-found");
   await eventually(async () => expect(await cluster.pods("cladding", "svc=propagator")).toEqual([]));
   await cluster.kubectl(
-    "delete crd connectionsecretpropagations.propagation.crossplane.io --ignore-not-found",
+    "delete crd --ignore-not-found connectionsecretpropagations.propagation.crossplane.io",
+    "configmappropagations.cladding.dev",
+    "tenantpropagations.cladding.dev",
   );
   for (const name of ["alone", "vault", "consumer"])
     await kube.create(Namespaces, { metadata: { name, labels: RESTRICTED } });
@@ -34,6 +36,13 @@ test("the propagator installs alone, and has permissions only in the listed name
   await cluster.clad("secret accept other -n consumer --from default");
   await reported({ namespace: "consumer", name: "other" }, "Forbidden");
 
+  await cluster.kubectl("label namespace consumer default tier=gold");
+  await cluster.kubectl("create configmap ca -n vault --from-literal ca=shared");
+  expect(await cluster.clad("configmap share ca -n vault --to-tenants tier=gold")).toContain(
+    "1/1 namespaces",
+  );
+  expect(await cluster.kubectl("get configmap ca -n consumer -o jsonpath={.data.ca}")).toBe("shared");
+
   const reads = (namespace?: string) =>
     isAuthorized(kube, accountOf("fission-propagator", "alone"), {
       verb: "list",
@@ -46,5 +55,8 @@ test("the propagator installs alone, and has permissions only in the listed name
     false,
     false,
   ]);
-  expect(await cluster.kubectl("get clusterrolebindings -o wide")).not.toContain("alone/");
+  const bindings = (await cluster.kubectl("get clusterrolebindings -o wide")).split("\n");
+  expect(bindings.filter((line) => line.includes("alone/"))).toEqual([
+    expect.stringMatching(/^cladding-propagation-namespaces /),
+  ]);
 });

@@ -5,7 +5,7 @@
 
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
-import { Propagations } from "../../src/api/kinds.ts";
+import { Propagations, TenantPropagations } from "../../src/api/kinds.ts";
 import type { HttpRequest } from "../../src/base/http-client.ts";
 import { listen } from "../../src/base/http-server.ts";
 import { silentLogger as log } from "../../src/base/log.ts";
@@ -134,6 +134,29 @@ test("a rotation after a revocation is not copied, even if the watch reports the
   faults.before = (request) => (/propagations\?/.test(request.target) ? whenAborted(stopped) : undefined);
   relay.partition();
   await cluster.kube.delete(Propagations, source);
+  await rotate(source, "second");
+  relay.restore();
+  await arrives(witness, "second");
+  await rotate(source, "third").then(() => arrives(witness, "third"));
+  expect(await passwordOf(target)).toBe("first");
+});
+
+test("a rotation after a label was removed is not copied, even if the watch reports that last", async () => {
+  const { faults, relay, ends, stopped } = await propagator("relabelled");
+  const [[source, target], [, witness]] = [ends("db"), ends("witness")];
+  const tenants = { matchLabels: { tier: "gold" } };
+  await link(source, witness);
+  await cluster.kubectl(`label namespace ${target.namespace} tier=gold`);
+  await cluster.kube.create(Propagations, { metadata: source, spec: { secretRef: { name: "db" }, tenants } });
+  await cluster.kube.create(TenantPropagations, {
+    metadata: { namespace: "relabelled", name: "db" },
+    spec: { source: { kind: "Secret", ...source }, tenants },
+  });
+  await eventually(() => arrives(target, "first"));
+
+  faults.before = ({ target }) => (/namespaces\?.*watch=/.test(target) ? whenAborted(stopped) : undefined);
+  relay.partition();
+  await cluster.kubectl(`label namespace ${target.namespace} tier-`);
   await rotate(source, "second");
   relay.restore();
   await arrives(witness, "second");

@@ -13,7 +13,7 @@ import { Environments, FissionTenants, Functions, Packages } from "../../src/api
 import { isCopy } from "../../src/api/packages.ts";
 import { isOwnedCopy, listVersions, packageRefOfVersion } from "../../src/api/versions/store.ts";
 import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
-import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
+import { ConfigMaps, Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
 import {
   EXPECTED_RESPONSES,
@@ -164,6 +164,18 @@ async function expectRestored() {
     expect((await storage.get(signer, reusedName.first)).status).toBe(404);
   });
 
+  await eventually(async () => {
+    const copies = ["zeta", "alpha", "alpha-pods", "paused"].map((namespace) =>
+      cluster.kube.get(ConfigMaps, { namespace, name: "ca" }),
+    );
+    expect((await Promise.all(copies)).map((each) => each?.data?.ca)).toEqual([
+      "shared",
+      "own",
+      "shared",
+      undefined,
+    ]);
+  });
+
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
   await secretsOn(cluster.kube).arrives(REUSED, "second");
   for (const path of READERS) await cluster.waitForResponse(path, `${SECRET_MARK}second`);
@@ -171,9 +183,19 @@ async function expectRestored() {
   for (const path of READERS) await cluster.waitForResponse(path, `${SECRET_MARK}first`);
 }
 
+async function shareWithTenants() {
+  const { kube } = cluster;
+  // The tenant alpha has its own ConfigMap under the name of the copies.
+  await kube.create(ConfigMaps, { metadata: { namespace: "alpha", name: "ca" }, data: { ca: "own" } });
+  await kube.create(ConfigMaps, { metadata: { namespace: "platform", name: "ca" }, data: { ca: "shared" } });
+  await cluster.kubectl("label ftenant zeta alpha tier=gold");
+  await cluster.clad("configmap share -n platform ca --to-tenants tier=gold --on-revoke Clear");
+}
+
 beforeAll(async () => {
   await wipe();
   await populate(cluster, files);
+  await shareWithTenants();
   await addVersions();
   await reuseName();
   const responses = await responsesOf(cluster);

@@ -14,7 +14,7 @@ export async function asMember(
   cluster: TestCluster,
   files: Scratch,
   namespace: string,
-  role: "admin" | "view",
+  role: "admin" | "edit" | "view",
 ) {
   await cluster.kubectl(`create serviceaccount ${role} -n ${namespace}`);
   await cluster.kubectl(

@@ -8,9 +8,12 @@ import {
   HttpTriggers,
   Packages,
   Environments,
+  ConfigMapPropagations,
   Propagations,
+  TenantPropagations,
   type HttpTrigger,
 } from "../../src/api/kinds.ts";
+import { ignoreStatus } from "../../src/kube/client.ts";
 import { Label } from "../../src/api/names.ts";
 import { findCondition, type HasConditions } from "../../src/kube/conditions.ts";
 
@@ -115,14 +118,21 @@ export async function responsesOf(cluster: TestCluster): Promise<Record<string, 
 
 /**
  * Returns the spec and the `Ready` reason of every object that Cladding manages. The reason is left out in
- * the offboarded namespace, where no controller updates it.
+ * the offboarded namespace, where no controller updates it. The last release lacks some of the kinds.
  */
 export async function specsAndReasonsOf({ kube }: TestCluster): Promise<Record<string, unknown>> {
   const states: Record<string, unknown> = {};
-  for (const kind of [FissionTenants, Environments, Packages, Functions, HttpTriggers, Propagations] as Kind<
-    HasConditions & { spec?: object }
-  >[]) {
-    for (const object of (await kube.list(kind)).items) {
+  for (const kind of [
+    FissionTenants,
+    Environments,
+    Packages,
+    Functions,
+    HttpTriggers,
+    Propagations,
+    ConfigMapPropagations,
+    TenantPropagations,
+  ] as Kind<HasConditions & { spec?: object }>[]) {
+    for (const object of (await kube.list(kind).catch(ignoreStatus(404)))?.items ?? []) {
       // The executor creates these Packages when functions are called.
       if (object.metadata.labels?.[Label.lastLoadedOf]) continue;
       const reason =

@@ -22,7 +22,8 @@ import {
   unchecked,
   type Finding,
 } from "./findings.ts";
-import { blockOverlaps, coversPort, appliesTo, meets, requirementsOf, selects } from "./policy-rules.ts";
+import { meets, requirementsOf, selects } from "../../kube/selectors.ts";
+import { blockOverlaps, coversPort, appliesTo } from "./policy-rules.ts";
 import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
 
 type Policy = Stored<NetworkPolicy>;

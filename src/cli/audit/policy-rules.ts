@@ -1,29 +1,7 @@
-/** Matches the selectors, ports and IP blocks of a NetworkPolicy. It does no I/O. */
+/** Matches the ports and IP blocks of a NetworkPolicy. It does no I/O. */
 
-import type { LabelSelector, LabelSelectorRequirement } from "kubernetes-types/meta/v1.js";
 import type { IPBlock, NetworkPolicy, NetworkPolicyPort } from "kubernetes-types/networking/v1.js";
 import { rangeContains } from "../../base/addresses.ts";
-
-export type Labels = Record<string, string>;
-
-export function requirementsOf({
-  matchLabels = {},
-  matchExpressions = [],
-}: LabelSelector = {}): LabelSelectorRequirement[] {
-  const equal = Object.entries(matchLabels).map(([key, value]) => ({ key, operator: "In", values: [value] }));
-  return [...equal, ...matchExpressions];
-}
-
-export function meets({ key, operator, values = [] }: LabelSelectorRequirement, labels: Labels): boolean {
-  const value = Object.hasOwn(labels, key) ? labels[key] : undefined;
-  const isListed = value !== undefined && values.includes(value);
-  if (operator === "In" || operator === "NotIn") return isListed === (operator === "In");
-  return (value !== undefined) === (operator === "Exists");
-}
-
-export function selects(selector: LabelSelector | undefined, labels: Labels): boolean {
-  return requirementsOf(selector).every((each) => meets(each, labels));
-}
 
 /**
  * Returns whether the policy applies to this direction. Rules for a direction that is not in `policyTypes`

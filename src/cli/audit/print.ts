@@ -4,7 +4,7 @@ import { table } from "../output/printers.ts";
 import { abbreviateList } from "./findings.ts";
 import type { Reader } from "./access-index.ts";
 import type { AuditReport, RouteReport, TenantReport } from "./report.ts";
-import type { SecretFlow } from "./secret-flows.ts";
+import type { Flow } from "./flows.ts";
 
 const NOT_CHECKED = "not checked";
 
@@ -32,20 +32,23 @@ export function formatReport(report: AuditReport, wide: boolean): string {
 }
 
 function tenantSection(tenant: TenantReport, isPartial: boolean, wide: boolean): string {
-  const { name, namespaces, readers, routes, secrets, holdsMasterKey, limitsOff, grants } = tenant;
+  const { name, namespaces, readers, routes, secrets, configMaps, holdsMasterKey, limitsOff, grants } =
+    tenant;
   const listed = <T>(items: T[] | null | undefined, describe: (item: T) => string) => {
     if (!items) return [NOT_CHECKED];
     const shown = wide ? items : items.slice(0, MAX_LISTED);
     const more = items.length - shown.length;
     return [...shown.map(describe), ...(more > 0 ? [`and ${more} more; see -o wide`] : [])];
   };
-  const flow = ({ source, target, state }: SecretFlow) => `${source} -> ${target} (${state})`;
+  const flow = ({ source, target, state }: Flow) => `${source} -> ${target} (${state})`;
   const workloads = namespaces.length > 1 ? `, with pods in ${namespaces.slice(1).join(" and ")}` : "";
   return section(`Tenant ${name}${workloads}`, {
     "Further readers": readerLines(readers, isPartial, wide),
     Routes: listed(routes, routeLine),
     "Secrets in": listed(secrets?.in, flow),
     "Secrets out": listed(secrets?.out, flow),
+    "ConfigMaps in": listed(configMaps?.in, flow),
+    "ConfigMaps out": listed(configMaps?.out, flow),
     "Master key": [holdsMasterKey === null ? NOT_CHECKED : holdsMasterKey ? "HELD" : "not held"],
     "Limits off": [limitsOff?.join(", ") ?? NOT_CHECKED].filter(Boolean),
     Grants: listed(grants && Object.entries(grants), ([grant, value]) =>

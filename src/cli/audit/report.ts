@@ -24,9 +24,10 @@ import { controlPlaneNetworkFindings, tenantNetworkFindings } from "./network.ts
 import type { ProbeReport } from "./probe.ts";
 import { AccessIndex, type Reader } from "./access-index.ts";
 import { mapLimited } from "./namespaced-list.ts";
-import { secretFlowsOf, type SecretFlow } from "./secret-flows.ts";
+import { flowsOf, type Flow } from "./flows.ts";
 import { admissionFindings, settingFindings, settingsOf, type AuditedSettings } from "./settings.ts";
 import type { AuditedTenant, ClusterSnapshot } from "./snapshot.ts";
+import { CONFIG_MAPS, SECRETS, type SharedKind } from "../../propagation/shared-kinds.ts";
 
 export interface RouteReport {
   name: string;
@@ -50,7 +51,8 @@ export interface TenantReport {
   /** The subjects with access, in addition to the report's `readersOfEveryTenant`. */
   readers: Reader[];
   routes: RouteReport[] | null;
-  secrets: { in: SecretFlow[]; out: SecretFlow[] } | null;
+  secrets: { in: Flow[]; out: Flow[] } | null;
+  configMaps: TenantReport["secrets"];
   holdsMasterKey: boolean | null;
   limitsOff: BudgetName[] | null;
   grants: (Allowed & { archivesOf?: string[] }) | null;
@@ -114,8 +116,11 @@ async function auditTenant(
   const { readers, findings: accessFindings } = access.of(tenant);
   const master = checkMasterKey(tenant, snapshot);
   const served = snapshot.routes(name)?.filter(mayBeServed);
-  const inspector = snapshot.inspectorFor(name);
-  const secrets = inspector ? await secretFlowsOf(name, inspector) : null;
+  const flows = async (kind: SharedKind) => {
+    const inspector = snapshot.inspectorFor(name, kind);
+    return inspector ? flowsOf(name, inspector) : null;
+  };
+  const [secrets, configMaps] = [await flows(SECRETS), await flows(CONFIG_MAPS)];
   const egress = settings && grants && !grants.metadataService ? settings.egress : UNRESTRICTED_EGRESS;
 
   const findings = [
@@ -128,12 +133,13 @@ async function auditTenant(
     ...archiveFindings(tenant, snapshot, settings?.mode),
     ...(served ? [] : [unchecked("routes", `You may not list HTTPTriggers in ${name}.`)]),
     ...(secrets ? [] : [unchecked("secret-flows", `You may not list Secrets in ${name}.`)]),
+    ...(configMaps ? [] : [unchecked("configmap-flows", `You may not list ConfigMaps in ${name}.`)]),
     ...(grants ? [] : [unchecked("budget", LIMITS_UNCHECKED)]),
   ];
   const routes = served?.map((trigger) => routeOf(trigger, settings)) ?? null;
   const holdsMasterKey = master.holds;
   return {
-    report: { name, namespaces, readers, routes, secrets, holdsMasterKey, limitsOff, grants },
+    report: { name, namespaces, readers, routes, secrets, configMaps, holdsMasterKey, limitsOff, grants },
     findings,
   };
 }

@@ -7,7 +7,7 @@ import { AUTH_VARIABLE, Label, type Component } from "../../api/names.ts";
 import { mayBeRunning } from "../../api/fission-compat.ts";
 import { budgetOf, type BudgetName, type TenantDefaults } from "../../api/tenants.ts";
 import { objectBudgetPolicy } from "../../install/budget-policy.ts";
-import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../../install/policies.ts";
+import { namespaceLabelPolicy, propagationPolicies, provisionerPolicy } from "../../install/policies.ts";
 import { routeAuthPolicies } from "../../install/route-auth-policies.ts";
 import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
@@ -224,7 +224,7 @@ export function admissionFindings({
   const wanted = [
     ...specPolicies(),
     ...routeAuthPolicies(controlPlane),
-    ...propagationPolicy(),
+    ...propagationPolicies(),
     ...provisionerPolicy(controlPlane),
     ...objectBudgetPolicy(controlPlane),
     ...(needsLabel(variablesIn(components?.tenantcontroller)) ? namespaceLabelPolicy(controlPlane) : []),

@@ -37,8 +37,9 @@ import {
 import { selector, type Stored } from "../../kube/objects.ts";
 import { configuredNamespaces, variablesIn, isStaticMode } from "../../component/env.ts";
 import { findControlPlane, masterSecretName, podNamespaces } from "../client/discovery.ts";
-import { LinkInspector } from "../commands/secret/link-inspector.ts";
+import { LinkInspector } from "../commands/sharing/link-inspector.ts";
 import { listIfAllowed, mapLimited, listInNamespaces, type NamespacedList } from "./namespaced-list.ts";
+import { SHARED_KINDS, type SharedKind } from "../../propagation/shared-kinds.ts";
 
 export interface AuditedTenant {
   name: string;
@@ -79,8 +80,8 @@ export interface ClusterSnapshot {
   upgradeGrants: Map<string, TenantDefaults> | undefined;
   /** The bindings whose policy exists. */
   admissionBindings: Stored<ValidatingAdmissionPolicyBinding>[] | undefined;
-  /** Returns the Secret links of a tenant, as far as the user may see them. */
-  inspectorFor(tenant: string): LinkInspector | undefined;
+  /** Returns the links of a tenant, as far as the user may see them. */
+  inspectorFor(tenant: string, kind: SharedKind): LinkInspector | undefined;
 }
 
 export async function takeSnapshot(
@@ -228,10 +229,19 @@ async function readLinkInspectors(
   audited: AuditedTenant[],
   tenantName: string | undefined,
 ): Promise<ClusterSnapshot["inspectorFor"]> {
-  const inspector = await LinkInspector.of(kube, tenantName);
-  if (inspector || tenantName) return () => inspector;
-  const inspectors = new Map(
-    await mapLimited(audited, async ({ name }) => [name, await LinkInspector.of(kube, name)] as const),
+  const read = async (kind: SharedKind): Promise<(tenant: string) => LinkInspector | undefined> => {
+    const inspector = await LinkInspector.of(kube, kind, tenantName);
+    if (inspector || tenantName) return () => inspector;
+    const inspectors = new Map(
+      await mapLimited(
+        audited,
+        async ({ name }) => [name, await LinkInspector.of(kube, kind, name)] as const,
+      ),
+    );
+    return (tenant) => inspectors.get(tenant);
+  };
+  const byKind = new Map(
+    await Promise.all(SHARED_KINDS.map(async (kind) => [kind, await read(kind)] as const)),
   );
-  return (tenant) => inspectors.get(tenant);
+  return (tenant, kind) => byKind.get(kind)?.(tenant);
 }

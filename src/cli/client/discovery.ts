@@ -180,9 +180,7 @@ export async function tenantSigner({ kube, namespace }: Connection): Promise<Sig
 async function readKey(kube: KubeClient, secret: Ref, entry: string): Promise<Buffer | undefined> {
   const found = await kube.get(Secrets, secret).catch((error: unknown) => {
     ignoreStatus(403)(error);
-    throw new UserError(
-      `This command signs its request, so you need permission to read Secret ${keyOf(secret)}.`,
-    );
+    throw new UserError(`You need permission to read Secret ${keyOf(secret)}, whose key signs the request.`);
   });
   return secretValue(found, entry);
 }

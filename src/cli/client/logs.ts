@@ -59,15 +59,6 @@ function podScope(namespace: string, pod: string | undefined): Scope {
   return { namespace, labelSelector: FUNCTION_SELECTOR, fieldSelector: pod && `metadata.name=${ofPod(pod)}` };
 }
 
-/** Returns the last log lines, oldest first, or `undefined` if the function has no pod. */
-export async function recentLog(
-  kube: KubeClient,
-  query: LogQuery & { tailLines: number },
-): Promise<LogEntry[] | undefined> {
-  const sources = await listSources(kube, query);
-  return sources.length === 0 ? undefined : lastLines(kube, sources, query.tailLines);
-}
-
 export async function lastLines(
   kube: KubeClient,
   sources: LogSource[],

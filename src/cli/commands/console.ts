@@ -1,8 +1,14 @@
 /** Defines `clad console`. */
 
+import { FissionTenants, Functions } from "../../api/kinds.ts";
+import { UserError } from "../../base/errors.ts";
 import { terminationSignal, whenAborted } from "../../base/time.ts";
+import { ignoreStatus, pathOf, withQuery } from "../../kube/client.ts";
+import type { Kind } from "../../kube/objects.ts";
+import type { Connection } from "../framework/context.ts";
 import { action, port } from "../framework/flags.ts";
 import { warnOnce, print } from "../output/terminal.ts";
+import { requireTenant } from "../resources/crud.ts";
 
 export const consoleCommand = action({
   names: ["console"],
@@ -10,8 +16,7 @@ export const consoleCommand = action({
   flags: { port: port("the port to listen on (default: any free port)") },
   async run(flags, session) {
     const connection = await session.connect();
-    // Make one request now, so that a wrong kubeconfig fails here and not on the page.
-    await connection.kube.json({ target: "/apis/fission.io/v1" });
+    await requireSomethingToShow(connection);
     const { startConsole } = await import("../console/server.ts");
     const signal = terminationSignal();
     warnOnce(
@@ -21,3 +26,15 @@ export const consoleCommand = action({
     await whenAborted(signal);
   },
 });
+
+/** This makes a wrong kubeconfig fail in the terminal, and not on the page. */
+async function requireSomethingToShow(connection: Connection): Promise<void> {
+  const { kube, namespace } = connection;
+  const mayList = (kind: Kind, scope: { namespace?: string } = {}) =>
+    kube.json({ target: withQuery(pathOf(kind, scope), { limit: 1 }) }).catch(ignoreStatus(403));
+  if (await mayList(FissionTenants)) return;
+  if (await mayList(Functions, { namespace })) return requireTenant(connection);
+  throw new UserError(
+    `You may list neither the tenants nor the functions in the namespace ${namespace}. Name your tenant with -n.`,
+  );
+}

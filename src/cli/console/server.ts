@@ -7,15 +7,12 @@ import { bodyOf, HttpError, listen, routes, sendJson, type Handler } from "../..
 import { silentLogger } from "../../base/log.ts";
 import { KIB, MIB, readLimited } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
-import type { ConsoleApi } from "../../console/api-types.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { packaged } from "../../local/paths.ts";
 import { formatError } from "../framework/format-error.ts";
-import { checkedName, type Connection } from "../framework/context.ts";
+import type { Connection } from "../framework/context.ts";
+import { apiHandlers } from "./api.ts";
 import { ConsoleAuth } from "./auth.ts";
-import { linksView, upgradeView } from "./cluster-views.ts";
-import { buildLogView, callView, logView, tenantView } from "./tenant-view.ts";
-import { TenantsView } from "./tenant-list-view.ts";
 
 export interface ConsoleOptions {
   port?: number;
@@ -25,10 +22,6 @@ export interface ConsoleOptions {
    */
   onLink: (url: string) => void | Promise<void>;
 }
-
-type ApiHandlers = {
-  [Name in keyof ConsoleApi]: (field: (name: string) => string) => Promise<ConsoleApi[Name]["response"]>;
-};
 
 const PAGE = `<!doctype html>
 <html lang="en">
@@ -90,29 +83,6 @@ export async function startConsole(connection: Connection, { port = 0, signal, o
   const listener = await listen({ host: LOOPBACK, port }, handle, silentLogger);
   onAbort(signal, () => void listener.close(0));
   await publishLink();
-}
-
-function apiHandlers(connection: Connection, signal: AbortSignal): ApiHandlers {
-  const tenants = new TenantsView(connection, signal);
-  const connectionTo = (tenant: string) => ({
-    kube: connection.kube,
-    namespace: checkedName(tenant, "tenant"),
-  });
-  return {
-    tenants: (field) => tenants.page(field("filter"), Number(field("page")) || 0),
-    tenant: async (field) => tenantView(connectionTo(field("tenant")), await tenants.get(field("tenant"))),
-    log: (field) => logView(connectionTo(field("tenant")), field("name")),
-    buildLog: (field) => buildLogView(connectionTo(field("tenant")), field("name")),
-    call: (field) =>
-      callView(connectionTo(field("tenant")), {
-        name: field("name"),
-        method: field("method"),
-        subpath: field("path"),
-        body: field("body") || undefined,
-      }),
-    links: () => linksView(connection),
-    upgrade: () => upgradeView(connection),
-  };
 }
 
 async function fieldsOf(request: IncomingMessage, limit: number): Promise<(name: string) => string> {

@@ -92,7 +92,7 @@ export function attachValues(program: Command, args: string[]): string[] {
       attached.push(`--${leading.name()}${more.startsWith("=") ? more : "=true"}`);
       if (!more.startsWith("=")) rest.unshift(`-${more}`);
     } else if (option?.optional) {
-      attached.push(`--${option.name()}=${BOOLEAN.test(next ?? "") ? rest.shift() : true}`);
+      attached.push(`--${option.name()}=${optionalValue(option, rest)}`);
     } else if (option?.required && next !== undefined) {
       attached.push(`--${option.name()}=${rest.shift()}`);
     } else {
@@ -102,4 +102,11 @@ export function attachValues(program: Command, args: string[]): string[] {
     }
   }
   return attached;
+}
+
+/** Takes a flag's value from `rest`, if it has one there. Without one, a boolean flag is true and any other is empty. */
+function optionalValue(option: Option, rest: string[]): string {
+  const isBoolean = !(option instanceof FlagOption) || option.flag.placeholder === "[bool]";
+  const hasValue = (isBoolean ? BOOLEAN : /^(?!-)/).test(rest[0] ?? "-");
+  return (hasValue ? rest.shift() : undefined) ?? (isBoolean ? "true" : "");
 }

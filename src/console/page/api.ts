@@ -9,6 +9,9 @@ export type ResponseOf<N extends Name> = ConsoleApi[N]["response"];
 const NEW_LINK_HINT =
   'Open the newest link that "clad console" has printed, or get one from "clad local up".';
 
+/** Why the link that opened this page was not accepted, if it was not. */
+let linkProblem: string | undefined;
+
 async function post<T>(path: string, fields: object, signal?: AbortSignal): Promise<T> {
   const headers = { authorization: `Bearer ${localStorage.getItem("key") ?? ""}` };
   const response = await fetch(path, { method: "POST", headers, body: JSON.stringify(fields), signal }).catch(
@@ -16,7 +19,7 @@ async function post<T>(path: string, fields: object, signal?: AbortSignal): Prom
   );
   if (response.ok) return (await response.json()) as T;
   const text = (await response.text()).trim();
-  throw new Error(response.status === 401 ? `${text} ${NEW_LINK_HINT}` : text);
+  throw new Error(response.status === 401 ? (linkProblem ?? `${text} ${NEW_LINK_HINT}`) : text);
 }
 
 /**
@@ -29,7 +32,7 @@ export async function signIn(): Promise<void> {
   history.replaceState(null, "", "/");
   await post<string>("/session", { token }).then(
     (key) => localStorage.setItem("key", key),
-    () => undefined,
+    (error: unknown) => (linkProblem = messageOf(error)),
   );
 }
 
@@ -42,7 +45,7 @@ export function messageOf(error: unknown): string {
 }
 
 /**
- * Polls an endpoint `everyMs` after each response, while the page is visible. An error does not clear the
+ * Polls an endpoint `everyMs` after each response, while the page is visible. With `Infinity`, it asks once. An error does not clear the
  * last data.
  */
 export function usePolling<N extends Name>(name: N, fields: ConsoleApi[N]["fields"], everyMs: number) {
@@ -59,7 +62,8 @@ export function usePolling<N extends Name>(name: N, fields: ConsoleApi[N]["field
           );
       if (stop.signal.aborted) return;
       setLive((last) => ({ ...last, ...update }));
-      timer = setTimeout(() => void refresh(), document.hidden ? 500 : everyMs);
+      if (document.hidden || everyMs < Infinity)
+        timer = setTimeout(() => void refresh(), document.hidden ? 500 : everyMs);
     };
     void refresh();
     return () => {

@@ -1,117 +1,190 @@
-/** Defines the components that several pages share. */
+/** Defines the small components that several pages share. */
 
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
-import type { BudgetView, Row, State } from "../api-types.ts";
+import type { Absent, BudgetView, State } from "../api-types.ts";
+import { Message } from "./message.tsx";
+import { useQuery } from "./route.ts";
 
 export const TONES = { True: "good", False: "bad", Unknown: "waiting" };
 
 /** An icon for each status, so that colour is not the only signal. */
 const ICONS = { True: "●", False: "✕", Unknown: "◐" };
 
-const INITIAL_ROWS = 50;
-
-export function Status({ state: { status, reason, message }, label }: { state: State; label?: string }) {
+export function Badge({ status, children }: { status: State["status"]; children: ComponentChildren }) {
   return (
-    <div>
-      <span class={`state ${TONES[status]}`} title={message}>
-        <span aria-hidden="true">{ICONS[status]}</span> {label ?? reason}
-      </span>
-      {status !== "True" && message && <div class="why">{message}</div>}
+    <span class={`badge ${TONES[status]}`}>
+      <span aria-hidden="true">{ICONS[status]}</span> {children}
+    </span>
+  );
+}
+
+/** Shows a state, with its message unless all is well. A log at the end of the message opens on request. */
+export function Status({ state: { status, reason, message } }: { state: State }) {
+  const [first = "", ...log] = message.split("\n");
+  return (
+    <div title={status === "True" ? message : undefined}>
+      <Badge status={status}>{reason}</Badge>
+      {status !== "True" && message && (
+        <div class="why">
+          {log.length > 2 ? (
+            <details>
+              <summary>{first}</summary>
+              <pre>{log.join("\n")}</pre>
+            </details>
+          ) : (
+            <Message text={message} />
+          )}
+        </div>
+      )}
     </div>
   );
 }
 
+export function present<T extends object>(data: T | Absent | undefined): T | undefined {
+  return data && !("absent" in data) ? data : undefined;
+}
+
 /** Shows the error, loading indicator and notes between a page's heading and its content. */
-export function Notices(props: { data?: unknown; error?: string; notes?: string[] }) {
+export function Notices({ data, error }: { data?: object; error?: string }) {
+  const { notes = [], absent } = (data ?? {}) as { notes?: string[]; absent?: string };
   return (
     <>
-      {props.error && <p role="alert">{props.error}</p>}
-      {props.data === undefined && !props.error && <p class="quiet">Loading…</p>}
-      {props.notes?.map((note) => (
-        <p class="note">{note}</p>
+      {error && (
+        <p role="alert">
+          <Message text={error} />
+        </p>
+      )}
+      {!data && !error && <p class="quiet">Loading…</p>}
+      {absent && <p class="card empty">{absent}</p>}
+      {notes.map((note) => (
+        <p class="note">
+          <Message text={note} />
+        </p>
       ))}
     </>
   );
 }
 
-export function NameFilter({ onChange }: { onChange: (text: string) => void }) {
-  const label = "Filter by name";
+/** `trail` has the links to the pages above this one, by their text. */
+export function Title({
+  text,
+  trail = [],
+  children,
+}: {
+  text: string;
+  trail?: [string, string][];
+  children?: ComponentChildren;
+}) {
+  document.title = `${text} · Cladding`;
+  return (
+    <div class="title">
+      {trail.length > 0 && (
+        <nav class="trail" aria-label="Breadcrumb">
+          {trail.map(([name, href]) => (
+            <a href={href}>{name}</a>
+          ))}
+        </nav>
+      )}
+      <h1>{text}</h1>
+      {children}
+    </div>
+  );
+}
+
+/** `tabs` has the titles, by the last segment of each page's path. */
+export function Tabs({
+  base,
+  tabs,
+  current,
+}: {
+  base: string;
+  tabs: Record<string, string>;
+  current: string;
+}) {
+  return (
+    <nav class="tabs" aria-label="Tabs">
+      {Object.entries(tabs).map(([key, title]) => (
+        <a href={key ? `${base}/${key}` : base} aria-current={key === current ? "page" : undefined}>
+          {title}
+        </a>
+      ))}
+    </nav>
+  );
+}
+
+/** Edits the setting `filter`, and returns to the first page. */
+export function Filter({ label = "Filter by name" }: { label?: string }) {
+  const [get, set] = useQuery();
   return (
     <input
       type="search"
       aria-label={label}
       placeholder={label}
-      onInput={(event) => onChange(event.currentTarget.value)}
+      value={get("filter")}
+      onInput={(event) => set({ filter: event.currentTarget.value, page: "" })}
     />
   );
 }
 
-export function Card({ title, children }: { title: string; children: ComponentChildren }) {
+/** Edits one setting. `options` are pairs of a value and its text. */
+export function Choice({
+  label,
+  name,
+  options,
+}: {
+  label: string;
+  name: string;
+  options: [string, string][];
+}) {
+  const [get, set] = useQuery();
+  return (
+    <select
+      aria-label={label}
+      value={get(name)}
+      onChange={(event) => set({ [name]: event.currentTarget.value })}
+    >
+      {options.map(([value, text]) => (
+        <option value={value}>{text}</option>
+      ))}
+    </select>
+  );
+}
+
+export function Card({
+  title,
+  tools,
+  children,
+}: {
+  title: string;
+  tools?: ComponentChildren;
+  children: ComponentChildren;
+}) {
   return (
     <section class="card" aria-label={title}>
-      <h2>{title}</h2>
+      <div class="toolbar">
+        <h2>{title}</h2>
+        {tools}
+      </div>
       {children}
     </section>
   );
 }
 
-export function Head({ columns }: { columns: string[] }) {
+export function Time({ at }: { at: string }) {
   return (
-    <thead>
-      <tr>
-        {columns.map((column) => (
-          <th scope="col">{column}</th>
-        ))}
-      </tr>
-    </thead>
+    <time dateTime={at}>
+      {at && new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" })}
+    </time>
   );
 }
 
-interface TableProps {
-  title: string;
-  /** The column headings. The first column holds the name, and the last holds the state. */
-  columns: string[];
-  rows: Row[];
-  linkTo?: (name: string) => string;
-  chosen?: string;
-}
-
-export function Table({ title, columns, rows, linkTo, chosen }: TableProps) {
-  const [limit, setLimit] = useState(INITIAL_ROWS);
-  const rank = ({ state }: Row) => Number(state.status !== "False");
-  return (
-    <Card title={title}>
-      {rows.length === 0 ? (
-        <p class="quiet">None.</p>
-      ) : (
-        <table>
-          <Head columns={columns} />
-          <tbody>
-            {rows
-              .toSorted((a, b) => rank(a) - rank(b))
-              .slice(0, limit)
-              .map(({ name, cells, state }) => (
-                <tr key={name} class={name === chosen ? "chosen" : undefined}>
-                  <th scope="row">{linkTo ? <a href={linkTo(name)}>{name}</a> : name}</th>
-                  {cells.map((cell) => (
-                    <td>{cell}</td>
-                  ))}
-                  <td>
-                    <Status state={state} />
-                  </td>
-                </tr>
-              ))}
-          </tbody>
-        </table>
-      )}
-      {rows.length > limit && <button onClick={() => setLimit(Infinity)}>Show all {rows.length}</button>}
-    </Card>
-  );
-}
-
-export function budgetTitle(name: string): string {
-  return name.replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`).replace(/^./, (c) => c.toUpperCase());
+/** Turns a field's name, such as `functionPods`, into a heading. */
+export function headingOf(name: string): string {
+  return name
+    .replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`)
+    .replace("cpu", "CPU")
+    .replace("gib", "GiB")
+    .replace(/^./, (c) => c.toUpperCase());
 }
 
 export function Budget({ budget: { name, used, limit, share } }: { budget: BudgetView }) {
@@ -119,7 +192,20 @@ export function Budget({ budget: { name, used, limit, share } }: { budget: Budge
   return (
     <>
       {used} <span class="quiet">of {limit}</span>
-      <meter aria-label={budgetTitle(name)} value={share} low={0.75} high={0.95} optimum={0} />
+      <meter aria-label={headingOf(name)} value={share} low={0.75} high={0.95} optimum={0} />
     </>
+  );
+}
+
+export function Facts({ label, facts }: { label: string; facts: [string, ComponentChildren][] }) {
+  return (
+    <dl class="card facts" aria-label={label}>
+      {facts.map(([name, value]) => (
+        <div>
+          <dt>{name}</dt>
+          <dd>{value}</dd>
+        </div>
+      ))}
+    </dl>
   );
 }

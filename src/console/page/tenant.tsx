@@ -1,88 +1,96 @@
-/** Renders one tenant's page. */
+/** Renders one tenant's pages, and that of a build. */
 
-import { useEffect, useState } from "preact/hooks";
-import { pointsOf } from "../series.ts";
-import type { Sample } from "../api-types.ts";
 import { usePolling } from "./api.ts";
-import { InvokeForm } from "./invoke-form.tsx";
-import { Charts, WINDOW_MS } from "./charts.tsx";
-import { Log } from "./log.tsx";
-import { Budget, budgetTitle, Notices, Status, Table } from "./components.tsx";
+import { Charts } from "./charts.tsx";
+import { Budget, Card, Facts, headingOf, Notices, present, Status, Tabs, Title } from "./components.tsx";
+import { FollowedText } from "./log.tsx";
+import { hrefOf } from "./route.ts";
+import { Rows } from "./tables.tsx";
+import { Health } from "./tenants.tsx";
+import { UsageReport } from "./usage.tsx";
 
-export function Tenant({ tenant, fn, build }: { tenant: string; fn?: string; build?: string }) {
+export const ROUTE_COLUMNS = ["Name", "Methods", "Path", "Function", "Protection", "State"];
+export const POD_COLUMNS = ["Name", "Functions", "Environment", "State"];
+
+const TABS = {
+  "": "Functions",
+  routes: "Routes",
+  triggers: "Triggers",
+  builds: "Builds",
+  pods: "Pods",
+  usage: "Usage",
+};
+
+export function trailOf(tenant?: string): [string, string][] {
+  return [["Tenants", "#/tenants"], ...(tenant ? [[tenant, `#/tenants/${tenant}`] as [string, string]] : [])];
+}
+
+export function Tenant({ tenant, tab }: { tenant: string; tab: string }) {
   const live = usePolling("tenant", { tenant }, 2000);
-  const { data: page } = live;
-  const [samples, setSamples] = useState<Sample[]>([]);
-  useEffect(() => {
-    const latest = page?.activity;
-    if (latest) setSamples((all) => [...all.filter(({ at }) => at > latest.at - WINDOW_MS), latest]);
-  }, [page]);
-  const here = `#/tenants/${tenant}`;
-
+  const page = present(live.data);
   return (
     <>
-      <div class="title">
-        <h1>
-          {(fn ?? build) ? (
-            <>
-              <a href={here}>{tenant}</a> / {fn ?? build}
-            </>
-          ) : (
-            tenant
-          )}
-        </h1>
-        <div class="conditions">
-          {page?.conditions.map((condition) => (
-            <Status state={condition} label={condition.type} />
-          ))}
-        </div>
-      </div>
-      <Notices {...live} notes={page?.notes} />
+      <Title text={tenant} trail={trailOf()}>
+        {page && <Health {...page} />}
+      </Title>
+      <Notices {...live} />
       {page && (
         <>
-          {page.activity && <Charts points={pointsOf(samples, fn)} />}
-          {fn && (
-            <div class="pair" key={fn}>
-              <InvokeForm tenant={tenant} name={fn} />
-              <Log of="log" tenant={tenant} name={fn} />
-            </div>
-          )}
-          {build && <Log key={build} of="buildLog" tenant={tenant} name={build} />}
-          <div class="pair">
-            <Table
+          {page.activity && <Charts latest={page.activity} />}
+          <Tabs base={`#/tenants/${tenant}`} tabs={TABS} current={tab} />
+          {tab === "" && (
+            <Rows
+              isMain
               title="Functions"
               columns={["Name", "Environment", "Executor", "State"]}
               rows={page.functions}
-              linkTo={(name) => `${here}/functions/${name}`}
-              chosen={fn}
+              linkTo={(name) => hrefOf({ kind: "Function", tenant, name })}
             />
-            <Table
-              title="Routes"
-              columns={["Name", "Methods", "Path", "Function", "State"]}
-              rows={page.routes}
-            />
-            <Table title="Pods" columns={["Name", "Function", "Environment", "State"]} rows={page.pods} />
-            <Table
+          )}
+          {tab === "routes" && <Rows isMain title="Routes" columns={ROUTE_COLUMNS} rows={page.routes} />}
+          {tab === "triggers" && (
+            <Rows isMain title="Triggers" columns={["Name", "Kind", "State"]} rows={page.triggers} />
+          )}
+          {tab === "builds" && (
+            <Rows
+              isMain
               title="Builds"
               columns={["Package", "Environment", "Build", "State"]}
               rows={page.builds}
-              linkTo={(name) => `${here}/builds/${name}`}
-              chosen={build}
+              linkTo={(name) => hrefOf({ kind: "Build", tenant, name })}
             />
-          </div>
-          {page.budgets.length > 0 && (
-            <dl class="card budgets" aria-label="Budget usage">
-              {page.budgets.map((budget) => (
-                <div>
-                  <dt>{budgetTitle(budget.name)}</dt>
-                  <dd>
-                    <Budget budget={budget} />
-                  </dd>
-                </div>
-              ))}
-            </dl>
           )}
+          {tab === "pods" && <Rows isMain title="Pods" columns={POD_COLUMNS} rows={page.pods} />}
+          {tab === "usage" && page.budgets.length > 0 && (
+            <Facts
+              label="Budgets"
+              facts={page.budgets.map((budget) => [headingOf(budget.name), <Budget budget={budget} />])}
+            />
+          )}
+          {tab === "usage" && <UsageReport tenant={tenant} />}
         </>
+      )}
+    </>
+  );
+}
+
+export function Build({ tenant, name }: { tenant: string; name: string }) {
+  const live = usePolling("build", { tenant, name }, 2000);
+  const page = present(live.data);
+  return (
+    <>
+      <Title text={name} trail={trailOf(tenant)}>
+        {page && <Status state={page.state} />}
+      </Title>
+      <Notices {...live} />
+      {page && (
+        <Card title="Build log">
+          {page.log ? (
+            <FollowedText>{page.log}</FollowedText>
+          ) : (
+            <p class="empty">There is no build log yet.</p>
+          )}
+        </Card>
       )}
     </>
   );

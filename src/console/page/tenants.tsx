@@ -1,96 +1,73 @@
 /** Renders the list of tenants. */
 
-import { useState } from "preact/hooks";
 import type { TenantRow } from "../api-types.ts";
 import { usePolling } from "./api.ts";
-import { Budget, budgetTitle, Head, NameFilter, Notices, Status } from "./components.tsx";
+import { Badge, Budget, Card, Filter, headingOf, Notices, Status, Title } from "./components.tsx";
+import { Message } from "./message.tsx";
+import { useQuery } from "./route.ts";
+import { Pages, Table, useRequestedPage } from "./tables.tsx";
+
+/** A tenant's page has the others. */
+const LISTED_BUDGETS = ["functionPods", "concurrentRequests", "archiveBytes", "objects"];
 
 export function Tenants() {
-  const [filter, setFilter] = useState("");
-  const [requestedPage, setRequestedPage] = useState(0);
-  const live = usePolling("tenants", { filter, page: String(requestedPage) }, 4000);
-  const { rows = [], total = 0, unhealthy = 0, page = 0, pages = 1, notes } = live.data ?? {};
-  const budgets = rows.find((row) => row.budgets.length > 0)?.budgets.map(({ name }) => name) ?? [];
-
+  const live = usePolling(
+    "tenants",
+    { filter: useQuery()[0]("filter"), page: String(useRequestedPage()) },
+    4000,
+  );
+  const { rows = [], total = 0, unhealthy = 0, page = 0, pages = 1 } = live.data ?? {};
+  const budgets = rows.some((row) => row.budgets.length > 0) ? LISTED_BUDGETS : [];
+  const cellsOf = (row: TenantRow) => [
+    <a href={`#/tenants/${row.name}`}>{row.name}</a>,
+    <Health {...row} />,
+    ...budgets.map((name) =>
+      row.budgets.flatMap((budget) => (budget.name === name ? <Budget budget={budget} /> : [])),
+    ),
+  ];
   return (
     <>
-      <div class="title">
-        <h1>Tenants</h1>
+      <Title text="Tenants">
         {live.data && (
           <span class="quiet">
-            {total} in total{unhealthy > 0 && `, ${unhealthy} unhealthy`}
+            {total} in total{unhealthy > 0 && `, ${unhealthy} with problems`}
           </span>
         )}
-        <NameFilter
-          onChange={(text) => {
-            setFilter(text);
-            setRequestedPage(0);
-          }}
-        />
-      </div>
-      <Notices {...live} notes={notes} />
+      </Title>
+      <Notices {...live} />
       {live.data && (
-        <div class="card">
-          <table>
-            <Head columns={["Tenant", "State", ...budgets.map(budgetTitle)]} />
-            <tbody>
-              {rows.map((row) => (
-                <tr key={row.name}>
-                  <th scope="row">
-                    <a href={`#/tenants/${row.name}`}>{row.name}</a>
-                  </th>
-                  <td>
-                    <Summary {...row} />
-                  </td>
-                  {budgets.map((_, i) => (
-                    <td>{row.budgets[i] && <Budget budget={row.budgets[i]} />}</td>
-                  ))}
-                </tr>
-              ))}
-            </tbody>
-          </table>
-          {rows.length === 0 && (
-            <p class="quiet">
-              {total > 0
-                ? "No tenant matches the filter."
-                : 'There are no tenants. Add one with "clad tenant enable -n NAME".'}
-            </p>
-          )}
-        </div>
-      )}
-      {pages > 1 && (
-        <nav class="pages" aria-label="Pages">
-          <button aria-disabled={page === 0} onClick={() => setRequestedPage(Math.max(page - 1, 0))}>
-            Previous
-          </button>
-          <span>
-            Page {page + 1} of {pages}
-          </span>
-          <button
-            aria-disabled={page === pages - 1}
-            onClick={() => setRequestedPage(Math.min(page + 1, pages - 1))}
-          >
-            Next
-          </button>
-        </nav>
+        <Card title="All tenants" tools={<Filter />}>
+          <Table
+            columns={["Tenant", "State", ...budgets.map(headingOf)]}
+            rows={rows.map((row) => ({ key: row.name, cells: cellsOf(row) }))}
+            empty={
+              total > 0 ? (
+                "No tenant matches the filter."
+              ) : (
+                <Message text='There are no tenants. Add one with "clad tenant enable -n NAME".' />
+              )
+            }
+          />
+          <Pages page={page} pages={pages} />
+        </Card>
       )}
     </>
   );
 }
 
-/**
- * Shows a tenant's Ready condition. If the tenant is ready, it also shows the first condition that is not
- * True.
- */
-function Summary({ conditions }: TenantRow) {
-  const ready = conditions.find(({ type }) => type === "Ready");
-  const other = conditions.find(({ status }) => status !== "True");
-  if (!ready) return <span class="quiet">Unknown</span>;
-  if (ready.status !== "True") return <Status state={ready} />;
+/** A tenant counts as well only if its objects work too. */
+export function Health({ state, warnings, problems }: TenantRow) {
+  const isWell = warnings.length + problems.length === 0;
   return (
-    <>
-      <Status state={ready} label="Ready" />
-      {other && <Status state={other} />}
-    </>
+    <div class="health">
+      {state && (state.status !== "True" || isWell) && <Status state={state} />}
+      {!state && isWell && <Badge status="True">No problems</Badge>}
+      {problems.map((text) => (
+        <Badge status="False">{text}</Badge>
+      ))}
+      {warnings.map((each) => (
+        <Status state={each} />
+      ))}
+    </div>
   );
 }

@@ -1,17 +1,18 @@
 /** Renders the progress of a takeover from Fission. */
 
 import { usePolling } from "./api.ts";
-import { Notices, Table } from "./components.tsx";
+import { Notices, present, Title } from "./components.tsx";
+import { Message } from "./message.tsx";
+import { Rows } from "./tables.tsx";
 
 export function Upgrade() {
   const live = usePolling("upgrade", {}, 5000);
-  const { data: page } = live;
+  const page = present(live.data);
   return (
     <>
-      <div class="title">
-        <h1>Upgrade</h1>
+      <Title text="Upgrade">
         <span class="quiet">{page?.headline}</span>
-      </div>
+      </Title>
       <Notices {...live} />
       {page && (
         <>
@@ -22,16 +23,18 @@ export function Upgrade() {
                 <progress value={page.windows.all - page.windows.open} max={page.windows.all} />
               </label>
             )}
-            <p>{page.next}</p>
+            <p>
+              <Message text={page.next} />
+            </p>
           </div>
           {page.components.length > 0 && (
-            <Table
+            <Rows
               title="Components"
               columns={["Name", "Fission's pods", "Cladding's pods", "Handover"]}
               rows={page.components}
             />
           )}
-          <Table
+          <Rows
             title="Namespaces"
             columns={["Name", "Fission's pods", "Master key", "Outdated Cladding pods", "Migration window"]}
             rows={page.namespaces}

@@ -25,6 +25,7 @@ import { protectedRoutesController } from "./protected-routes.ts";
 import { TenantReconciler } from "./reconcile.ts";
 import { ResyncSchedule } from "./resync-schedule.ts";
 import type { ProvisioningSettings } from "./types.ts";
+import { labelRecordsController } from "./label-records.ts";
 
 export type TenantSettings = Omit<TenancyRules & ProvisioningSettings, "controlPlane" | "keys">;
 
@@ -78,6 +79,7 @@ export async function startTenantController(
     identityBackfillController(context, informers, records),
     controller,
     namespaceController(context, { informers, records, rules: settings }),
+    labelRecordsController(context, informers),
     keyController,
     budgets.controller,
     protectedRoutesController(context),

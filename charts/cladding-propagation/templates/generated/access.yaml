@@ -106,6 +106,56 @@ spec:
                     required:
                       - secretRef
                   description: The targets.
+                tenants:
+                  type: object
+                  properties:
+                    matchLabels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: Labels that a tenant must have.
+                    matchExpressions:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          key:
+                            type: string
+                            maxLength: 317
+                            description: The label's key.
+                          operator:
+                            type: string
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            description: How the label is compared.
+                          values:
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 63
+                            description: The values for `In` and `NotIn`.
+                        required:
+                          - key
+                          - operator
+                        x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: give values for In and NotIn, and only for those
+                      description: Further requirements on its labels.
+                  description: Offers the source to the tenants with these labels, or with `{}` to all. An administrator accepts with a TenantPropagation.
+                keys:
+                  minItems: 1
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[-._a-zA-Z0-9]+$
+                  description: "The keys that are copied. Default: all."
                 onRevoke:
                   default: Retain
                   description: Whether a target that loses its consent keeps the last data, or is emptied.
@@ -176,12 +226,12 @@ spec:
                         type: string
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                        description: The Secret's namespace.
+                        description: The object's namespace.
                       name:
                         type: string
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                        description: The Secret's name.
+                        description: The object's name.
                       state:
                         type: string
                         description: "`Synced`, or the reason why the target has not received the data."
@@ -189,13 +239,483 @@ spec:
                       - namespace
                       - name
                       - state
-                  description: Each target of propagateTo.
+                  description: Up to 2,000 targets. Beyond that number, those that are in sync are left out first.
               default:
                 conditions:
                   - type: Ready
                     status: Unknown
                     reason: NotServed
                     message: Nothing serves this object yet. Its Secret must exist, in a tenant or in one of the chart's propagation.namespaces.
+                    lastTransitionTime: "1970-01-01T00:00:00Z"
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: configmappropagations.cladding.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+spec:
+  group: cladding.dev
+  scope: Namespaced
+  names:
+    kind: ConfigMapPropagation
+    plural: configmappropagations
+    singular: configmappropagation
+    listKind: ConfigMapPropagationList
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Source
+          type: string
+          jsonPath: .spec.configMapRef.name
+        - name: Synced
+          type: string
+          jsonPath: .status.synced
+        - name: On revoke
+          type: string
+          jsonPath: .spec.onRevoke
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].reason
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Shares the data of a ConfigMap in this namespace with ConfigMaps in other namespaces.
+          required:
+            - spec
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The desired state.
+              type: object
+              properties:
+                configMapRef:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      description: The ConfigMap's name.
+                  required:
+                    - name
+                  description: The source ConfigMap, in this namespace. The user who writes this spec must be allowed to read it.
+                propagateTo:
+                  maxItems: 2000
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      configMapRef:
+                        type: object
+                        properties:
+                          namespace:
+                            type: string
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            description: The ConfigMap's namespace.
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            description: The ConfigMap's name.
+                        required:
+                          - namespace
+                          - name
+                        description: A target ConfigMap. It receives the data once it has also consented.
+                      sharedAt:
+                        type: string
+                        maxLength: 35
+                        format: date-time
+                        description: When consent was given. If the target's namespace name has been reused, consent applies to the tenant that had it at this time.
+                    required:
+                      - configMapRef
+                  description: The targets.
+                tenants:
+                  type: object
+                  properties:
+                    matchLabels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: Labels that a tenant must have.
+                    matchExpressions:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          key:
+                            type: string
+                            maxLength: 317
+                            description: The label's key.
+                          operator:
+                            type: string
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            description: How the label is compared.
+                          values:
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 63
+                            description: The values for `In` and `NotIn`.
+                        required:
+                          - key
+                          - operator
+                        x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: give values for In and NotIn, and only for those
+                      description: Further requirements on its labels.
+                  description: Offers the source to the tenants with these labels, or with `{}` to all. An administrator accepts with a TenantPropagation.
+                keys:
+                  minItems: 1
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[-._a-zA-Z0-9]+$
+                  description: "The keys that are copied. Default: all."
+                onRevoke:
+                  default: Retain
+                  description: Whether a target that loses its consent keeps the last data, or is emptied.
+                  type: string
+                  enum:
+                    - Retain
+                    - Clear
+              required:
+                - configMapRef
+            status:
+              description: The observed state.
+              type: object
+              properties:
+                observedGeneration:
+                  type: integer
+                  description: The generation of the spec that this status describes.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        maxLength: 316
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
+                      reason:
+                        type: string
+                        maxLength: 1024
+                        description: The cause, as a stable word for programs.
+                      message:
+                        type: string
+                        maxLength: 32768
+                        description: The cause and the fix, in readable form.
+                      observedGeneration:
+                        type: integer
+                        minimum: 0
+                        description: The generation of the spec that this condition describes.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When the status last changed.
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                  description: Whether the object works and, if not, why.
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                synced:
+                  type: string
+                  description: How many of the targets have the source's data, such as `2/3`.
+                targets:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace:
+                        type: string
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        description: The object's namespace.
+                      name:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        description: The object's name.
+                      state:
+                        type: string
+                        description: "`Synced`, or the reason why the target has not received the data."
+                    required:
+                      - namespace
+                      - name
+                      - state
+                  description: Up to 2,000 targets. Beyond that number, those that are in sync are left out first.
+              default:
+                conditions:
+                  - type: Ready
+                    status: Unknown
+                    reason: NotServed
+                    message: Nothing serves this object yet. Its ConfigMap must exist, in a tenant or in one of the chart's propagation.namespaces.
+                    lastTransitionTime: "1970-01-01T00:00:00Z"
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tenantpropagations.cladding.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+spec:
+  group: cladding.dev
+  scope: Namespaced
+  names:
+    kind: TenantPropagation
+    plural: tenantpropagations
+    singular: tenantpropagation
+    listKind: TenantPropagationList
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Kind
+          type: string
+          jsonPath: .spec.source.kind
+        - name: From
+          type: string
+          jsonPath: .spec.source.namespace
+        - name: Source
+          type: string
+          jsonPath: .spec.source.name
+        - name: Synced
+          type: string
+          jsonPath: .status.synced
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].reason
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Accepts a Secret or a ConfigMap for present and future tenants. It has an effect only in Cladding's own namespace.
+          required:
+            - spec
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The desired state.
+              type: object
+              properties:
+                source:
+                  type: object
+                  properties:
+                    namespace:
+                      type: string
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      description: The object's namespace.
+                    name:
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      description: The object's name.
+                    kind:
+                      type: string
+                      enum:
+                        - Secret
+                        - ConfigMap
+                      description: The object's kind.
+                  required:
+                    - namespace
+                    - name
+                    - kind
+                  description: The object to copy. Its owner must offer it to the tenants.
+                targetName:
+                  type: string
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  description: "The name of the copies. Default: the source's name."
+                tenants:
+                  type: object
+                  properties:
+                    matchLabels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: Labels that a tenant must have.
+                    matchExpressions:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          key:
+                            type: string
+                            maxLength: 317
+                            description: The label's key.
+                          operator:
+                            type: string
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            description: How the label is compared.
+                          values:
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 63
+                            description: The values for `In` and `NotIn`.
+                        required:
+                          - key
+                          - operator
+                        x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: give values for In and NotIn, and only for those
+                      description: Further requirements on its labels.
+                  description: The labels of the FissionTenants that get a copy. `{}` selects all tenants.
+                acceptedAt:
+                  type: string
+                  maxLength: 35
+                  format: date-time
+                  description: When consent was given. If a namespace name has been reused, consent applies to the tenant that had it at this time.
+              required:
+                - source
+                - tenants
+            status:
+              description: The observed state.
+              type: object
+              properties:
+                observedGeneration:
+                  type: integer
+                  description: The generation of the spec that this status describes.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        maxLength: 316
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
+                      reason:
+                        type: string
+                        maxLength: 1024
+                        description: The cause, as a stable word for programs.
+                      message:
+                        type: string
+                        maxLength: 32768
+                        description: The cause and the fix, in readable form.
+                      observedGeneration:
+                        type: integer
+                        minimum: 0
+                        description: The generation of the spec that this condition describes.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When the status last changed.
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                  description: Whether the object works and, if not, why.
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                synced:
+                  type: string
+                  description: How many of the targets have the source's data, such as `2/3`.
+                targets:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace:
+                        type: string
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        description: The object's namespace.
+                      name:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        description: The object's name.
+                      state:
+                        type: string
+                        description: "`Synced`, or the reason why the target has not received the data."
+                    required:
+                      - namespace
+                      - name
+                      - state
+                  description: Up to 2,000 of the targets that are not in sync.
+              default:
+                conditions:
+                  - type: Ready
+                    status: Unknown
+                    reason: NotServed
+                    message: Nothing serves this object yet. It must be in Cladding's own namespace, and the propagator must run.
                     lastTransitionTime: "1970-01-01T00:00:00Z"
 {{- end }}
 ---
@@ -238,6 +758,21 @@ rules:
       - create
       - update
       - delete
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - tenantpropagations
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - tenantpropagations/status
+    verbs:
+      - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -248,6 +783,33 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: cladding-propagator
+subjects:
+  - kind: ServiceAccount
+    name: fission-propagator
+    namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cladding-propagation-namespaces
+rules:
+  - apiGroups:
+      - ""
+    resources:
+      - namespaces
+    verbs:
+      - get
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cladding-propagation-namespaces
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cladding-propagation-namespaces
 subjects:
   - kind: ServiceAccount
     name: fission-propagator
@@ -283,6 +845,37 @@ spec:
   policyName: cladding-propagation-alone
   validationActions:
     - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cladding-propagation-alone-configmaps
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - cladding.dev
+        apiVersions:
+          - v1alpha1
+        operations:
+          - CREATE
+          - UPDATE
+        resources:
+          - configmappropagations
+  validations:
+    - expression: (oldObject != null && object.spec == oldObject.spec) || authorizer.group('').resource('configmaps').namespace(request.namespace).name(object.spec.configMapRef.name).check('get').allowed()
+      messageExpression: "'only someone who may read ConfigMap ' + object.spec.configMapRef.name + ' may share it'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-propagation-alone-configmaps
+spec:
+  policyName: cladding-propagation-alone-configmaps
+  validationActions:
+    - Deny
 {{- range uniq .Values.propagation.namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -295,10 +888,12 @@ rules:
       - ""
     resources:
       - secrets
+      - configmaps
     verbs:
       - get
       - list
       - watch
+      - create
       - patch
   - apiGroups:
       - ""
@@ -318,6 +913,20 @@ rules:
       - propagation.crossplane.io
     resources:
       - connectionsecretpropagations/status
+    verbs:
+      - patch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations/status
     verbs:
       - patch
 ---
@@ -352,6 +961,14 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations
+    verbs:
+      - get
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -364,6 +981,19 @@ rules:
       - propagation.crossplane.io
     resources:
       - connectionsecretpropagations
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - patch
+      - delete
+      - deletecollection
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations
     verbs:
       - get
       - list

@@ -541,6 +541,21 @@ rules:
       - create
       - update
       - delete
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - tenantpropagations
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - tenantpropagations/status
+    verbs:
+      - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -1066,10 +1081,12 @@ rules:
       - ""
     resources:
       - secrets
+      - configmaps
     verbs:
       - get
       - list
       - watch
+      - create
       - patch
   - apiGroups:
       - ""
@@ -1089,6 +1106,20 @@ rules:
       - propagation.crossplane.io
     resources:
       - connectionsecretpropagations/status
+    verbs:
+      - patch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations/status
     verbs:
       - patch
 ---
@@ -1412,6 +1443,14 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations
+    verbs:
+      - get
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1447,6 +1486,19 @@ rules:
       - propagation.crossplane.io
     resources:
       - connectionsecretpropagations
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - patch
+      - delete
+      - deletecollection
+  - apiGroups:
+      - cladding.dev
+    resources:
+      - configmappropagations
     verbs:
       - get
       - list

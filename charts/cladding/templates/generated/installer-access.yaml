@@ -180,6 +180,8 @@ rules:
       - canaryconfigs.fission.io
       - fissiontenants.fission.io
       - connectionsecretpropagations.propagation.crossplane.io
+      - configmappropagations.cladding.dev
+      - tenantpropagations.cladding.dev
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -425,6 +425,37 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: cladding-propagation-configmaps
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - cladding.dev
+        apiVersions:
+          - v1alpha1
+        operations:
+          - CREATE
+          - UPDATE
+        resources:
+          - configmappropagations
+  validations:
+    - expression: (oldObject != null && object.spec == oldObject.spec) || authorizer.group('').resource('configmaps').namespace(request.namespace).name(object.spec.configMapRef.name).check('get').allowed()
+      messageExpression: "'only someone who may read ConfigMap ' + object.spec.configMapRef.name + ' may share it'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-propagation-configmaps
+spec:
+  policyName: cladding-propagation-configmaps
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: cladding-provisioner
 spec:
   failurePolicy: Fail

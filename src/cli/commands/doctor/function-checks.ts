@@ -23,9 +23,10 @@ import {
   type Ref,
   type Stored,
 } from "../../../kube/objects.ts";
-import { isReceiving } from "../../../propagation/link-controller.ts";
+import { CLASH, isReceiving } from "../../../propagation/link-messages.ts";
+import { SHARED_KINDS } from "../../../propagation/shared-kinds.ts";
 import type { Connection } from "../../framework/context.ts";
-import { LinkInspector } from "../secret/link-inspector.ts";
+import { LinkInspector } from "../sharing/link-inspector.ts";
 import {
   broken,
   resultOf,
@@ -79,7 +80,9 @@ async function readNamespace(connection: Connection) {
     configMaps: lookup(await names(ConfigMaps)),
     triggers: await listTriggers(connection),
     aliases: (await listObjects(connection, kinds.FunctionAliases).catch(ignoreStatus(403, 404))) ?? [],
-    inspector: await LinkInspector.of(kube, namespace),
+    inspectors: (
+      await Promise.all(SHARED_KINDS.map((kind) => LinkInspector.of(kube, kind, namespace)))
+    ).flatMap((each) => each ?? []),
   };
 }
 
@@ -141,13 +144,12 @@ function notExposed(route: Stored<HasConditions>): CheckResult[] {
 
 async function checkSecrets(
   fn: Fn,
-  { secrets, configMaps, inspector }: NamespaceSnapshot,
+  { secrets, configMaps, inspectors }: NamespaceSnapshot,
 ): Promise<CheckResult> {
   const namespace = namespaceOf(fn);
   const [ownSecrets, ownConfigMaps] = [referencesOf(fn, "Secret"), referencesOf(fn, "ConfigMap")];
-  const named = ownSecrets.map(({ name }) => keyOf({ namespace, name }));
-  if (named.length + ownConfigMaps.length === 0) return ok("The function uses no Secret or ConfigMap.");
-  if (named.length > 0 && !secrets.isSynced())
+  if (ownSecrets.length + ownConfigMaps.length === 0) return ok("The function uses no Secret or ConfigMap.");
+  if (ownSecrets.length > 0 && !secrets.isSynced())
     return unchecked("You may not list Secrets in this namespace.");
 
   for (const found of [
@@ -156,12 +158,15 @@ async function checkSecrets(
   ])
     if (!found.ok) return resultOf(found.condition);
 
-  for (const pair of inspector?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
-    const link = await inspector?.report(pair);
-    // `NotAccepted` is not a problem: a source can be shared with a Secret that has not accepted it.
-    if (!link || isReceiving(link.state) || link.state === "NotAccepted") continue;
-    const message = `Secret "${pair.target.name}" comes from ${link.source || "another namespace"}. ${link.message}`;
-    return link.state === "Unknown" ? unchecked(message) : broken(message);
+  for (const inspector of inspectors) {
+    const named = referencesOf(fn, inspector.kind.name).map(({ name }) => keyOf({ namespace, name }));
+    for (const pair of inspector.pairs().filter(({ target }) => named.includes(keyOf(target)))) {
+      const link = await inspector.report(pair);
+      // These are no problem: a source can be shared with an object that has not accepted it.
+      if (isReceiving(link.state) || ["NotAccepted", CLASH].includes(link.state)) continue;
+      const message = `${inspector.kind.name} "${pair.target.name}" comes from ${link.source || "another namespace"}. ${link.message}`;
+      return link.state === "Unknown" ? unchecked(message) : broken(message);
+    }
   }
   return ok("The function's Secrets and ConfigMaps exist.");
 }

@@ -48,31 +48,32 @@ const FLAGS = {
   ...WAITING,
 };
 
-type Flags = Values<typeof FLAGS>;
+type Flags = Partial<Values<typeof FLAGS>> & { name: string };
 
 export const rollback = action({
   names: ["rollback"],
   summary: "return a function to its previous version, without a build or a failed request",
   flags: FLAGS,
-  async run(flags, session) {
-    // An unset shell variable must not choose another rollback.
-    for (const flag of ["to", "alias"] as const)
-      if (flags[flag] === "") throw new UserError(`--${flag} is empty.`);
-    if (flags.detach && !flags.alias)
-      throw new UserError("--detach is for an alias. Give --alias too, or leave it out.");
-    const connection = await session.connect();
-    const [history] = await Promise.all([readHistory(connection, flags.name), requireTenant(connection)]);
-    if (history.versions.length === 0) throw new UserError(noVersionsMessage(history.fn));
-    const given = flags.to ? await mustGetVersion(connection, flags.name, flags.to) : undefined;
-    if (flags.alias) {
-      const alias = await mustGetAlias(connection, flags.name, flags.alias);
-      return rollBackAlias(connection, alias, given ?? previousOfAlias(alias, history), flags);
-    }
-    const target = given ?? rollbackTarget(history.versions, history.live);
-    if (!target) throw noEarlierVersion(`Function "${flags.name}"`, history);
-    await rollBackFunction(connection, history, target, flags);
-  },
+  run: async (flags, session) => rollBack(await session.connect(), flags),
 });
+
+export async function rollBack(connection: Connection, flags: Flags): Promise<void> {
+  // An unset shell variable must not choose another rollback.
+  for (const flag of ["to", "alias"] as const)
+    if (flags[flag] === "") throw new UserError(`--${flag} is empty.`);
+  if (flags.detach && !flags.alias)
+    throw new UserError("--detach is for an alias. Give --alias too, or leave it out.");
+  const [history] = await Promise.all([readHistory(connection, flags.name), requireTenant(connection)]);
+  if (history.versions.length === 0) throw new UserError(noVersionsMessage(history.fn));
+  const given = flags.to ? await mustGetVersion(connection, flags.name, flags.to) : undefined;
+  if (flags.alias) {
+    const alias = await mustGetAlias(connection, flags.name, flags.alias);
+    return rollBackAlias(connection, alias, given ?? previousOfAlias(alias, history), flags);
+  }
+  const target = given ?? rollbackTarget(history.versions, history.live);
+  if (!target) throw noEarlierVersion(`Function "${flags.name}"`, history);
+  await rollBackFunction(connection, history, target, flags);
+}
 
 function noEarlierVersion(what: string, { fn: { metadata } }: History): UserError {
   return new UserError(

@@ -37,6 +37,7 @@ const TENANT_KINDS: Kind[] = [
   fission.QueueTriggers,
   fission.CanaryConfigs,
   fission.Propagations,
+  fission.ConfigMapPropagations,
   core.ResourceQuotas,
   core.RoleBindings,
   core.Events,

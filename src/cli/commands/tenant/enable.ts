@@ -3,7 +3,7 @@
 import { InvalidArgumentError } from "commander";
 import type { Identity } from "../../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../../api/kinds.ts";
-import { Label } from "../../../api/names.ts";
+import { selectableLabelsOf } from "../../../api/tenants.ts";
 import type { Allowed, TenantSpec } from "../../../api/tenants.ts";
 import { containsFields } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -12,7 +12,7 @@ import { currentCondition, findCondition } from "../../../kube/conditions.ts";
 import { Namespaces } from "../../../kube/kinds.ts";
 import { clusterRef, refOf, type Stored } from "../../../kube/objects.ts";
 import { parseQuantity } from "../../../kube/quantity.ts";
-import { action, integer, list, text, toggle, type Flag, type Values } from "../../framework/flags.ts";
+import { action, pair, integer, list, text, toggle, type Flag, type Values } from "../../framework/flags.ts";
 import { chosenAmong, IDENTITY, tenantsIn, withIdentities } from "./identities.ts";
 import { assignGiven, NO_WAIT } from "../../resources/common-flags.ts";
 import { checkedName, type Connection } from "../../framework/context.ts";
@@ -41,6 +41,7 @@ const period = (help: string): Flag<string> => ({
 });
 
 const FLAGS = {
+  labels: list(pair("=", "a label of the FissionTenant, by which a share can select it")),
   "function-namespace": text('the namespace for the function pods; "" means the tenant\'s own'),
   "builder-namespace": text('the namespace for the builder pods; "" means the tenant\'s own'),
   "function-pods": integer("budget: the maximum number of function pods (0 in any budget means no limit)"),
@@ -95,7 +96,12 @@ export const enable = action({
     if (flags.identity !== undefined && !flags.reclaim)
       throw new UserError("--identity can be used only with --reclaim.");
     const former = flags.reclaim ? await toReclaim(connection, flags.identity) : undefined;
-    const tenant = await saveTenant(connection, spec, print);
+    const tenant = await saveTenant(
+      connection,
+      spec,
+      print,
+      flags.labels && Object.fromEntries(flags.labels),
+    );
     if (former) await reclaim(connection, former);
     if (flags.nowait) return print(`Tenant "${namespace}" enabled`);
     if (tenant.spec.suspended) return print(`Tenant "${namespace}" is saved, and stays suspended`);
@@ -195,8 +201,7 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
 /** Returns the fields that the tenant controller added to the saved FissionTenant. */
 function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
   const fieldsOf = ({ spec, metadata }: FissionTenant): Record<string, unknown> => {
-    const { [Label.overBudget]: _, ...labels } = metadata?.labels ?? {};
-    return { ...spec, labels, annotations: metadata?.annotations };
+    return { ...spec, labels: selectableLabelsOf({ metadata }), annotations: metadata?.annotations };
   };
   const before = fieldsOf(saved);
   return Object.entries(fieldsOf(latest)).flatMap(([field, value]) =>

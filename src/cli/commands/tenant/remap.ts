@@ -7,17 +7,18 @@ import { UserError } from "../../../base/errors.ts";
 import { findCondition } from "../../../kube/conditions.ts";
 import { Namespaces } from "../../../kube/kinds.ts";
 import { clusterRef, keyOf, type Ref } from "../../../kube/objects.ts";
-import { acceptCommand, shareCommand } from "../../../propagation/link-policy.ts";
+import { acceptCommand, shareCommand } from "../../../propagation/link-messages.ts";
+import { SHARED_KINDS } from "../../../propagation/shared-kinds.ts";
 import { action, oneOf, required, text } from "../../framework/flags.ts";
 import { chosenAmong, IDENTITY, withIdentities } from "./identities.ts";
 import { printData } from "../../output/printers.ts";
 import { resourceModifiers } from "./velero-modifiers.ts";
 import { checkedName } from "../../framework/context.ts";
-import type { LinkInspector } from "../secret/link-inspector.ts";
+import type { LinkInspector } from "../sharing/link-inspector.ts";
 import { allTenants } from "../../resources/tenants.ts";
 import { waitForTenant, saveTenant } from "./save.ts";
 import { warnOnce } from "../../output/terminal.ts";
-import { requireLinkInspector } from "../secret/inspect.ts";
+import { requireLinkInspector } from "../sharing/inspect.ts";
 
 export const remap = action({
   names: ["remap"],
@@ -61,14 +62,17 @@ export const remap = action({
     await waitForTenant(connection, tenant);
     await printData(resourceModifiers(from, to), flags.output ?? "yaml");
 
-    const renewals = consentsToRenew(await requireLinkInspector(connection.kube, undefined), from, to);
+    const inspectors = await Promise.all(
+      SHARED_KINDS.map((kind) => requireLinkInspector(connection.kube, kind, undefined)),
+    );
+    const renewals = inspectors.flatMap((inspector) => consentsToRenew(inspector, from, to));
     warnOnce(
       [
         `Tenant "${to}" is ready, and may read the archives of ${from}. Save the output as modifiers.yaml, and then run:`,
         `  kubectl create configmap remap-${to} -n velero --from-file modifiers.yaml`,
         `  velero restore create --from-backup BACKUP --include-namespaces ${from} --namespace-mappings ${from}:${to} --resource-modifier-configmap remap-${to}`,
         `Functions will find their files in /secrets/${to} and /configs/${to}.`,
-        "Consent to share a Secret refers to the namespace's name. After the restore, the owners can renew it with:",
+        "Consent to share a Secret or a ConfigMap refers to the namespace's name. After the restore, the owners can renew it with:",
         ...(renewals.length > 0
           ? renewals
           : ["(none found; if the other namespaces are restored later, run this command again afterwards)"]
@@ -79,22 +83,24 @@ export const remap = action({
 });
 
 /**
- * Returns the commands that renew each Secret link with a side in the old namespace. Consents that already
+ * Returns the commands that renew each link with a side in the old namespace. Consents that already
  * exist are skipped.
  */
 function consentsToRenew(inspector: LinkInspector, from: string, to: string): string[] {
   const moved = (ref: Ref) => (ref.namespace === from ? { ...ref, namespace: to } : ref);
   const commands = inspector.pairs().flatMap(({ source, target }) => {
     if (!source || ![source.namespace, target.namespace].includes(from)) return [];
-    // A restored Secret keeps its own annotations. Only the other side's reference to it is out of date.
+    // The new tenant gets such a copy if it is selected too.
+    if (inspector.isForTenants({ source, target })) return [];
+    // A restored object keeps its own annotations. Only the other side's reference to it is out of date.
     const [newSource, newTarget] = [moved(source), moved(target)];
     // Skip a target that the source never shared with, so that the output does not suggest a new grant.
     if (!inspector.allows(source, target) && !inspector.allows(newSource, target)) return [];
     const needsShare = newTarget !== target && !inspector.allows(newSource, newTarget);
     const needsAccept = newSource !== source && !inspector.accepts(keyOf(newTarget), keyOf(newSource));
     return [
-      ...(needsShare ? [shareCommand(newSource, newTarget)] : []),
-      ...(needsAccept ? [acceptCommand(newSource, newTarget)] : []),
+      ...(needsShare ? [shareCommand(inspector.kind, newSource, newTarget)] : []),
+      ...(needsAccept ? [acceptCommand(inspector.kind, newSource, newTarget)] : []),
     ];
   });
   return [...new Set(commands)];

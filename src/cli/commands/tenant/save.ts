@@ -22,13 +22,19 @@ import { withIdentities } from "./identities.ts";
 import { findControlPlane } from "../../client/discovery.ts";
 import type { Connection } from "../../framework/context.ts";
 import { requireReady } from "../../resources/wait.ts";
-import { allTenants, tenantsNaming } from "../../resources/tenants.ts";
+import { allTenants } from "../../resources/tenants.ts";
 
-/** Waits until no FissionTenant of the namespace is being deleted. */
-export async function waitForTenantDeletion(connection: Connection): Promise<void> {
-  const { namespace } = connection;
-  const isDeleted = async () => !(await tenantsNaming(connection)).some(isDeleting);
-  if (await poll(isDeleted, { timeoutMs: 11 * MINUTE, everyMs: 200 })) return;
+/** Waits until no FissionTenant of the namespace is being deleted, and returns those of all namespaces. */
+export async function waitForTenantDeletion({
+  kube,
+  namespace,
+}: Connection): Promise<Stored<FissionTenant>[]> {
+  const read = async () => {
+    const all = await allTenants(kube);
+    return !all.some((each) => each.spec.namespace === namespace && isDeleting(each)) && all;
+  };
+  const tenants = await poll(read, { timeoutMs: 11 * MINUTE, everyMs: 200 });
+  if (tenants) return tenants;
   throw new UserError(
     `Tenant ${namespace} is still being disabled. See "clad tenant status -n ${namespace}".`,
   );
@@ -39,23 +45,31 @@ export async function saveTenant(
   connection: Connection,
   spec: TenantSpec,
   report: (text: string) => void,
+  tenantLabels?: Record<string, string>,
 ): Promise<Stored<FissionTenant>> {
   const { kube, namespace } = connection;
-  await waitForTenantDeletion(connection);
-  const before = activeTenantAmong(await tenantsNaming(connection));
+  const tenants = await waitForTenantDeletion(connection);
+  const activeAmong = (all: (Stored<FissionTenant> | undefined)[]) =>
+    activeTenantAmong(all.flatMap((each) => (each?.spec.namespace === namespace ? each : [])));
+  const before = activeAmong(tenants);
   const whole = { ...before?.spec, ...spec };
-  await checkNamespaces(kube, whole);
+  await checkNamespaces(kube, whole, tenants);
 
   const save = async (dryRun?: "All") => {
-    const existing = activeTenantAmong(await tenantsNaming(connection));
+    const existing = before ?? activeAmong([await kube.get(FissionTenants, clusterRef(namespace))]);
     // This annotation also asks the controller to restore the settings that the tenant had when it was
     // disabled.
     const requested = { [Annotation.checkRequested]: new Date().toISOString() };
-    const metadata = { name: namespace, annotations: requested };
+    const metadata = { name: namespace, labels: tenantLabels, annotations: requested };
     if (!existing) return kube.create(FissionTenants, { metadata, spec }, { dryRun });
     const isFromMigration = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
     const annotations = { ...requested, ...(isFromMigration && { [Annotation.madeBy]: null }) };
-    return kube.patch(FissionTenants, refOf(existing), { metadata: { annotations }, spec }, { dryRun });
+    return kube.patch(
+      FissionTenants,
+      refOf(existing),
+      { metadata: { labels: tenantLabels, annotations }, spec },
+      { dryRun },
+    );
   };
   const label = async (name: string, labels: Record<string, string>) => {
     const metadata = { name, labels };
@@ -108,9 +122,12 @@ export async function waitForTenant(connection: Connection, tenant: Stored<Fissi
  * Throws if the tenant cannot use one of its namespaces. It runs before any label is set, because a label
  * would affect the namespace's real owner.
  */
-async function checkNamespaces(kube: KubeClient, spec: Placement & { namespace: string }): Promise<void> {
+async function checkNamespaces(
+  kube: KubeClient,
+  spec: Placement & { namespace: string },
+  tenants: FissionTenant[],
+): Promise<void> {
   const controlPlane = await findControlPlane(kube).catch(() => "");
-  const tenants = await allTenants(kube);
   for (const name of [spec.namespace, ...workloadNamespacesOf(spec.namespace, spec)]) {
     const isTenantNamespace = name === spec.namespace;
     const namespaceError = (cause: string) =>

@@ -6,7 +6,7 @@ import { compareText } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
 import { HOUR } from "../../../base/time.ts";
 import { connectToStore } from "../../client/store.ts";
-import type { Session } from "../../framework/context.ts";
+import type { Connection, Session } from "../../framework/context.ts";
 import { since, text, toggle, type Flag, type Values } from "../../framework/flags.ts";
 import { printRows } from "../../output/printers.ts";
 import { warnOnce } from "../../output/terminal.ts";
@@ -35,16 +35,31 @@ export async function printStoredUsage(
 ): Promise<void> {
   if (flags.month && flags.since !== undefined) throw new UserError("Give --since or --month, not both.");
   const [from, to] = flags.month ?? [Math.floor((flags.since ?? 0) / HOUR) * HOUR, Date.now()];
-  const tenant = session.givenNamespace;
-  const store = await connectToStore(await session.connect());
-  const request = { from, to, byFunction: Boolean(tenant), byHour: Boolean(flags.hourly) };
-  const rows = (await store("readUsage", request, { tenant })).map(shown);
-  const keys = ["tenant", ...(tenant ? ["function"] : []), ...(flags.hourly ? ["hour"] : [])];
-  const order = (row: Record<string, unknown>) => keys.map((key) => row[key]).join(" ");
-  rows.sort((a, b) => compareText(order(a), order(b)));
+  const { fields, rows } = await readStoredUsage(await session.connect(), session.givenNamespace, {
+    from,
+    to,
+    byHour: Boolean(flags.hourly),
+  });
   const period = { from: new Date(from).toISOString(), to: new Date(to).toISOString() };
-  await printRows([...keys, ...USAGE_AMOUNTS], rows, { ...period, usage: rows }, flags.output);
+  await printRows(fields, rows, { ...period, usage: rows }, flags.output);
   if (!flags.output) warnOnce(`From ${period.from} to ${period.to}.`);
+}
+
+/** Returns a row for each tenant, or for each function of `tenant`. The fields in `keys` say which a row is for. */
+export async function readStoredUsage(
+  connection: Connection,
+  tenant: string | undefined,
+  period: { from: number; to: number; byHour: boolean },
+) {
+  const store = await connectToStore(connection);
+  const rows = (await store("readUsage", { ...period, byFunction: Boolean(tenant) }, { tenant })).map(shown);
+  const keys = ["tenant", ...(tenant ? ["function"] : []), ...(period.byHour ? ["hour"] : [])];
+  const order = (row: Record<string, unknown>) => keys.map((key) => row[key]).join(" ");
+  return {
+    keys,
+    fields: [...keys, ...USAGE_AMOUNTS],
+    rows: rows.sort((a, b) => compareText(order(a), order(b))),
+  };
 }
 
 function shown({

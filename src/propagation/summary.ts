@@ -1,18 +1,20 @@
-/** Summarizes and compares the data of Secrets, and holds the rules that depend on a Secret's type. */
+/** Summarizes and compares the data of Secrets and ConfigMaps, and holds the rules that depend on a Secret's type. */
 
-import type { Secret } from "kubernetes-types/core/v1.js";
-import { RESERVED_SECRETS } from "../api/names.ts";
+import { Label } from "../api/names.ts";
 import { compareText, sha256 } from "../base/data.ts";
 import type { Ref } from "../kube/objects.ts";
-import { acceptCommand, type LinkStatus } from "./link-policy.ts";
+import { acceptCommand, TYPE_MISMATCH, type LinkStatus } from "./link-messages.ts";
+import { SECRETS, type SharedKind, type SharedObject } from "./shared-kinds.ts";
 
 /**
- * What the propagator keeps of a Secret that it has read. It must stay in memory, because a password can be
+ * What the propagator keeps of an object that it has read. It must stay in memory, because a password can be
  * guessed from its digest.
  */
-export interface SecretSummary {
+export interface Summary {
   digest: string;
-  keys: string[];
+  /** The digest of each value, in the order of the keys. */
+  values: Map<string, string>;
+  /** A ConfigMap counts as `Opaque`. */
   type: string;
   immutable: boolean;
   isProtected: boolean;
@@ -44,8 +46,6 @@ const TYPE_NEEDED_BY: Record<string, string | undefined> = {
   "kubernetes.io/tls": "an Ingress or a Gateway may refuse it",
 };
 
-export const TYPE_MISMATCH = "TypeMismatch";
-
 /** Returns the type that a target needs for a source of this type, or `undefined` if any type works. */
 export function neededType(sourceType: string | undefined): string | undefined {
   return sourceType && Object.hasOwn(TYPE_NEEDED_BY, sourceType) ? sourceType : undefined;
@@ -65,7 +65,7 @@ export function typeForKeys(keys: string[]): string | undefined {
 export function typeMismatch(source: TypedRef, target: TypedRef): LinkStatus | undefined {
   if (!neededType(source.type) || source.type === target.type) return undefined;
   const cause = `This Secret has the source's data, but its type is ${target.type} and not ${source.type}, so ${TYPE_NEEDED_BY[source.type]}.`;
-  const fix = `A type cannot change. Correct it in the Secret's manifest, or replace the Secret: ${acceptCommand(source, target, source.type)} --force`;
+  const fix = `A type cannot change. Correct it in the Secret's manifest, or replace the Secret: ${acceptCommand(SECRETS, source, target, source.type)} --force`;
   return { reason: TYPE_MISMATCH, message: `${cause} ${fix}` };
 }
 
@@ -75,39 +75,59 @@ export function placeholdersFor(type: string): Record<string, string> {
   return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value).toString("base64")]));
 }
 
-export function summarizeSecret({
-  metadata,
-  data = {},
-  type = "Opaque",
-  immutable = false,
-}: Secret): SecretSummary {
-  const entries = Object.entries(data).sort(([a], [b]) => compareText(a, b));
+const DATA_FIELDS = ["f:data", "f:stringData", "f:binaryData"];
+
+export function summarize(kind: SharedKind, object: SharedObject): Summary {
+  const { metadata, data = {}, binaryData = {}, type = "Opaque", immutable = false } = object;
+  const values = [
+    ...Object.entries(data).map(([key, value]) => [key, sha256(value)] as const),
+    ...Object.entries(binaryData).map(([key, value]) => [key, `binary ${sha256(value)}`] as const),
+  ].sort(([a], [b]) => compareText(a, b));
   const writers = metadata?.managedFields?.filter(
-    ({ manager, fieldsV1 = {} }) =>
-      manager !== "cladding" && ("f:data" in fieldsV1 || "f:stringData" in fieldsV1),
+    ({ manager, fieldsV1 = {} }) => manager !== "cladding" && DATA_FIELDS.some((field) => field in fieldsV1),
   );
   return {
-    digest: sha256(JSON.stringify(entries)),
-    keys: entries.map(([key]) => key),
+    digest: sha256(JSON.stringify(values)),
+    values: new Map(values),
     type,
     immutable,
-    isProtected: PROTECTED_TYPES.includes(type) || RESERVED_SECRETS.includes(metadata?.name ?? ""),
+    isProtected:
+      PROTECTED_TYPES.includes(type) ||
+      kind.isReserved(metadata?.name ?? "") ||
+      Label.ledger in (metadata?.labels ?? {}),
     otherManager: writers?.toSorted((a, b) => compareText(b.time ?? "", a.time ?? ""))[0]?.manager,
   };
 }
 
-/** Compares the data and never the versions, because a restore may have given either Secret older data. */
-export function compareSecrets(
-  source: SecretSummary,
-  target: SecretSummary,
+/** Returns the summary of a copy that has only these keys. It is `Opaque` if it lacks a key that the type requires. */
+export function limitedTo(summary: Summary, keys: string[] | undefined): Summary {
+  if (!keys) return summary;
+  const values = [...summary.values].filter(([key]) => keys.includes(key));
+  const keepsType = Object.keys(PLACEHOLDERS[summary.type] ?? {}).every((key) => keys.includes(key));
+  return {
+    ...summary,
+    digest: sha256(JSON.stringify(values)),
+    values: new Map(values),
+    type: keepsType ? summary.type : "Opaque",
+  };
+}
+
+export function protectedStatus({ name, protectedObjects }: SharedKind): LinkStatus {
+  return {
+    reason: `Protected${name}`,
+    message: `${protectedObjects} are never propagated. Use other ${name}s.`,
+  };
+}
+
+/** Compares the data and never the versions, because a restore may have given either object older data. */
+export function compareSummaries(
+  kind: SharedKind,
+  source: Summary,
+  target: Summary,
 ): LinkStatus | "equal" | "differs" {
-  if (source.isProtected || target.isProtected) {
-    const message =
-      "Service account tokens, Helm releases and Cladding's keys are never propagated. Use other Secrets.";
-    return { reason: "ProtectedSecret", message };
-  }
+  if (source.isProtected || target.isProtected) return protectedStatus(kind);
   if (source.digest === target.digest) return "equal";
   if (!target.immutable) return "differs";
-  const message = "This Secret is immutable and differs from its source. Create it again without immutable.";
+  const message = `This ${kind.name} is immutable and differs from its source. Create it again without immutable.`;
   return { reason: "Immutable", message };
 }

@@ -1,22 +1,26 @@
 /** Changes the type of a Secret. */
 
-import type { Secret } from "kubernetes-types/core/v1.js";
 import { messageOf, UserError } from "../../../base/errors.ts";
 import { withRetry } from "../../../base/http-client.ts";
 import { SECOND } from "../../../base/time.ts";
 import { hasStatus, ignoreStatus, isRejectedByApiServer, type KubeClient } from "../../../kube/client.ts";
 import { Secrets } from "../../../kube/kinds.ts";
 import { refOf, type Stored } from "../../../kube/objects.ts";
-import { summarizeSecret, placeholdersFor } from "../../../propagation/secret-digest.ts";
+import { summarize, placeholdersFor } from "../../../propagation/summary.ts";
+import { SECRETS, type SharedObject } from "../../../propagation/shared-kinds.ts";
 
 /** Deletes a Secret and creates it again with another type, because Kubernetes cannot change a type. */
-export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, type: string): Promise<void> {
+export async function replaceWithType(
+  kube: KubeClient,
+  secret: Stored<SharedObject>,
+  type: string,
+): Promise<void> {
   const { name, namespace, labels, annotations, ownerReferences, finalizers, uid, resourceVersion } =
     secret.metadata;
   const unchanged = (cause: string) =>
     new UserError(`Secret "${name}" cannot be replaced, and is unchanged. ${cause}`);
   if (finalizers?.length) throw unchanged(`Remove its finalizer ${finalizers[0]} first.`);
-  if (summarizeSecret(secret).isProtected) throw unchanged("Choose another name.");
+  if (summarize(SECRETS, secret).isProtected) throw unchanged("Choose another name.");
   const replacement = {
     metadata: { name, namespace, labels, annotations, ownerReferences },
     type,

@@ -1,15 +1,15 @@
-/** Lists the Secret links that enter or leave a tenant. It reads no Secret data. */
+/** Lists the links that enter or leave a tenant. It reads no data. */
 
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import { evaluateLink } from "../../propagation/link-policy.ts";
-import type { LinkInspector } from "../commands/secret/link-inspector.ts";
+import type { LinkInspector } from "../commands/sharing/link-inspector.ts";
 
-export interface SecretFlow {
+export interface Flow {
   source: string;
   target: string;
   /**
-   * `Flowing` if both Secrets consent to the link. Otherwise it is the reason that `clad secret explain`
+   * `Flowing` if both sides consent to the link. Otherwise it is the reason that `clad secret explain`
    * gives.
    */
   state: string;
@@ -22,10 +22,10 @@ interface Link {
 
 const indexes = new WeakMap<LinkInspector, Map<string, Link[]>>();
 
-export async function secretFlowsOf(
+export async function flowsOf(
   tenant: string,
   inspector: LinkInspector,
-): Promise<{ in: SecretFlow[]; out: SecretFlow[] }> {
+): Promise<{ in: Flow[]; out: Flow[] }> {
   const index = indexes.get(inspector) ?? linksByNamespace(inspector);
   indexes.set(inspector, index);
   const flows = (end: keyof Link) =>
@@ -47,9 +47,9 @@ function linksByNamespace(inspector: LinkInspector): Map<string, Link[]> {
   return index;
 }
 
-async function flowOf(link: Link, inspector: LinkInspector): Promise<SecretFlow> {
+async function flowOf(link: Link, inspector: LinkInspector): Promise<Flow> {
   const [source, target] = [keyOf(link.source), keyOf(link.target)];
-  const secret = inspector.accepts(target, source) && inspector.secret(link.target);
+  const secret = inspector.accepts(target, source) && inspector.object(link.target);
   const decision =
     secret && inspector.access(link.target.namespace) === "known" && evaluateLink(secret, inspector);
   const isFlowing = typeof decision === "object" && "grant" in decision;

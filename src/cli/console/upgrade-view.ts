@@ -1,30 +1,13 @@
-/** Builds the data for the console's pages about the whole installation: Secret links and the upgrade. */
+/** Builds the data for the console's page about a takeover from Fission. */
 
-import type { LinksPage, UpgradePage } from "../../console/api-types.ts";
-import { SYNCED } from "../../propagation/link-controller.ts";
-import { requireLinkInspector, linkReports } from "../commands/secret/inspect.ts";
+import type { UpgradePage } from "../../console/api-types.ts";
 import { adminAccess } from "../commands/upgrade/access.ts";
 import { headline, upgradeStatusOf } from "../commands/upgrade/status.ts";
 import type { Connection } from "../framework/context.ts";
-import { LinkInspector } from "../commands/secret/link-inspector.ts";
 import { TakeoverState } from "../../takeover/state.ts";
 
 /** The most tenants that the upgrade page shows. Each one takes several requests. */
 const MAX_TENANTS = 50;
-
-/** Returns all Secret links if the user may see them, and otherwise the links of the user's namespace. */
-export async function linksView({ kube, namespace }: Connection): Promise<LinksPage> {
-  const clusterWide = await LinkInspector.of(kube, undefined);
-  const inspector = clusterWide ?? (await requireLinkInspector(kube, namespace));
-  const links = await linkReports(inspector, clusterWide ? undefined : (end) => end.namespace === namespace);
-  return {
-    only: clusterWide ? undefined : namespace,
-    links: links.map(({ source, target, state: reason, message }) => {
-      const status = reason === SYNCED ? "True" : reason === "Unknown" ? "Unknown" : "False";
-      return { source, target, state: { status, reason, message } };
-    }),
-  };
-}
 
 export async function upgradeView(connection: Connection): Promise<UpgradePage> {
   return TakeoverState.use(await adminAccess(connection), async (state) => {
