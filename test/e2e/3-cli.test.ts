@@ -71,10 +71,12 @@ test("a member with the role edit calls a function from the console, and sees it
   const member = await asMember(cluster, files, namespace, "edit");
   const view = await consoleApi(await startConsole(member, `-n ${namespace}`)());
   const fn = { tenant: namespace, name: "path" };
-  expect(await view("call", { ...fn, method: "POST", path: "/mine", body: "{}" })).toMatchObject({
-    status: 200,
-    text: "/mine",
-  });
+  const call = () => view("call", { ...fn, method: "POST", path: "/mine", body: "{}" });
+  await expect(call()).rejects.toThrow("--role cladding-uploader");
+  await cluster.kubectl(
+    `create rolebinding console -n cladding --role cladding-uploader --user ${member.user}`,
+  );
+  expect(await eventually(call)).toMatchObject({ status: 200, text: "/mine" });
   expect(await view("function", fn)).toMatchObject({
     notes: [],
     activity: { functions: [{ name: "path" }] },
