@@ -63,13 +63,15 @@ test("concurrency caps the pods, and further requests are queued", async () => {
 test("a request outlives the idle timeout, and its pod is reaped afterwards", async () => {
   const path = await cluster.deploy(namespace, "patient", SLEEPER, { spec: { idletimeout: 1 } });
   const answer = cluster.call(`${path}?ms=8000`);
-  await eventually(async () =>
-    expect(await cluster.clad(`fn log -n ${namespace} --name patient`)).toContain("started"),
-  );
-  await sleepOrAbort(4000);
   // Cladding's runtime finishes the request even after SIGTERM, so the response alone would not show a
   // deletion.
-  expect((await podsOf("patient")).map((pod) => pod.metadata.deletionTimestamp)).toEqual([undefined]);
+  const deletions = new Set<string | undefined>();
+  for (;;) {
+    const seen = await Promise.race([answer, sleepOrAbort(200).then(() => podsOf("patient"))]);
+    if (!Array.isArray(seen)) break;
+    for (const pod of seen) deletions.add(pod.metadata.deletionTimestamp);
+  }
+  expect([...deletions]).toEqual([undefined]);
 
   expect((await answer).status).toBe(200);
   await eventually(async () => expect(await podsOf("patient")).toEqual([]));
