@@ -21,6 +21,9 @@ declare module "vitest" {
   }
 }
 
+/** A cluster that no file has used for this long is stopped, because it takes CPU from the other tests. */
+const MAX_IDLE_MS = 30_000;
+
 /** The cluster is not detached, so that Ctrl-C stops it together with the tests. */
 function startCluster(dir: string) {
   const [node = "", ...args] = [...CLAD, ...words("local up --audit -o json --dir", [dir])];
@@ -42,10 +45,19 @@ export default async function setup(project: TestProject) {
   const all: ReturnType<typeof startCluster>[] = [];
   const free: typeof all = [];
 
+  const idleTimers = new Map<(typeof all)[number], NodeJS.Timeout>();
+
+  function release(cluster: (typeof all)[number]): void {
+    const stop = () => free.includes(cluster) && void free.splice(free.indexOf(cluster), 1)[0]?.stop();
+    free.push(cluster);
+    clearTimeout(idleTimers.get(cluster));
+    idleTimers.set(cluster, setTimeout(stop, MAX_IDLE_MS).unref());
+  }
+
   function assignCluster(client: Socket): void {
     const cluster = free.shift() ?? startCluster(join(files.dir, `cluster-${all.length + 1}`));
     if (!all.includes(cluster)) all.push(cluster);
-    client.on("error", () => undefined).on("close", () => free.push(cluster));
+    client.on("error", () => undefined).on("close", () => release(cluster));
     cluster.summary.then(
       (summary) => client.resume().write(`${JSON.stringify(summary)}\n`),
       () => client.destroy(),
