@@ -20,12 +20,13 @@ function parse(name: string, ...args: string[]) {
   return { ...command.optsWithGlobals(), bare: command.args };
 }
 
+const isToggle = ({ optional, flags }: Option) => optional && !flags.includes("[selector]");
 const spellings = ({ short, long }: Option) => [short, long].filter((each) => each !== undefined);
 
-test.each([...COMMANDS].filter(([, { options }]) => options.some((each) => each.optional)))(
+test.each([...COMMANDS].filter(([, { options }]) => options.some(isToggle)))(
   "the toggles of %s take no other word for their value",
   (name, { options, registeredArguments }) => {
-    const toggles = options.filter((each) => each.optional);
+    const toggles = options.filter(isToggle);
     for (const toggle of toggles) {
       const key = toggle.attributeName();
       for (const flag of spellings(toggle)) {
@@ -43,6 +44,17 @@ test.each([...COMMANDS].filter(([, { options }]) => options.some((each) => each.
     }
   },
 );
+
+test("a selector is optional, and a flag after it is not its value", () => {
+  const gold = { toTenants: { matchLabels: { tier: "gold" } }, bare: ["db"] };
+  expect(parse("secret share", "db", "--to-tenants", "tier=gold")).toEqual(gold);
+  expect(parse("secret share", "--to-tenants=tier=gold", "db")).toEqual(gold);
+  expect(parse("secret share", "db", "--to-tenants", "-n", "a")).toEqual({
+    toTenants: {},
+    namespace: "a",
+    bare: ["db"],
+  });
+});
 
 test("short toggles can be joined", () => {
   expect(parse("function log", "-fd")).toEqual({ follow: true, detail: true, bare: [] });
