@@ -7,7 +7,6 @@ import type { Identity } from "../api/identities.ts";
 import type { TenantPropagation } from "../api/kinds.ts";
 import { Annotation, Label } from "../api/names.ts";
 import type { LinkEntry } from "../api/ledger-records.ts";
-import { compareText } from "../base/data.ts";
 import { createLimiter } from "../base/limiter.ts";
 import { Listeners } from "../base/listeners.ts";
 import { debounce } from "../base/time.ts";
@@ -28,7 +27,7 @@ import {
   type SharedKind,
   type SharedObject,
 } from "./shared-kinds.ts";
-import { acceptedSourceOf, type Receiver } from "./tenant-shares.ts";
+import { acceptedSourceOf, byName, type Receiver } from "./tenant-shares.ts";
 
 export interface IndexOptions {
   kind: SharedKind;
@@ -210,8 +209,6 @@ export class ObjectIndex implements LinkLookup {
     this.propagations.setOpen(namespace, allowed && inUse);
   }
 }
-
-export const byName = (a: Stored, b: Stored) => compareText(a.metadata.name, b.metadata.name);
 
 function hasGrants(object: Stored): boolean {
   if (!object.metadata.annotations) return false;

@@ -2,6 +2,7 @@
 
 import { TenantPropagations, type TenantPropagation } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
+import { compareText } from "../base/data.ts";
 import { SECOND } from "../base/time.ts";
 import { ready, stalled, type ConditionState } from "../kube/conditions.ts";
 import { Controller, watch, type ControllerDeps } from "../kube/controller.ts";
@@ -170,7 +171,7 @@ function acceptanceStatus(acceptance: Stored<TenantPropagation>, sources: Status
   };
 }
 
-const byKey = (a: Ref, b: Ref) => (keyOf(a) < keyOf(b) ? -1 : 1);
+const byKey = (a: Ref, b: Ref) => compareText(keyOf(a), keyOf(b));
 
 function syncedOf(targets: TargetState[]): string {
   return `${targets.filter(({ state }) => state === SYNCED).length}/${targets.length}`;

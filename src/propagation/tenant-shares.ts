@@ -5,6 +5,7 @@
 
 import type { LabelSelector } from "kubernetes-types/meta/v1.js";
 import type { TenantPropagation } from "../api/kinds.ts";
+import { compareText } from "../base/data.ts";
 import { keyOf, type Ref, type Stored } from "../kube/objects.ts";
 import { requirementsOf, selects, type Labels } from "../kube/selectors.ts";
 import type { AnyPropagation } from "./shared-kinds.ts";
@@ -33,6 +34,8 @@ export interface TenantShare {
   acceptance: Stored<TenantPropagation>;
 }
 
+export const byName = (a: Stored, b: Stored) => compareText(a.metadata.name, b.metadata.name);
+
 export function acceptedSourceOf({ spec: { source } }: TenantPropagation): Ref {
   return { namespace: source.namespace, name: source.name };
 }
@@ -59,7 +62,7 @@ export function offersOf(
 
 /** Returns the one of several resources whose options apply: one that clears, or else the first by name. */
 export function leadingResource(resources: Stored<AnyPropagation>[]): Stored<AnyPropagation> | undefined {
-  const sorted = resources.toSorted((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
+  const sorted = resources.toSorted(byName);
   return sorted.find(({ spec }) => spec.onRevoke === "Clear") ?? sorted[0];
 }
 

@@ -49,9 +49,9 @@ function linksByNamespace(inspector: LinkInspector): Map<string, Link[]> {
 
 async function flowOf(link: Link, inspector: LinkInspector): Promise<Flow> {
   const [source, target] = [keyOf(link.source), keyOf(link.target)];
-  const secret = inspector.accepts(target, source) && inspector.object(link.target);
+  const object = inspector.accepts(target, source) && inspector.object(link.target);
   const decision =
-    secret && inspector.access(link.target.namespace) === "known" && evaluateLink(secret, inspector);
+    object && inspector.access(link.target.namespace) === "known" && evaluateLink(object, inspector);
   const isFlowing = typeof decision === "object" && "grant" in decision;
   return { source, target, state: isFlowing ? "Flowing" : (await inspector.report(link)).state };
 }

@@ -34,7 +34,7 @@ export async function tenantsView(
   return { total: all.length, unhealthy: unhealthy.length, page, pages, rows, notes };
 }
 
-export function tenantRows({ tenants, objects }: Contents): TenantRow[] {
+function tenantRows({ tenants, objects }: Contents): TenantRow[] {
   return [...groupBy(objects, ({ tenant }) => tenant)].map(([name, own]) =>
     tenantRow(name, tenants?.get(name), own),
   );

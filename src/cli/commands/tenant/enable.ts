@@ -3,8 +3,7 @@
 import { InvalidArgumentError } from "commander";
 import type { Identity } from "../../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../../api/kinds.ts";
-import { selectableLabelsOf } from "../../../api/tenants.ts";
-import type { Allowed, TenantSpec } from "../../../api/tenants.ts";
+import { selectableLabelsOf, type Allowed, type TenantSpec } from "../../../api/tenants.ts";
 import { containsFields } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
 import { MINUTE, poll } from "../../../base/time.ts";
